@@ -1,0 +1,33 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
+
+.PHONY: demo test lint peers
+
+demo: $(VENV)/.installed
+	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc_per_node=2 tools/run_net.py --cfg configs/demo.yaml
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# DIRECT and fastMRI, as oracles for the tests and the benchmarks. DIRECT publishes wheels for Python 3.12 only.
+peers: $(VENV)/.dev
+	$(PIP) omegaconf einops pandas requests SimpleITK
+	test -d .peers/fastmri || $(PIP) --no-deps --only-binary=:all: --python-version 3.12 --ignore-requires-python \
+		--target .peers direct-recon==2.2.0 fastmri==0.3.0
+
+$(VENV)/.installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(PIP) -e ".[dev]"
+	touch $@

@@ -1,0 +1,30 @@
+# A small RIM on simulated data, sized for two minutes on two CPU cores. It needs no download.
+OUTPUT_DIR: output/demo
+LOG_PERIOD: 25
+DATA:
+  TRAIN: simulated
+  VAL: simulated
+  TEST: simulated
+  TRAIN_STRIP_ROWS: 24
+SIMULATED:
+  VOLUMES: [200, 4, 4]
+  SLICES: 2
+  SIZES: [96]
+  COILS: [8]
+MASK:
+  TYPE: equispaced_fraction
+  ACCELERATIONS: [4]
+MODEL:
+  MODEL_NAME: rim
+  ARGS:
+    steps: 6
+    hidden_channels: 16
+TRAIN:
+  BATCH_SIZE: 8
+SOLVER:
+  MAX_EPOCH: 6
+  BASE_LR: 0.01
+  WARMUP_EPOCHS: 0.5
+  CLIP_GRAD_L2NORM: 1.0
+DATA_LOADER:
+  NUM_WORKERS: 0

@@ -1,0 +1,2 @@
+_BASE_: [fastmri_brain.yaml, rim.yaml]
+OUTPUT_DIR: output/fastmri_brain_rim

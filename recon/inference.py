@@ -1,0 +1,128 @@
+"""Runs a model over whole volumes: for validation, for tests, and for plain reconstruction."""
+
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from recon.dataset import Dataset
+from recon.errors import ReconError
+from recon.loader import group_by_shape, reading, to_device
+from recon.models.base import needs
+from recon.physics import Window, rss
+from recon.stopping import StopRequest
+from recon.structures import Estimate, Sample, Volume
+from recon.transforms import Example, Preprocessing, make_example
+
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def preprocessing_of(model: nn.Module) -> Preprocessing:
+    """What `build_model` attached to the model. A bare module gets the defaults."""
+    return getattr(model, "preprocessing", Preprocessing())
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, HALF_TYPES[precision]) if precision in HALF_TYPES else nullcontext()
+
+
+def predict(model: nn.Module, sample: Sample, precision: str, strip_rows: int = 0) -> tuple[Example, Estimate]:
+    example = make_example(sample, preprocessing_of(model), needs(model) == "maps", strip_rows)
+    with autocast(sample.kspace.device, precision):
+        estimate = model(example.y)
+    shape = example.y.kspace.shape
+    if not isinstance(estimate, Estimate) or not isinstance(estimate.iterates, tuple | list) or not estimate.iterates:
+        raise ReconError(f"{type(model).__name__}.forward must return Estimate((image, ...))")
+    if (found := estimate.iterates[-1].shape)[2:] != shape[2:] or found[0] != shape[0]:
+        wanted = (shape[0], 1, *shape[2:])
+        raise ReconError(f"{type(model).__name__} returned an image of shape {tuple(found)}; expected {wanted}")
+    return example, estimate
+
+
+def non_finite(label: str, data_is_finite: bool, what: str) -> ReconError:
+    if data_is_finite:
+        return ReconError(f"{label}: {what} is not finite, though the data is")
+    return ReconError(f"{label}: the data holds NaN or infinity; repair the file or leave it out")
+
+
+@dataclass
+class Reconstruction:
+    """One volume on the CPU, at the original scale. Images are [slice, time, rows, columns]."""
+
+    volume: Volume
+    image: Tensor
+    zero_filled: Tensor
+    target: Tensor | None
+    scored: Window  # where the target lies in the image
+    acceleration: float = 0.0  # as achieved in the centre slice, not counting zero padding
+    mask: Tensor = field(default_factory=torch.Tensor)  # of the centre slice, [readout, phase]
+    maps: Tensor | None = None  # magnitudes in the centre slice, [coil, rows, columns]
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    model: nn.Module
+    device: torch.device
+    precision: str = "fp32"
+    batch_size: int = 1
+    workers: int = 0
+    stop: StopRequest | None = None
+
+    def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
+        """Yields each of these volumes as it ends. On a request to stop it ends early, between batches."""
+        batches = [
+            [(place, index) for index in range(start, min(start + self.batch_size, dataset.volumes[place].slices))]
+            for place in places
+            for start in range(0, dataset.volumes[place].slices, self.batch_size)
+        ]
+        modes = [(module, module.training) for module in self.model.modules()]
+        self.model.eval()
+        try:
+            with reading(dataset.evaluation_sample, dataset.volumes, batches, self.workers, self.device) as loaded:
+                result = None
+                for batch, samples in zip(batches, loaded, strict=True):
+                    volume, slice_of = (
+                        dataset.volumes[batch[0][0]],
+                        {id(s): i for s, (_, i) in zip(samples, batch, strict=True)},
+                    )
+                    for group in group_by_shape(samples):
+                        if self.stop:
+                            return
+                        result = self._add(result, volume, group, [slice_of[id(sample)] for sample in group])
+                    if result and batch[-1][1] == volume.slices - 1:
+                        yield result
+                        result = None
+        finally:
+            for module, mode in modes:
+                module.training = mode
+
+    @torch.no_grad()
+    def _add(
+        self, result: Reconstruction | None, volume: Volume, group: list[Sample], slices: list[int]
+    ) -> Reconstruction:
+        sample = to_device(group, self.device)
+        example, estimate = predict(self.model, sample, self.precision)
+        y = example.y
+        image, zero_filled = ((y.crop(x) * example.scale).cpu() for x in (estimate.magnitude(), rss(y.coil_images)))
+        for label, is_finite, plane in zip(sample.labels, example.finite.tolist(), image, strict=True):
+            if not is_finite or not plane.isfinite().all():
+                raise non_finite(label, is_finite, "the model's output")
+
+        def whole(part: Tensor) -> Tensor:
+            return torch.empty(volume.slices, *part.shape[1:])
+
+        if result is None:
+            target = None if example.target is None else whole(example.target)
+            result = Reconstruction(volume, whole(image), whole(image), target, example.scored)
+        result.image[slices], result.zero_filled[slices] = image, zero_filled
+        if result.target is not None and example.target is not None:
+            result.target[slices] = example.target.cpu()
+        if volume.slices // 2 in slices:
+            middle = slices.index(volume.slices // 2)
+            result.mask = sample.mask[middle, 0, 0].expand(sample.grid).cpu()
+            result.acceleration = 1 / result.mask[:, slice(*volume.columns or (None,))].double().mean().item()
+            maps = y.maps if estimate.maps is None else estimate.maps
+            result.maps = None if maps is None else y.crop(maps[middle, 0, :4, 0]).abs().cpu()
+        return result

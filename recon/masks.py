@@ -1,0 +1,104 @@
+"""Sampling masks. The line masks are fastMRI's, bit for bit (Zbontar et al., 2018, arXiv:1811.08839)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+from numpy.random import RandomState
+
+from recon.errors import ReconError
+from recon.registry import Registry
+
+# (generator, (readout, phase), acceleration, centre fraction) -> the mask and its calibration region,
+# both bool and [1, phase] or [readout, phase].
+MaskFunction = Callable[[RandomState, tuple[int, int], float, float], tuple[np.ndarray, np.ndarray]]
+MASKS: Registry[MaskFunction] = Registry("mask")
+
+
+@dataclass(frozen=True)
+class Masking:
+    """A type of mask, and the (acceleration, centre fraction) pairs to draw from."""
+
+    type: str
+    pairs: tuple[tuple[float, float], ...]
+
+    def draw(self, seed: int | list[int], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        rng = RandomState(seed)  # fastMRI's bits come from the legacy generator
+        acceleration, fraction = self.pairs[rng.randint(len(self.pairs))]
+        mask, calibration = MASKS.get(self.type)(rng, shape, acceleration, fraction)
+        return (mask | calibration if acceleration > 1 else np.ones_like(mask)), calibration
+
+
+def evaluation_seed(name: str) -> list[int]:
+    """fastMRI's seed: the code points of the file's base name."""
+    return [ord(character) for character in PurePosixPath(name).name]
+
+
+def centre_lines(width: int, count: int) -> np.ndarray:
+    start = (width - count + 1) // 2
+    return _lines(width, np.arange(start, start + count))
+
+
+def _lines(width: int, columns: np.ndarray) -> np.ndarray:
+    mask = np.zeros((1, width), bool)
+    mask[0, columns] = True
+    return mask
+
+
+def _whole(acceleration: float) -> int:
+    if acceleration != int(acceleration):
+        raise ReconError(f"this mask needs a whole acceleration, not {acceleration:g}; try equispaced_fraction")
+    return int(acceleration)
+
+
+@MASKS.register("random")
+def random(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+    width, count = shape[1], round(shape[1] * fraction)
+    chance = (width / rate - count) / max(width - count, 1)
+    return rng.uniform(size=(1, width)) < chance, centre_lines(width, count)
+
+
+@MASKS.register("equispaced")
+def equispaced(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+    """Every R-th line besides the centre, so the true acceleration is below R."""
+    width, step = shape[1], _whole(rate)
+    return _lines(width, np.arange(rng.randint(step), width, step)), centre_lines(width, round(width * fraction))
+
+
+@MASKS.register("equispaced_fraction")
+def equispaced_fraction(
+    rng: RandomState, shape: tuple[int, int], rate: float, fraction: float
+) -> tuple[np.ndarray, np.ndarray]:
+    width, count = shape[1], round(shape[1] * fraction)
+    calibration = centre_lines(width, count)
+    if count * rate >= width:  # on a narrow grid, rounding can give the centre the whole budget
+        return calibration, calibration
+    step = rate * (count - width) / (count * rate - width)
+    return _lines(width, np.around(np.arange(rng.randint(round(step)), width - 1, step)).astype(int)), calibration
+
+
+def _magic_lines(rng: RandomState, width: int, step: int) -> np.ndarray:
+    """Equispaced lines whose mirror images fall between them (Defazio, 2019, arXiv:1912.01101)."""
+    offset = rng.randint(step)
+    up, down = (offset + 1, offset + 2) if offset % 2 == 0 else (offset + 2, offset - 1)
+    frequencies = np.concatenate([np.arange(up, (width + 1) // 2, step), -1 - np.arange(down, width // 2, step)])
+    return _lines(width, frequencies + width // 2)
+
+
+@MASKS.register("magic")
+def magic(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+    width = shape[1]
+    return _magic_lines(rng, width, _whole(rate)), centre_lines(width, round(width * fraction))
+
+
+@MASKS.register("magic_fraction")
+def magic_fraction(
+    rng: RandomState, shape: tuple[int, int], rate: float, fraction: float
+) -> tuple[np.ndarray, np.ndarray]:
+    width, budget = shape[1], round(shape[1] / rate)
+    count = max(min(round(width * fraction), budget), 1)
+    calibration = centre_lines(width, count)
+    if count >= budget:
+        return calibration, calibration
+    return _magic_lines(rng, width, round(width / (budget - count))), calibration

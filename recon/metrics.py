@@ -1,0 +1,49 @@
+"""Image quality as fastMRI defines it, and as scikit-image computes it."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Scores = dict[str, float]
+WINDOW = 7
+
+
+def _window_means(x: Tensor, rows: int, columns: int) -> Tensor:
+    # With the images as channels, and the channels last, the pooling vectorises over them.
+    planes = x.reshape(1, -1, *x.shape[-2:]).contiguous(memory_format=torch.channels_last)
+    means = F.avg_pool2d(F.avg_pool2d(planes, (rows, 1), 1), (1, columns), 1).contiguous()
+    return means.reshape(*x.shape[:-2], *means.shape[-2:])
+
+
+def ssim_map(image: Tensor, target: Tensor) -> Tensor:
+    """SSIM at every interior position of [..., rows, columns] images whose data range is 1.
+
+    Wang et al., IEEE TIP 13(4), 2004, with a uniform 7×7 window that shrinks to fit a smaller image.
+    """
+    rows, columns = (min(WINDOW, n) for n in target.shape[-2:])
+    unbiased = rows * columns / max(rows * columns - 1, 1)
+    a, aa, ab = _window_means(torch.stack([image, image * image, image * target]), rows, columns)
+    b, bb = _window_means(torch.stack([target, target * target]), rows, columns)
+    product, squares = a * b, a * a + b * b
+    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+    return luminance * (2 * unbiased * (ab - product) + 0.03**2) / (unbiased * (aa + bb - squares) + 0.03**2)
+
+
+def score_volume(image: Tensor, target: Tensor) -> Scores:
+    """SSIM, PSNR (dB) and NMSE of a whole [slices, ..., rows, columns] volume, with the target's maximum as range."""
+    peak = target.max().double()
+    sums = torch.zeros(3, dtype=torch.float64, device=target.device)
+    for x, reference in zip(image, target, strict=True):  # a slice at a time bounds the memory of float64
+        x, reference = x.double() / peak, reference.double() / peak
+        sums += torch.stack([ssim_map(x, reference).mean(), (x - reference).square().mean(), reference.square().mean()])
+    ssim, error, energy = sums / len(target)
+    return {"ssim": ssim.item(), "psnr": -10 * error.log10().item(), "nmse": (error / energy).item()}
+
+
+def mean_scores(volumes: Iterable[Scores]) -> Scores:
+    """The mean with an equal weight for each volume. It does not depend on their order."""
+    volumes = list(volumes)
+    return {name: fmean(scores[name] for scores in volumes) for name in volumes[0]} if volumes else {}

@@ -1,0 +1,46 @@
+"""The end-to-end variational network (Sriram et al., MICCAI 2020, arXiv:2004.06688)."""
+
+import torch
+from torch import Tensor, nn
+
+from recon.models.base import MODELS, require_positive, to_channels, to_complex
+from recon.models.learned_maps import predict_maps
+from recon.models.unet import NormUNet
+from recon.physics import Measurement, fftc, ifftc
+from recon.structures import Estimate
+
+
+class Cascade(nn.Module):
+    """k ← k − η M (k − y) − F S N(Sᴴ F⁻¹ k), carried out on the coil images v = F⁻¹k, where it needs no 2-D FFT."""
+
+    def __init__(self, channels: int, pools: int) -> None:
+        super().__init__()
+        self.unet = NormUNet(2, 2, channels, pools)
+        self.eta = nn.Parameter(torch.ones(1))
+
+    def forward(self, v: Tensor, y: Measurement) -> Tensor:
+        x = y.combine(v)
+        return v - self.eta * (y.project(v) - y.coil_images) - y.expand(to_complex(self.unet(to_channels(x)), x))
+
+
+@MODELS.register("varnet")
+class VarNet(nn.Module):
+    """It estimates its own coil maps, unless the measurement brings some."""
+
+    needs = "calibration"
+
+    def __init__(
+        self, cascades: int = 12, channels: int = 18, pools: int = 4, map_channels: int = 8, map_pools: int = 4
+    ) -> None:
+        super().__init__()
+        require_positive(cascades=cascades, map_channels=map_channels, map_pools=map_pools)
+        self.map_net = NormUNet(2, 2, map_channels, map_pools)
+        self.cascades = nn.ModuleList(Cascade(channels, pools) for _ in range(cascades))
+
+    def forward(self, y: Measurement) -> Estimate:
+        if y.maps is None and y.calibration is not None:
+            y = y.with_maps(predict_maps(self.map_net, ifftc(y.calibration)[:, None]))
+        v = y.coil_images
+        for cascade in self.cascades:
+            v = cascade(v, y)
+        return Estimate((v,), kspace=fftc(v), maps=y.maps)

@@ -1,0 +1,17 @@
+"""The baseline that every method must beat."""
+
+from torch import nn
+
+from recon.models.base import MODELS
+from recon.physics import Measurement
+from recon.structures import Estimate
+
+
+@MODELS.register("zero_filled")
+class ZeroFilled(nn.Module):
+    """The root sum of squares of the coil images, with zeros for what was not acquired."""
+
+    needs = "kspace"
+
+    def forward(self, y: Measurement) -> Estimate:
+        return Estimate((y.coil_images,), kspace=y.kspace)

@@ -1,0 +1,141 @@
+"""Reads fastMRI's and DIRECT's checkpoints as ours: the weights renamed, with the config that they imply."""
+
+import re
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recon import checkpoint
+from recon.checkpoint import Checkpoint
+from recon.errors import ReconError, summarise
+
+State = dict[str, Tensor]
+
+# Applied in order. They cover fastMRI's U-Net, which DIRECT shared up to 2.1, and that of DIRECT 2.2.
+_UNET = (
+    (r"\blayer_1\.conv\b", "first"),
+    (r"\blayer_2\.conv\b", "second"),
+    (r"\bup_transpose_conv\.(\d+)\.(layers\.0|conv)\b", r"upsample.\1"),
+    (r"\bup_conv\.\d+\.1\b|\bconv_out(\.conv)?\b", "head"),
+    (r"\bup_conv\.(\d+)(\.0)?\b", r"up.\1"),
+    (r"\bdown_sample_layers\b", "down"),
+    (r"\blayers\.0\b", "first"),
+    (r"\blayers\.4\b", "second"),
+    (r"\bconv\.(first|second)\b", r"bottom.\1"),
+)
+_VARNET = (
+    (r"^sens_net\.norm_unet\.unet\b", "map_net"),
+    (r"\bmodel\.unet\b", "unet"),
+    (r"\bdc_weight$", "eta"),
+    *_UNET,
+)
+_RIM = (
+    (r"^cell_list\.(\d+)\.conv_blocks\.(\d+)\.1(\.conv)?\b", r"cells.\1.convs.\2"),
+    (r"^cell_list\.(\d+)\.(update|reset|out)_gates\.(\d+)\.0(\.conv)?\b", r"cells.\1.grus.\3.\2"),
+    (r"^initializer\.conv_blocks\.(\d+)\.1\b", r"initial_states.convs.\1"),
+    (r"^initializer\.out_blocks\.(\d+)\.0\b", r"initial_states.heads.\1"),
+)
+
+
+class _Ignored:
+    """Stands in for any object that a peer stored beside its weights, so that the object's code never runs."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _read(path: Path) -> Any:
+    foreign: list[str] = []
+    with suppress(Exception):  # whatever is wrong with the file, `checkpoint.read` says it better
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    stand_ins: list[Any] = [(OrderedDict if name.endswith("Dict") else _Ignored, name) for name in foreign]
+    with torch.serialization.safe_globals(stand_ins):
+        return checkpoint.read(path)
+
+
+def _renamed(state: Mapping[Any, Any], rules: tuple[tuple[str, str], ...]) -> State:
+    result = {}
+    for name, value in state.items():
+        for pattern, replacement in rules:
+            name = re.sub(pattern, replacement, str(name))
+        if isinstance(value, Tensor):
+            result[name] = value
+    return result
+
+
+def _prefixed(state: State, prefix: str) -> State:
+    return {prefix + name: value for name, value in state.items()}
+
+
+def _count(state: State, prefix: str) -> int:
+    """The length of the module list at `prefix`."""
+    return len({name[len(prefix) :].partition(".")[0] for name in state if name.startswith(prefix)})
+
+
+def _unet_size(state: State, prefix: str) -> tuple[int, int]:
+    return len(state[f"{prefix}down.0.first.weight"]), _count(state, f"{prefix}down.")
+
+
+def _fastmri(content: Mapping[str, Any]) -> Checkpoint:
+    state = _renamed(content.get("state_dict", content), ((r"^(module\.)?(varnet\.|unet\.)?", ""),))
+    state = _renamed({name: x for name, x in state.items() if not name.startswith("loss.")}, _VARNET)
+    if cascades := _count(state, "cascades."):
+        sizes = (cascades, *_unet_size(state, "cascades.0.unet."), *_unet_size(state, "map_net."))
+        name, args = "varnet", zip(("cascades", "channels", "pools", "map_channels", "map_pools"), sizes, strict=True)
+    else:
+        name, args = "unet", zip(("channels", "pools"), _unet_size(state, ""), strict=True)
+        state = _prefixed(state, "unet.")
+    model = {"MODEL_NAME": name, "ARGS": dict(args), "MAP_NET": {"ENABLE": False}}
+    preprocessing = {"SCALING": "none", "CALIBRATION": "fastmri", "REMOVE_OVERSAMPLING": False}
+    return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
+
+
+def _direct(content: Mapping[str, Any]) -> Checkpoint:
+    unwrap = (r"^module\.", "")
+    state = _renamed(content.get("model", content), (unwrap, *_RIM))
+    for name in [name for name in state if ".update." in name]:
+        update, reset, out = (state.pop(name.replace(".update.", f".{gate}.")) for gate in ("update", "reset", "out"))
+        for ours, tensor in ((".gates.", torch.cat([update, reset])), (".candidate.", out)):
+            state[name.replace(".update.", ours)] = tensor.flatten(1) if tensor.ndim > 1 else tensor
+    cells = _count(state, "cells.")
+    args = {
+        "hidden_channels": len(state["cells.0.convs.0.weight"]),
+        "layers": _count(state, "cells.0.grus."),
+        "shared": cells == 1,
+        "learned_state": _count(state, "initial_states.") > 0,
+        **({"steps": cells} if cells > 1 else {}),
+    }
+    map_net: dict[str, Any] = {"ENABLE": False}
+    if maps := _renamed(content.get("sensitivity_model") or {}, (unwrap, *_UNET)):
+        map_net = dict(zip(("ENABLE", "CHANNELS", "POOLS"), (True, *_unet_size(maps, "")), strict=True))
+        state = _prefixed(state, "wrapped.") | _prefixed(maps, "map_net.")
+    preprocessing = {
+        "SCALING": "kspace",
+        "CALIBRATION": "widest",
+        "MAP_WINDOW": "gaussian",
+        "REMOVE_OVERSAMPLING": False,
+    }
+    model = {"MODEL_NAME": "rim", "ARGS": args, "MAP_NET": map_net}
+    return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
+
+
+def load(path: Path, kind: str) -> Checkpoint:
+    """A checkpoint of the type recon, fastmri or direct."""
+    if kind == "recon":
+        return checkpoint.load(path)
+    content = _read(path)
+    try:
+        return _fastmri(content) if kind == "fastmri" else _direct(content)
+    except (KeyError, AttributeError, TypeError):
+        expected = "fastMRI's U-Net or VarNet" if kind == "fastmri" else "DIRECT's RIM"
+        found = summarise(map(str, content)) if isinstance(content, Mapping) else type(content).__name__
+        raise ReconError(f"{path}: not a checkpoint of {expected}; it holds {found}") from None

@@ -1,0 +1,112 @@
+"""The records that pass between the layers, in the order in which data meets them."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.physics import rss
+
+
+def derive_seed(*identity: int | str) -> int:
+    """A 32-bit seed that depends on its arguments alone, in any process and on any machine."""
+    return int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:4], "little")
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One slice as a reader returns it."""
+
+    kspace: np.ndarray  # complex64 [coil, time, readout, phase], centred
+    target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
+    mask: np.ndarray | None = None  # bool [1 or readout, phase], if the file stores its sampling
+
+
+@dataclass(frozen=True)
+class Volume:
+    """What is known of a scan before its slices are read."""
+
+    name: str  # its path relative to its source
+    path: Path | None
+    shape: tuple[int, ...]  # slices, coils, frames, readout, phase
+    crop: tuple[int, int]  # the image size that the file asks for, which is also that of a stored target
+    read: Callable[[int], Slice]
+    read_maps: Callable[[int], np.ndarray] | None = None  # complex64 [set, coil, time, readout, phase]
+    columns: tuple[int, int] | None = None  # the range outside which k-space is zero padding
+    undersampled: bool = False
+    calibration_lines: int | None = None  # as an undersampled file states it
+    stores_target: bool = False
+    peak: float | None = None  # the maximum of the target volume
+
+    @property
+    def slices(self) -> int:
+        return self.shape[0]
+
+    @property
+    def has_reference(self) -> bool:
+        return self.stores_target or not self.undersampled
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Slices of one shape, with the masks drawn for them but not yet applied. Every tensor starts with the batch."""
+
+    labels: tuple[str, ...]  # file and slice, for messages
+    kspace: Tensor  # [batch, coil, time, readout, phase]
+    mask: Tensor  # bool [batch, 1, 1, 1 or readout, phase], on `grid`
+    calibration_mask: Tensor  # likewise, and part of `mask`
+    grid: tuple[int, int]  # the image size after the training crop
+    crop: tuple[int, int]  # the size of the output
+    fully_sampled: bool
+    target: Tensor | None = None  # [batch, time, rows, columns]
+    maps: Tensor | None = None  # [batch, set, coil, time, readout, phase]
+    peak: Tensor | None = None  # [batch]
+    strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Tensor)}
+
+    def layout(self) -> tuple[object, ...]:
+        """Samples can be joined if this is equal."""
+        shapes = tuple((name, tensor.shape[1:]) for name, tensor in self.tensors().items())
+        return self.grid, self.crop, self.fully_sampled, shapes
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
+        return replace(self, **{name: function(x) for name, x in self.tensors().items()})  # type: ignore[arg-type]
+
+    def to(self, device: torch.device) -> "Sample":
+        return self._map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> "Sample":
+        return self._map(Tensor.pin_memory)
+
+    @staticmethod
+    def join(samples: Sequence["Sample"]) -> "Sample":
+        first = samples[0]
+        if len(samples) == 1:
+            return first
+        joined = {name: torch.cat([getattr(sample, name) for sample in samples]) for name in first.tensors()}
+        labels = tuple(label for sample in samples for label in sample.labels)
+        return replace(first, labels=labels, **joined)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a model returns.
+
+    iterates: images on the measurement's grid, [batch, set or coil, time, readout, phase]. The last is the result.
+    kspace, maps: shaped as in the Measurement, from methods that estimate them.
+    """
+
+    iterates: tuple[Tensor, ...]
+    kspace: Tensor | None = None
+    maps: Tensor | None = None
+
+    def magnitude(self, index: int = -1) -> Tensor:
+        """An iterate as a real [batch, time, readout, phase] image. One real channel is taken as it is."""
+        x = self.iterates[index]
+        return rss(x) if x.is_complex() or x.shape[1] > 1 else x[:, 0].float()

@@ -1,0 +1,44 @@
+import runpy
+from pathlib import Path
+
+from setuptools import setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="recon-mri",
+    version=runpy.run_path(str(HERE / "recon" / "version.py"))["__version__"],
+    description="Train, evaluate and run deep reconstruction of accelerated multi-coil MRI",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10",
+    packages=["recon", "recon.models", "recon.configs"],
+    package_dir={"recon.configs": "configs"},
+    package_data={"recon": ["py.typed"], "recon.configs": ["*.yaml"]},
+    install_requires=[
+        "defusedxml>=0.7",
+        "h5py>=3.10,<4",
+        "nibabel>=5",
+        "numpy>=2,<3",
+        "pillow>=10.1",
+        "pyyaml>=6",
+        "tensorboard>=2.18",
+        "torch>=2.7,<3",
+        "tqdm>=4.60",
+        "yacs>=0.1.8,<0.2",
+    ],
+    extras_require={
+        "dev": [
+            "build",
+            "hypothesis",
+            "mypy",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scikit-image",
+            "types-PyYAML",
+        ],
+    },
+    entry_points={"console_scripts": ["recon = recon.cli:main"]},
+)

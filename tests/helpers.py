@@ -1,0 +1,135 @@
+"""Test data and reference results, made with NumPy and scikit-image alone."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+ROOT = Path(__file__).parent.parent
+TINY = [
+    *("DEVICE=cpu", "SIMULATED.VOLUMES=[3,2,2]", "SIMULATED.SLICES=2", "SIMULATED.SIZES=[32]", "SIMULATED.COILS=[2]"),
+    *("SOLVER.MAX_EPOCH=2", "TRAIN.BATCH_SIZE=2", "DATA_LOADER.NUM_WORKERS=0", "LOG_PERIOD=2"),
+    *("TENSORBOARD.ENABLE=False", "LOG_MODEL_INFO=False"),
+]
+RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=4"]
+ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
+SMALL = {
+    "rim": {"steps": 2, "hidden_channels": 4},
+    "unet": {"channels": 2, "pools": 2},
+    "varnet": {"cascades": 2, "channels": 2, "pools": 2, "map_channels": 2, "map_pools": 1},
+}
+
+
+def fft(x):
+    return np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(x, (-2, -1)), norm="ortho"), (-2, -1))
+
+
+def ifft(x):
+    return np.fft.fftshift(np.fft.ifft2(np.fft.ifftshift(x, (-2, -1)), norm="ortho"), (-2, -1))
+
+
+def rss(kspace):
+    return np.linalg.norm(ifft(kspace), axis=1)
+
+
+def crop(x, rows, columns):
+    top, left = (x.shape[-2] - rows) // 2, (x.shape[-1] - columns) // 2
+    return x[..., top : top + rows, left : left + columns]
+
+
+def noise(*shape, seed=0):
+    rng = np.random.default_rng(seed)
+    return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)).astype(np.complex64)
+
+
+def kspace(slices=2, coils=3, rows=24, columns=32, seed=0, scale=1e-4):
+    """Of a textured disc, under smooth coils."""
+    u, v = np.linspace(-1, 1, rows)[:, None], np.linspace(-1, 1, columns)
+    disc = (u**2 + v**2 < 0.6) * (1 + 0.2 * noise(slices, 1, rows, columns, seed=seed).real)
+    maps = np.stack([np.exp((np.cos(c) + 1j) * u + (np.sin(c) - 0.5j * c) * v) for c in range(coils)])
+    return (scale * fft(disc * maps + 0.02 * noise(slices, coils, rows, columns, seed=seed + 1))).astype(np.complex64)
+
+
+def line_mask(columns, step=3, centre=6):
+    mask = np.arange(columns) % step == 0
+    mask[(columns - centre + 1) // 2 :][:centre] = True
+    return mask
+
+
+def header(encoded, recon, centre=None, maximum=None, extra=""):
+    centre, maximum = encoded[1] // 2 if centre is None else centre, maximum or encoded[1] - 1
+    return (
+        f'<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">{extra}<encoding>'
+        f"<encodedSpace><matrixSize><x>{encoded[0]}</x><y>{encoded[1]}</y><z>1</z></matrixSize></encodedSpace>"
+        f"<reconSpace><matrixSize><x>{recon[0]}</x><y>{recon[1]}</y><z>1</z></matrixSize></reconSpace>"
+        f"<encodingLimits><kspace_encoding_step_1><minimum>0</minimum><maximum>{maximum}</maximum>"
+        f"<center>{centre}</center></kspace_encoding_step_1></encodingLimits></encoding></ismrmrdHeader>"
+    )
+
+
+def write(path, attrs=None, **datasets):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for name, value in datasets.items():
+            file[name] = value
+        file.attrs.update(attrs or {})
+    return path
+
+
+def write_scan(path, data=None, size=None, **shape):
+    """A training file in fastMRI's layout."""
+    data = kspace(**shape) if data is None else data
+    size = size or data.shape[-2:]
+    target = crop(rss(np.nan_to_num(data)), *size).astype(np.float32)
+    xml = header(data.shape[-2:], size)
+    return write(path, {"max": target.max()}, kspace=data, reconstruction_rss=target, ismrmrd_header=xml)
+
+
+def read(path, name="reconstruction"):
+    with h5py.File(path) as file:
+        return file[name][()]
+
+
+def reference_scores(image, target):
+    image, target = image.astype(float), target.astype(float)
+    ssim = [structural_similarity(t, x, data_range=target.max()) for t, x in zip(target, image, strict=True)]
+    psnr = peak_signal_noise_ratio(target, image, data_range=target.max())
+    return {"ssim": np.mean(ssim), "psnr": psnr, "nmse": ((image - target) ** 2).sum() / (target**2).sum()}
+
+
+def scores(folder, name="*"):
+    (path,) = folder.glob(f"test/{name}/scores.json")
+    return json.loads(path.read_text())
+
+
+def reconstruction(folder, name):
+    (path,) = folder.glob(f"test/*/reconstructions/{name}")
+    return read(path)
+
+
+def stored(folder, name=None):
+    """A run's checkpoint; by default the newest."""
+    path = folder / "checkpoints" / name if name else max((folder / "checkpoints").glob("checkpoint_*.pyth"))
+    return torch.load(path, weights_only=True)
+
+
+def relative_error(x, reference):
+    x, reference = (np.asarray(a.detach() if isinstance(a, torch.Tensor) else a) for a in (x, reference))
+    assert x.shape == reference.shape
+    return np.linalg.norm((x - reference).astype(complex)) / np.linalg.norm(reference.astype(complex))
+
+
+def torchrun_command(processes, *words, launcher=("--standalone",)):
+    start = [sys.executable, "-m", "torch.distributed.run", *launcher, f"--nproc_per_node={processes}"]
+    return [*start, str(ROOT / "tools/run_net.py"), *TINY, *map(str, words)]
+
+
+def torchrun(processes, *words, check=True):
+    result = subprocess.run(torchrun_command(processes, *words), capture_output=True, text=True, timeout=400)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result

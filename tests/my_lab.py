@@ -1,0 +1,83 @@
+"""A user's own code, which the tests reach by import path."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+from recon import Estimate
+
+
+class MyNet(nn.Module):
+    def __init__(self, width=2, gain=1.0):
+        super().__init__()
+        self.gain = gain
+        self.net = nn.Sequential(nn.Conv2d(1, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, 1, 3, padding=1))
+
+    def forward(self, y):
+        x = y.adjoint(y.kspace).abs()
+        return Estimate((self.gain * x + self.net(x.flatten(0, 2)[:, None]).reshape(x.shape),))
+
+
+class Eventful(MyNet):
+    """Has dropout and batch norm, and calls `event` with its mode before each pass."""
+
+    event = None
+
+    def __init__(self):
+        super().__init__()
+        self.net.insert(1, nn.Sequential(nn.BatchNorm2d(2), nn.Dropout(0.3)))
+
+    def forward(self, y):
+        if Eventful.event:
+            Eventful.event(self.training)
+        return super().forward(y)
+
+
+def at_call(number, training, action=lambda: signal.raise_signal(signal.SIGTERM)):
+    """An event for `Eventful` that acts on one call of that mode."""
+    calls = []
+
+    def event(mode):
+        calls.append(mode)
+        if mode == training and calls.count(mode) == number:
+            action()
+
+    return event
+
+
+class BreaksOnRankOne(MyNet):
+    """Meanwhile rank 0 is stuck, as it would be in an NCCL collective."""
+
+    def forward(self, y):
+        if os.environ["RANK"] == "1":
+            raise ZeroDivisionError("a bug on rank one")
+        time.sleep(1000)
+
+
+class Hungry(MyNet):
+    def forward(self, y):
+        return torch.empty(2**60, dtype=torch.uint8)
+
+
+class NanGradient(MyNet):
+    def forward(self, y):
+        return Estimate((super().forward(y).iterates[0] + (0 * self.net[0].bias.sum()).sqrt(),))
+
+
+class NanOutput(MyNet):
+    def forward(self, y):
+        return Estimate((super().forward(y).iterates[0] * torch.nan,))
+
+
+def checkerboard(rng, shape, acceleration, fraction):
+    rows, columns = np.indices(shape)
+    centre = (abs(rows - shape[0] // 2) < 3) & (abs(columns - shape[1] // 2) < 3)
+    return (rows + columns) % int(acceleration) == 0, centre
+
+
+def cubic(images, target, data_range):
+    return (images - target).abs().pow(3).mean((-3, -2, -1))

@@ -1,0 +1,65 @@
+import helpers
+import numpy as np
+import pytest
+import torch
+from helpers import RIM, SMALL, kspace, line_mask, relative_error, write
+
+import recon
+from recon.errors import ReconError
+
+
+def test_arrays_come_back_as_they_went_in():
+    data, model = kspace(rows=15, columns=21), recon.load_model("zero_filled")
+    expected = helpers.rss(data * line_mask(21))
+    image = recon.reconstruct(data.astype(np.complex128), model, line_mask(21).astype(float))
+    tensor = recon.reconstruct(torch.from_numpy(data), model, torch.from_numpy(line_mask(21)).expand(15, 21))
+    assert isinstance(image, np.ndarray) and isinstance(tensor, torch.Tensor) and image.dtype == np.float32
+    assert relative_error(image, expected) < 1e-5 and relative_error(tensor, expected) < 1e-5
+    assert (
+        relative_error(recon.reconstruct(data[::-1], model, crop=(8, 9)), helpers.crop(helpers.rss(data[::-1]), 8, 9))
+        < 1e-5
+    )
+
+
+def test_the_mask_is_found_and_the_rest_ignored():
+    data, model, mask = kspace(), recon.load_model("rim", **SMALL["rim"]).train(), line_mask(32)
+    poisoned = np.where(mask, data, np.nan)
+    assert np.array_equal(recon.reconstruct(data * mask, model), recon.reconstruct(poisoned, model, mask))
+    assert model.training and np.isnan(poisoned).any()
+
+
+def test_python_and_the_command_line_agree(run, tmp_path):
+    data = kspace() * line_mask(32)
+    out = run(*RIM, "INPUT.SCALING=kspace", "DATA.TEST", write(tmp_path / "a.h5", kspace=data))
+    model = recon.load_model(out / "checkpoints/best.pyth")
+    assert np.array_equal(recon.reconstruct(data, model), helpers.reconstruction(out, "a.h5"))
+    assert recon.load_model(str(out / "checkpoints/best.pyth"), steps=5).steps == 5
+
+
+def test_outside_models_need_naming(run):
+    path = run("MODEL.MODEL_NAME=my_lab.MyNet", "MODEL.ARGS.gain=2") / "checkpoints/best.pyth"
+    with pytest.raises(ReconError, match="model_name"):
+        recon.load_model(path)
+    assert recon.load_model(path, model_name="my_lab.MyNet").gain == 2
+    assert recon.load_model("my_lab.MyNet", gain=3).gain == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda model: recon.load_model("rimm"), "rim?"),
+        (lambda model: recon.load_model("rim", step=2), "steps?"),
+        (lambda model: recon.load_model("nowhere.pyth"), "no such checkpoint"),
+        (lambda model: recon.load_model("x.pt", "fastmir"), "fastmri?"),
+        (lambda model: recon.reconstruct(kspace()[0], model), "(slices, coils, H, W)"),
+        (lambda model: recon.reconstruct(kspace().real, model), "complex"),
+        (lambda model: recon.reconstruct(kspace(), model, np.ones(24)), "(32,) or (24, 32)"),
+        (lambda model: recon.reconstruct(kspace(), model, maps=kspace(coils=2)), "like kspace"),
+        (lambda model: recon.reconstruct(kspace() * np.nan, model), "slice 0"),
+        (lambda model: recon.reconstruct(kspace(), "rim"), "load_model"),
+    ],
+)
+def test_mistakes(call, expected):
+    with pytest.raises(ValueError) as error:
+        call(recon.load_model("zero_filled"))
+    assert expected in str(error.value)

@@ -1,0 +1,151 @@
+"""Real launches, with several processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import helpers
+import numpy as np
+import psutil
+import pytest
+import soak
+import torch
+from helpers import RIM, ROOT, TINY, kspace, scores, stored, torchrun, torchrun_command, write_scan
+from soak import is_gone, last_step, outcome, wait_for
+
+ENDLESS = [*RIM, "SOLVER.MAX_EPOCH=100000", "TRAIN.CHECKPOINT_KEEP=2", "DATA_LOADER.NUM_WORKERS=1"]
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    started = []
+
+    def spawn(command, **options):
+        with (tmp_path / "launch.log").open("a") as log:
+            started.append(subprocess.Popen(command, stdout=log, stderr=log, **options))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        process.kill()
+        process.wait()
+    print((tmp_path / "launch.log").read_text()[-8000:])
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def uneven(tmp_path):
+    """Volumes of 1, 9 and 2 slices and different widths, and a model with learned maps. One has a single coil."""
+    for seed, (slices, coils, columns) in enumerate([(1, 1, 32), (9, 3, 37), (2, 2, 40)]):
+        write_scan(tmp_path / f"data/{seed}.h5", slices=slices, coils=coils, columns=columns, seed=seed)
+    data = [f"DATA.{split}={tmp_path / 'data'}" for split in ("TRAIN", "VAL", "TEST")]
+    maps = ["MODEL.MAP_NET.ENABLE=True", "MODEL.MAP_NET.CHANNELS=2", "MODEL.MAP_NET.POOLS=1"]
+    return [*RIM, *data, *maps, "TRAIN.BATCH_SIZE=5", "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.LR_POLICY=constant"]
+
+
+def assert_alike(folder, reference, data):
+    torch.testing.assert_close(stored(folder)["model_state"], stored(reference)["model_state"], rtol=1e-4, atol=1e-6)
+    for name, expected in scores(reference)["volumes"].items():
+        saved = helpers.reference_scores(
+            helpers.reconstruction(folder, name), helpers.read(data / name, "reconstruction_rss")
+        )
+        assert scores(folder)["volumes"][name] == pytest.approx(saved, rel=1e-8)
+        assert scores(folder)["volumes"][name] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("processes", "micro_batch"), [(2, 0), (2, 1), (8, 0)])
+def test_any_number_of_processes_gives_the_same_run(run, uneven, tmp_path, processes, micro_batch):
+    run(*uneven, "SOLVER.MAX_EPOCH=1", out="many")  # the number of processes may also change on the way
+    torchrun(processes, *uneven, "TRAIN.MICRO_BATCH_SIZE", micro_batch, "OUTPUT_DIR", tmp_path / "many")
+    assert_alike(tmp_path / "many", run(*uneven), tmp_path / "data")
+
+
+def test_faults_change_no_bit(tmp_path):
+    assert soak.soak(tmp_path, ["sigterm", "kill_in_save", "kill_rank"], seed=1).total() == 3
+
+
+def test_two_nodes_recover_from_a_killed_rank(run, uneven, spawn, tmp_path):
+    words, out = [*uneven, "SOLVER.MAX_EPOCH=12"], tmp_path / "nodes"
+    launcher = ["--nnodes=2", "--max-restarts=3", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
+    agents = [
+        spawn(torchrun_command(1, *words, "OUTPUT_DIR", out, launcher=[*launcher, "--local-addr=127.0.0.1"]))
+        for _ in "ab"
+    ]
+    wait_for(lambda: last_step(out) >= 5)
+    (soak.ranks(agents[0]) | soak.ranks(agents[1]))[1].kill()
+    assert [agent.wait(300) for agent in agents] == [0, 0]
+    assert "Resuming from" in (out / "stdout.log").read_text() and outcome(out)["outcome"] == "finished"
+    assert_alike(out, run(*words), tmp_path / "data")
+
+
+def test_a_live_run_is_locked_and_ends_with_its_launcher(refused, spawn, tmp_path):
+    out = tmp_path / "out"
+    launcher = spawn(torchrun_command(2, *ENDLESS, "OUTPUT_DIR", out))
+    wait_for(lambda: last_step(out))
+    assert "another job is running" in refused(*ENDLESS)
+    assert outcome(out)["outcome"] == "running"
+    family = psutil.Process(launcher.pid).children(recursive=True)
+    launcher.send_signal(signal.SIGUSR1)  # Slurm's warning, which ends torchrun itself
+    wait_for(lambda: all(map(is_gone, family)))
+    assert outcome(out)["outcome"] == "suspended" and stored(out)["step"] >= last_step(out)
+
+
+def test_a_bad_sample_on_one_rank_is_reported_once(tmp_path):
+    data = kspace(slices=2)
+    data[1, 0, 0, 0] = np.inf
+    with np.errstate(all="ignore"):
+        path = write_scan(tmp_path / "a.h5", data)
+    result = torchrun(
+        2, *RIM, "DATA.TEST", f"[simulated,{path}]", "DATA.TRAIN", path, "OUTPUT_DIR", tmp_path, check=False
+    )
+    (line,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
+    assert result.returncode and "a.h5, slice 1" in line and str(ROOT / "recon") not in result.stderr
+    assert outcome(tmp_path)["message"] in line
+
+
+def test_a_bug_on_one_rank_ends_a_rank_that_is_stuck(tmp_path):
+    launcher = ["--standalone"]
+    command = torchrun_command(2, "MODEL.MODEL_NAME=my_lab.BreaksOnRankOne", "OUTPUT_DIR", tmp_path, launcher=launcher)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert "a bug on rank one" in result.stderr.partition("Root Cause")[2] and "SIGKILL" not in result.stderr
+    assert outcome(tmp_path)["message"] == "ZeroDivisionError on rank 1: a bug on rank one"
+
+
+def test_the_slurm_script_requeues_a_warned_job(spawn, tmp_path):
+    mocks = {"srun": 'exec "$@"', "scontrol": f'[ "$1" = show ] && echo 127.0.0.1 || echo "$@" > {tmp_path}/asked'}
+    for name, body in mocks.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n", "SLURM_JOB_NUM_NODES": "1", "NPROC_PER_NODE": "1"}
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = {**os.environ, **slurm, "PATH": path, "RDZV_PORT": str(free_port()), "PET_LOCAL_ADDR": "127.0.0.1"}
+    script = spawn(["bash", ROOT / "tools/slurm.sh", tmp_path / "out", *TINY, *ENDLESS], env=environment)
+    wait_for(lambda: last_step(tmp_path / "out"))
+    script.send_signal(signal.SIGUSR1)
+    assert script.wait(120) == 0 and outcome(tmp_path / "out")["outcome"] == "suspended"
+    assert (tmp_path / "asked").read_text() == "requeue 7\n"
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    source = tmp_path / "source"
+    source.mkdir()
+    subprocess.run(
+        ["cp", "-r", "recon", "configs", "setup.py", "pyproject.toml", "README.md", source], cwd=ROOT, check=True
+    )
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site", source]
+    subprocess.run(install, check=True, capture_output=True)
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2", "-m", "recon"]
+    result = subprocess.run(
+        [*command, "--cfg", "demo.yaml", *TINY], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0 and "git unknown" in result.stdout, result.stderr
+    assert (tmp_path / "output/demo/test/simulated_4x/comparison.png").exists()

@@ -1,18 +1,32 @@
-"""Running means of the loss and the timings, between two lines of the log."""
+"""What the log reports: running means of the loss and the timings, memory and FLOPs."""
 
 import resource
 import sys
 from collections import Counter
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def peak_memory_mib(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def count_flops(work: Callable[[], object]) -> int:
+    """Of convolutions and matrix products. A multiplication and an addition count as two."""
+
+    def product(total: torch.Size, a: torch.Size, b: torch.Size, **others: object) -> int:
+        return 2 * a.numel() * b[1]
+
+    counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: product})
+    with torch.compiler.set_stance("force_eager"), counter:
+        work()
+    return counter.get_total_flops()
 
 
 class TrainMeter:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from recon.errors import ReconError
-from recon.tiling import tiles
+from recon.tiling import split
 
 READOUT, PHASE = -2, -1
 PLANE = (READOUT, PHASE)
@@ -147,7 +147,7 @@ class Measurement:
 
     def normal(self, x: Tensor) -> Tensor:
         """AᴴA x."""
-        coils = tiles(self._maps, self._conjugate_maps, dim=2)
+        coils = zip(split(self._maps, 2), split(self._conjugate_maps, 2), strict=True)
         return reduce(torch.add, (_combine(conjugate, self.project(_expand(maps, x))) for maps, conjugate in coils))
 
     def gradient(self, x: Tensor) -> Tensor:

@@ -60,6 +60,9 @@ class Run:
         if name != checkpoint.BEST:
             self.saved_at = time.monotonic()
 
+    def is_save_due(self) -> bool:
+        return 0 < self.cfg.TRAIN.CHECKPOINT_MINUTES * 60 <= time.monotonic() - self.saved_at
+
     def save_mid_epoch(self) -> None:
         self.save(checkpoint.name_for(self.progress.epoch, self.progress.step))
 

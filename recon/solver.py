@@ -1,7 +1,7 @@
 """Optimisers, learning-rate schedules, and one optimiser step over all ranks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -93,8 +93,11 @@ class Solver:
         self.parallel(None)[0].backward()
         self.optimizer.zero_grad()
 
-    def step(self, share: Sequence[Sample], batch_size: int, lr: float, votes: Sequence[bool]) -> StepResult:
-        """Trains on this rank's share of a global batch. The weights change only if all is finite on all ranks."""
+    def step(self, share: Sequence[Sample], batch_size: int, lr: float, vote: Callable[[], Sequence[bool]]) -> StepResult:
+        """Trains on this rank's share of a global batch. The weights change only if all is finite on all ranks.
+
+        `vote` is asked as late as possible, and its answers travel with the loss.
+        """
         groups = group_by_shape(share, self.micro_batch_size) or [[]]
         parts = []
         for group in groups:
@@ -108,7 +111,7 @@ class Solver:
         parameters = self.optimizer.param_groups[0]["params"]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
 
-        ballot = torch.tensor(votes, dtype=torch.float32).to(self.device, non_blocking=True)
+        ballot = torch.tensor(vote(), dtype=torch.float32).to(self.device, non_blocking=True)
         tally = torch.cat([terms.sum(1) / batch_size, ballot, torch.stack([(~finite).sum(), norm])])
         *shared, bad_samples, norm_sum = distributed.total(tally).tolist()  # the step's one host sync
         means, counts = shared[: len(self.names)], shared[len(self.names) :]

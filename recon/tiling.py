@@ -1,23 +1,40 @@
-"""The one CPU-only trick: work in pieces whose temporaries stay in cache. Other devices take it all at once."""
+"""The one CPU-only trick: work in pieces whose temporaries stay in cache. Other devices get a single piece."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 TILE_BYTES = 2**20
+MIN_BAND_ROWS = 8  # no convolution may reach further than this
 
 
-def tiles(*tensors: Tensor, dim: int = 0) -> list[tuple[Tensor, ...]]:
-    """Splits the tensors alike along `dim`, so that a piece of the first holds about TILE_BYTES."""
-    first = tensors[0]
-    if first.device.type != "cpu" or torch.compiler.is_compiling() or first.nbytes <= 2 * TILE_BYTES:
-        return [tensors]
-    size = max(1, first.shape[dim] * TILE_BYTES // first.nbytes)
-    return list(zip(*(tensor.split(size, dim) for tensor in tensors), strict=True))
+def split(x: Tensor, dim: int, growth: float = 1, least: int = 1) -> Sequence[Tensor]:
+    """Pieces along `dim`, for work whose temporaries are `growth` times the size of its input."""
+    size = x.numel() * x.element_size() * growth
+    if x.device.type != "cpu" or torch.compiler.is_compiling() or size <= 2 * TILE_BYTES:
+        return [x]
+    return x.split(max(least, int(x.shape[dim] * TILE_BYTES / size)), dim)
 
 
-def tiled(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """`function(*tensors)`, for a function that treats each index of the first axis on its own."""
-    results = [function(*tile) for tile in tiles(*tensors)]
-    return results[0] if len(results) == 1 else torch.cat(results)
+def join(pieces: Iterable[Tensor], dim: int) -> Tensor:
+    first, *rest = pieces
+    return torch.cat([first, *rest], dim) if rest else first
+
+
+def bands(x: Tensor, channels: int) -> Sequence[Tensor]:
+    """[N, C, H, W] images in bands of rows, for a network that is `channels` wide."""
+    return split(x, 2, channels / x.shape[1], MIN_BAND_ROWS)
+
+
+def convolve(conv: nn.Conv2d, x: Sequence[Tensor], relu: bool = False) -> Iterator[Tensor]:
+    """The bands of `conv(image)` or `conv(relu(image))` in turn, for replicate padding that keeps the size."""
+    reach = int(conv.padding[0])
+    for i, band in enumerate(x):
+        above = [x[i - 1][:, :, -reach:]] if i else []
+        below = [x[i + 1][:, :, :reach]] if i + 1 < len(x) else []
+        top, bottom = (reach - sum(rows.shape[2] for rows in side) for side in (above, below))
+        context = join([*above, band, *below], 2)
+        padded = F.pad(context.relu() if relu else context, (reach, reach, top, bottom), "replicate")
+        yield F.conv2d(padded, conv.weight, conv.bias, dilation=conv.dilation)

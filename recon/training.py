@@ -8,7 +8,6 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 from yacs.config import CfgNode
 
 from recon import checkpoint, distributed, meters, scores
@@ -69,8 +68,7 @@ def train_epoch(run: Run) -> None:
             arrived = time.perf_counter()
             seed_everything(derive_seed(cfg.RNG_SEED, progress.step, rank))
             lr = run.schedule(progress.step)
-            is_overdue = 0 < cfg.TRAIN.CHECKPOINT_MINUTES * 60 <= time.monotonic() - run.saved_at
-            result = run.solver.step(share, len(batch), lr, votes=(bool(job.stop), is_overdue))
+            result = run.solver.step(share, len(batch), lr, vote=lambda: (bool(job.stop), run.is_save_due()))
             progress.step += 1
             run.meter.add(result.terms, len(batch), arrived - began, time.perf_counter() - arrived)
 
@@ -115,13 +113,13 @@ def seed_everything(seed: int) -> None:
 
 def log_model_info(run: Run) -> None:
     sample = run.train_set.training_sample(run.train_set.volumes[0], 0, epoch=0).to(run.job.device)
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"), FlopCounterMode(display=False) as counter:
-        predict(run.model.eval(), sample, "fp32")
+    with torch.no_grad():
+        flops = meters.count_flops(lambda: predict(run.model.eval(), sample, "fp32"))
     parameters = sum(parameter.numel() for parameter in run.model.parameters())
     logger.info(
         "%s has %s parameters, and its networks take %.3g GFLOPs on a %s slice",
         run.cfg.MODEL.MODEL_NAME,
         f"{parameters:,}",
-        counter.get_total_flops() / 1e9,
+        flops / 1e9,
         "x".join(map(str, (sample.kspace.shape[1], *sample.grid))),
     )

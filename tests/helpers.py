@@ -16,10 +16,10 @@ TINY = [
     *("SOLVER.MAX_EPOCH=2", "TRAIN.BATCH_SIZE=2", "DATA_LOADER.NUM_WORKERS=0", "LOG_PERIOD=2"),
     *("TENSORBOARD.ENABLE=False", "LOG_MODEL_INFO=False"),
 ]
-RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=4"]
+RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
 SMALL = {
-    "rim": {"steps": 2, "hidden_channels": 4},
+    "rim": {"steps": 2, "hidden_channels": 8},
     "unet": {"channels": 2, "pools": 2},
     "varnet": {"cascades": 2, "channels": 2, "pools": 2, "map_channels": 2, "map_pools": 1},
 }

@@ -58,7 +58,7 @@ def test_tiles_change_nothing(monkeypatch):
     y, x = problem(7, 9, 4, 2, 1, True)
     whole = y.normal(x)
     monkeypatch.setattr(tiling, "TILE_BYTES", 100)
-    assert len(tiling.tiles(y.maps, dim=2)) == 4
+    assert len(tiling.split(y.maps, 2)) == 4
     assert relative_error(y.normal(x), whole) < 1e-6
 
 

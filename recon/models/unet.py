@@ -10,8 +10,21 @@ from recon.structures import Estimate
 
 
 def _activate(x: Tensor) -> Tensor:
-    """Instance normalisation, then a leaky ReLU."""
-    return F.leaky_relu(torch.group_norm(x, x.shape[1]), 0.2, inplace=True)
+    """Instance normalisation, then a leaky ReLU, with the channels staying last in memory.
+
+    torch's instance_norm reorders them, and its group_norm loses digits in this layout.
+    """
+    count, channels, rows, columns = x.shape
+
+    def mean(lines: Tensor) -> Tensor:
+        return lines.mean(1).view(count, columns, channels).mean(1).repeat(1, columns)[:, None]
+
+    lines = x.permute(0, 2, 3, 1).reshape(count, rows, -1)  # whole lines vectorise, where a few channels do not
+    lines = lines.to(torch.promote_types(x.dtype, torch.float32))
+    reusable = None if lines.requires_grad else lines  # without gradients, all of it happens in place
+    lines = torch.sub(lines, mean(lines), out=reusable)
+    lines = F.leaky_relu_(torch.mul(lines, (mean(lines * lines) + 1e-5).rsqrt(), out=reusable), 0.2)
+    return lines.view(count, rows, columns, channels).permute(0, 3, 1, 2).to(x.dtype)
 
 
 class Block(nn.Module):
@@ -22,8 +35,9 @@ class Block(nn.Module):
         self.dropout = nn.Dropout2d(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.dropout(_activate(self.first(x)))
-        return self.dropout(_activate(self.second(x)))
+        for conv in (self.first, self.second):
+            x = self.dropout(_activate(conv(x)))
+        return x
 
 
 class UNet(nn.Module):

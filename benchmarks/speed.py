@@ -62,7 +62,9 @@ def rim_inference(is_ours, device, scratch, shape=(16, 320, 320), lines=True):
     rim, (kspace, _, mask, _) = oracles.direct_rim(), scan(*shape, device, lines)
     maps = some_maps(kspace)
     if is_ours:
-        return partial(recon.reconstruct, kspace, imported({"model": rim.state_dict()}, "direct", scratch, device), mask, maps)
+        return partial(
+            recon.reconstruct, kspace, imported({"model": rim.state_dict()}, "direct", scratch, device), mask, maps
+        )
     rim.to(device).eval()
 
     @torch.no_grad()
@@ -113,7 +115,10 @@ CASES = {
     "rim_train": ("RIM training step (DIRECT)", rim_training),
     "rim_low_memory": ("the same in low-memory mode (DIRECT)", partial(rim_training, low_memory=True)),
     "varnet": ("VarNet inference, 15×640×368 (fastMRI)", varnet_inference),
-    "rim_2d": ("RIM inference, 12×218×170, 2-D mask (DIRECT)", partial(rim_inference, shape=(12, 218, 170), lines=False)),
+    "rim_2d": (
+        "RIM inference, 12×218×170, 2-D mask (DIRECT)",
+        partial(rim_inference, shape=(12, 218, 170), lines=False),
+    ),
 }
 
 

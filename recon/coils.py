@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon.physics import READOUT, ifftc, nonzero, rss
+from recon.physics import ifftc, nonzero, rss
 
 
 def normalise(maps: Tensor) -> Tensor:
@@ -11,15 +11,8 @@ def normalise(maps: Tensor) -> Tensor:
     return maps * nonzero(rss(maps, 2)).reciprocal().unsqueeze(2)
 
 
-def calibration_maps(calibration: Tensor, region: Tensor, window: str) -> Tensor:
-    """One set of maps: the low-resolution coil images over their RSS.
-
-    The window tapers k-space along the phase axis: `hann` across the region, or DIRECT's `gaussian` across the grid.
-    """
-    if window == "hann":
-        lines = region.any(READOUT, keepdim=True)
-        taper = torch.sin(torch.pi * lines.cumsum(-1) / (lines.sum(-1, keepdim=True) + 1)).square()
-    else:
-        taper = torch.exp(-(torch.linspace(-1, 1, region.shape[-1], device=region.device) / 0.7).square())
+def calibration_maps(calibration: Tensor) -> Tensor:
+    """One set of maps: the low-resolution coil images over their RSS, with DIRECT's taper along the phase axis."""
+    taper = torch.exp(-(torch.linspace(-1, 1, calibration.shape[-1], device=calibration.device) / 0.7).square())
     maps = normalise(ifftc(calibration * taper).unsqueeze(1))
     return maps + (maps == 0) if maps.shape[2] == 1 else maps  # one coil needs no calibration

@@ -63,8 +63,6 @@ _C.INPUT.SCALING_QUANTILE = 0.99
 # The calibration region of data that is undersampled already: widest (as the file states it, else the widest fully
 # sampled centre) or fastmri (as fastMRI's VarNet infers it).
 _C.INPUT.CALIBRATION = "widest"
-# Tapers the calibration data for the coil maps: gaussian (across the grid, as in DIRECT) or hann (across the region).
-_C.INPUT.MAP_WINDOW = "gaussian"
 # Drop the readout rows outside the output before the model runs. It needs a line mask.
 _C.INPUT.REMOVE_OVERSAMPLING = False
 
@@ -195,7 +193,6 @@ CHOICES = {
     "PRECISION": ("fp32", "bf16", "fp16"),
     "SCALING": ("image", "kspace", "none"),
     "CALIBRATION": ("widest", "fastmri"),
-    "MAP_WINDOW": ("gaussian", "hann"),
     "ITERATES": ("all", "last"),
     "OPTIMIZING_METHOD": ("adam", "adamw", "radam", "nadam", "adamax", "adagrad", "rmsprop", "sgd"),
     "LR_POLICY": ("cosine", "step", "multistep", "constant"),

@@ -118,12 +118,7 @@ def _direct(content: Mapping[str, Any]) -> Checkpoint:
     if maps := _renamed(content.get("sensitivity_model") or {}, (unwrap, *_UNET)):
         map_net = dict(zip(("ENABLE", "CHANNELS", "POOLS"), (True, *_unet_size(maps, "")), strict=True))
         state = _prefixed(state, "wrapped.") | _prefixed(maps, "map_net.")
-    preprocessing = {
-        "SCALING": "kspace",
-        "CALIBRATION": "widest",
-        "MAP_WINDOW": "gaussian",
-        "REMOVE_OVERSAMPLING": False,
-    }
+    preprocessing = {"SCALING": "kspace", "CALIBRATION": "widest", "REMOVE_OVERSAMPLING": False}
     model = {"MODEL_NAME": "rim", "ARGS": args, "MAP_NET": map_net}
     return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
 

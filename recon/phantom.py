@@ -59,7 +59,7 @@ def head(rng: Generator, shape: tuple[int, int], z: float) -> np.ndarray:
     depth = depth - rng.uniform(0, 0.02) + 0.004 * field(24)
     # Sulci follow the zero contours of a field, and close up towards the middle of the head.
     cells = rng.uniform(9, 22)
-    sulci = np.abs(field(cells)) / cells + np.maximum(depth - 0.12, 0) * 0.3
+    sulci = np.abs(field(cells)) / cells + np.maximum(depth - 0.12, 0) * 0.12
     image = paint(image, np.minimum(depth, sulci - rng.uniform(-0.006, 0.008)), grey)
     image = paint(image, np.minimum(depth, sulci) - rng.uniform(0.02, 0.04), white)
 

@@ -93,7 +93,9 @@ class Solver:
         self.parallel(None)[0].backward()
         self.optimizer.zero_grad()
 
-    def step(self, share: Sequence[Sample], batch_size: int, lr: float, vote: Callable[[], Sequence[bool]]) -> StepResult:
+    def step(
+        self, share: Sequence[Sample], batch_size: int, lr: float, vote: Callable[[], Sequence[bool]]
+    ) -> StepResult:
         """Trains on this rank's share of a global batch. The weights change only if all is finite on all ranks.
 
         `vote` is asked as late as possible, and its answers travel with the loss.

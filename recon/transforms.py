@@ -17,7 +17,6 @@ class Preprocessing:
     scaling: str = "image"
     scaling_quantile: float = 0.99
     calibration: str = "widest"
-    map_window: str = "gaussian"
     remove_oversampling: bool = False
 
 
@@ -107,6 +106,6 @@ def make_example(sample: Sample, preprocessing: Preprocessing, with_maps: bool, 
     if maps is not None:
         maps = normalise(maps)
     elif with_maps:
-        maps = calibration_maps(calibration, sample.calibration_mask, preprocessing.map_window)
+        maps = calibration_maps(calibration)
     y = Measurement(kspace, sample.mask, calibration, maps, window)
     return Example(y, scale, finite, target, scored, None if peak is None else peak[:, None, None, None])

@@ -22,7 +22,7 @@ VARIANTS = {
     **{name: ["MODEL.MODEL_NAME", name, "MODEL.ARGS", args] for name, args in SMALL.items()},
     "rim with everything": [
         *("MODEL.ARGS", {**SMALL["rim"], "shared": False, "learned_state": True}, "INPUT.SCALING", "kspace"),
-        *("MODEL.MAP_NET", {"ENABLE": True, "CHANNELS": 2, "POOLS": 2}, "INPUT.MAP_WINDOW", "hann"),
+        *("MODEL.MAP_NET", {"ENABLE": True, "CHANNELS": 2, "POOLS": 2}),
     ],
 }
 every_model = pytest.mark.parametrize("variant", VARIANTS)

@@ -54,7 +54,7 @@ def test_models_learn_and_their_checkpoints_stand_alone(run, tmp_path, name):
     path = write_scan(tmp_path / "a.h5", slices=4)
     data = ["DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, "MASK.CENTER_FRACTIONS", 0.15]
     solver = ["SOLVER.MAX_EPOCH", 12, "SOLVER.BASE_LR", 0.02, "TRAIN.EVAL_PERIOD", 12, "TRAIN.CHECKPOINT_PERIOD", 12]
-    out = run("MODEL.MODEL_NAME", name, "MODEL.ARGS", json.dumps(SMALL[name]), "INPUT.MAP_WINDOW=hann", *data, *solver)
+    out = run("MODEL.MODEL_NAME", name, "MODEL.ARGS", json.dumps(SMALL[name]), "INPUT.SCALING=kspace", *data, *solver)
     losses = [record["loss"] for record in records(out) if "loss" in record]
     assert np.mean(losses[-3:]) < 0.9 * losses[0]
     alone = run("TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/best.pyth", *data, out="alone")

@@ -1,0 +1,91 @@
+"""The loader beside a bare h5py loop, and the time and memory of a run as its data grows tenfold."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+
+from recon.dataset import Dataset, index_file
+from recon.loader import global_batches, reading, to_device
+from recon.masks import Masking
+
+
+def write_volumes(folder, count, shape, crop):
+    """One file under `count` names, so that all of it stays in the page cache."""
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    with h5py.File(folder / "0.h5", "w") as file:
+        file["kspace"] = rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+        file["reconstruction_rss"] = rng.random((shape[0], *crop), np.float32)
+    for number in range(1, count):
+        os.link(folder / "0.h5", folder / f"{number}.h5")
+    return sorted(folder.iterdir())
+
+
+def loader(root, device):
+    paths = write_volumes(root / "knee", 10, (16, 15, 640, 368), (320, 320))
+    dataset = Dataset([index_file(path.name, path) for path in paths], Masking("random", ((4, 0.08),)))
+    batches = global_batches(dataset.volumes, 1, seed=0, epoch=0)
+
+    def bare():
+        for path in paths:
+            with h5py.File(path) as file:
+                for index in range(16):
+                    for name in ("kspace", "reconstruction_rss"):
+                        torch.from_numpy(file[name][index]).to(device)
+
+    def ours(workers):
+        with reading(partial(dataset.training_sample, epoch=0), dataset.volumes, batches, workers, device) as loaded:
+            for share in loaded:
+                to_device(share, device)
+
+    loops = {"bare h5py": bare, "0 workers": partial(ours, 0), "2 workers": partial(ours, 2)}
+    rates = {name: [] for name in loops}
+    for _ in range(3):
+        for name, loop in loops.items():
+            began = time.perf_counter()
+            loop()
+            torch.get_device_module(device).synchronize()
+            rates[name].append(len(batches) / (time.perf_counter() - began))
+    for name in loops:
+        rate = statistics.median(rates[name])
+        print(f"{name}: {rate:.0f} slices/s, {rate / statistics.median(rates['bare h5py']):.0%}", flush=True)
+
+
+def growth(root, device):
+    for count in (10, 100):
+        data = write_volumes(root / f"{count}", count, (8, 4, 128, 96), (64, 96))[0].parent
+        words = [
+            f"DATA.TRAIN={data}",
+            f"DATA.TEST={data}",
+            "DATA.VAL=[]",
+            "SOLVER.MAX_EPOCH=1",
+            f"DEVICE={device.type}",
+        ]
+        words += ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8", f"OUTPUT_DIR={root}/out{count}"]
+        for job, other in (("training", "TEST"), ("test", "TRAIN")):
+            began = time.perf_counter()
+            command = [sys.executable, "-m", "recon", *words, f"{other}.ENABLE=False"]
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0
+            print(f"{job}, {count} volumes: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["growth", "loader"])
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in args.parts:
+            {"loader": loader, "growth": growth}[part](Path(folder), args.device)

@@ -1,0 +1,56 @@
+"""How long recon takes to reach the validation PSNR that DIRECT's RIM has after a fixed time, at its best rate.
+
+The peer's finished runs are kept in the work folder, so only ours is repeated.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from recon import prepare
+
+HERE = Path(__file__).parent
+RATES = (0.001, 0.003, 0.01)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("anatomy", help="a folder of NIfTI volumes, named PERSON_...; the last person validates")
+    parser.add_argument("work", type=Path)
+    parser.add_argument("overrides", nargs="*", help="KEY VALUE, for our side")
+    parser.add_argument("--seconds", type=int, default=1200, help="the peer's budget")
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+
+    prepare.simulate(args.anatomy, args.work, (128, 128), coils=8, oversampling=2, noise=None)
+    names = sorted(path.name for path in args.work.glob("*.h5"))
+    held_out = [name for name in names if name.split("_")[0] == names[-1].split("_")[0]]
+    (args.work / "val.txt").write_text("\n".join(held_out))
+    (args.work / "train.txt").write_text("\n".join(name for name in names if name not in held_out))
+
+    for rate in RATES:
+        path = args.work / f"direct_{args.device}_{args.seconds}_{rate}.jsonl"
+        if not path.exists():
+            options = [f"--lr={rate}", f"--seconds={args.seconds}", f"--device={args.device}"]
+            path.write_bytes(subprocess.check_output([sys.executable, HERE / "train_direct.py", args.work, *options]))
+        curve = [json.loads(line) for line in path.read_text().splitlines()]
+        print(f"DIRECT at {rate}: {curve[-1]['step']} steps, PSNR", *(f"{point['psnr']:.2f}" for point in curve))
+
+    out = args.work / "recon"
+    shutil.rmtree(out, ignore_errors=True)
+    data = [f"DATA.{split.upper()}={args.work}/{split}.txt" for split in ("train", "val")]
+    command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", *data, f"DEVICE={args.device}"]
+    began = time.perf_counter()
+    subprocess.run([*command, f"OUTPUT_DIR={out}", *args.overrides], check=True, stdout=subprocess.DEVNULL)
+    seconds = time.perf_counter() - began
+    last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
+    print(f"recon: {last['step']} steps, PSNR {last['psnr']:.2f} after {seconds:.0f} s with start-up and validation")
+    print(f"That is {seconds / args.seconds:.2f} of the peer's training time.")
+
+
+if __name__ == "__main__":
+    main()

@@ -18,13 +18,17 @@ setup(
     install_requires=[
         "defusedxml>=0.7",
         "h5py>=3.10,<4",
+        "ismrmrd>=1.14",
+        "matplotlib>=3.8",
         "nibabel>=5",
         "numpy>=2,<3",
         "pillow>=10.1",
         "pyyaml>=6",
+        "scipy>=1.13",
         "tensorboard>=2.18",
         "torch>=2.7,<3",
         "tqdm>=4.60",
+        "twixtools>=0.24,<0.25",
         "yacs>=0.1.8,<0.2",
     ],
     extras_require={

@@ -11,7 +11,11 @@ import sys
 import time
 from pathlib import Path
 
+import soak
+
 from recon import prepare
+from recon.format_arrays import ArrayOptions
+from recon.virtual_coils import CoilOptions
 
 HERE = Path(__file__).parent
 RATES = (0.001, 0.003, 0.01)
@@ -42,14 +46,18 @@ def main():
 
     out = args.work / "recon"
     shutil.rmtree(out, ignore_errors=True)
-    data = [f"DATA.{split.upper()}={args.work}/{split}.txt" for split in ("train", "val")]
-    command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", *data, f"DEVICE={args.device}"]
     began = time.perf_counter()
-    subprocess.run([*command, f"OUTPUT_DIR={out}", *args.overrides], check=True, stdout=subprocess.DEVNULL)
+    prepare.rewrite(str(args.work / "train.txt"), out / "short", ArrayOptions(), CoilOptions(), map_sets=0)
     seconds = time.perf_counter() - began
-    last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
-    print(f"recon: {last['step']} steps, PSNR {last['psnr']:.2f} after {seconds:.0f} s with start-up and validation")
-    print(f"That is {seconds / args.seconds:.2f} of the peer's training time.")
+    words = [f"DATA.TRAIN={out}/short", f"DATA.VAL={args.work}/val.txt", f"DEVICE={args.device}", f"OUTPUT_DIR={out}"]
+    command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", *words, *args.overrides]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    *training, validation = soak.records(out)
+    for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
+        seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
+    print(f"recon: {validation['step']} steps, PSNR {validation['psnr']:.2f}, after {seconds:.0f} s with the rewrite")
+    print(f"That is {seconds / args.seconds:.2f} of the peer's time. Start-up and validation are off both clocks;")
+    print(f"with them, recon took {time.perf_counter() - began:.0f} s.")
 
 
 if __name__ == "__main__":

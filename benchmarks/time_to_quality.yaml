@@ -1,6 +1,6 @@
 # Our side of time_to_quality.py: the RIM, the masks and the loss of train_direct.py, trained on strips.
 DATA:
-  TRAIN_STRIP_ROWS: 16
+  TRAIN_STRIP_ROWS: 8
 MASK:
   TYPE: equispaced_fraction
   ACCELERATIONS: [4]
@@ -12,8 +12,8 @@ TRAIN:
   BATCH_SIZE: 1
   EVAL_PERIOD: 1000
 SOLVER:
-  MAX_EPOCH: 10
-  BASE_LR: 0.003
+  MAX_EPOCH: 14
+  BASE_LR: 0.004
   WARMUP_EPOCHS: 0.3
   CLIP_GRAD_L2NORM: 1.0
 TEST:

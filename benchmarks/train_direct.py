@@ -12,7 +12,7 @@ import numpy as np
 import oracles
 import torch
 
-from recon.format_fastmri import open_volume
+from recon.formats import open_volume
 from recon.masks import Masking, evaluation_seed
 from recon.metrics import score_volume
 from recon.physics import centre, cut

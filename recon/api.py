@@ -11,11 +11,9 @@ from torch import Tensor, nn
 from recon import checkpoint, peer_weights
 from recon.build import build_model
 from recon.config import ARGS, NAME, adopt, get_cfg, resolve, resolve_model
-from recon.dataset import Dataset
 from recon.errors import ReconError
-from recon.inference import Reconstructor, preprocessing_of
+from recon.inference import Reconstructor
 from recon.models import MODELS
-from recon.models.base import needs
 from recon.registry import canonical
 from recon.sampling import simplify
 from recon.structures import Slice, Volume
@@ -68,7 +66,7 @@ def _complex(name: str, x: Any) -> np.ndarray:
 
 def _slice_of(array: np.ndarray, index: int) -> np.ndarray:
     """[coil, time, readout, phase], copied only if torch could not use it as it is."""
-    return np.require(array[index], np.complex64, "CW")[:, None]
+    return np.require(array[index], np.complex64, ["C", "W"])[:, None]
 
 
 def reconstruct(
@@ -93,7 +91,7 @@ def reconstruct(
     if sampling is not None:
         if sampling.shape not in ((columns,), (1, columns), (rows, columns)) or not sampling.any():
             raise ReconError(f"mask must be ({columns},) or ({rows}, {columns}) and not empty; it is {sampling.shape}")
-        sampling = simplify(sampling)
+        sampling = simplify(sampling.reshape(1, -1, columns))
     given = None if maps is None else _complex("maps", maps)
     if given is not None and given.shape != data.shape:
         raise ReconError(f"maps must be shaped like kspace, {data.shape}, not {given.shape}")
@@ -105,11 +103,8 @@ def reconstruct(
         crop or (rows, columns),
         lambda index: Slice(_slice_of(data, index), mask=sampling),
         None if given is None else lambda index: _slice_of(given, index)[None],
-        undersampled=True,
     )
-    dataset = Dataset([volume], None, preprocessing_of(model).calibration, needs(model) != "kspace")
     home = kspace.device if isinstance(kspace, Tensor) else torch.device("cpu")
     device = next((parameter.device for parameter in model.parameters()), home)
-    (result,) = Reconstructor(model, device).volumes(dataset, [0])
-    image = result.image[:, 0]
+    image = Reconstructor(model, device).as_acquired(volume).image[:, 0]
     return image.to(home) if isinstance(kspace, Tensor) else image.numpy()

@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from recon import distributed, format_fastmri
+from recon import distributed, formats
 from recon.config import ARGS, NAME, Config, masking
 from recon.dataset import Dataset, index_file
 from recon.errors import ReconError, first_line
+from recon.format_arrays import ArrayOptions, parse_axes
 from recon.logs import logger
 from recon.losses import Criterion
 from recon.masks import Masking
@@ -79,13 +80,16 @@ def _index_source(cfg: Config, split: str, source: str) -> list[Volume | ReconEr
     if source.lower() == "simulated":
         s = cfg.SIMULATED
         return [*simulated_volumes(split.lower(), s.VOLUMES[SPLITS.index(split)], s.SLICES, s.SIZES, s.COILS)[:limit]]
-    files = dict(list(find_files(source, format_fastmri.SUFFIXES).items())[:limit])
+    files = dict(list(find_files(source, formats.SUFFIXES).items())[:limit])
     outputs, choice = output_names(files), cfg.DATA.MAPS
 
     def maps_path(name: str) -> Path | None:
         return {"calibration": None, "file": files[name]}.get(choice.lower(), Path(choice).expanduser() / outputs[name])
 
-    results = distributed.shared_map(index_file, [(name, path, maps_path(name)) for name, path in files.items()])
+    options = ArrayOptions(cfg.DATA.ARRAY.VARIABLE, cfg.DATA.ARRAY.AXES, cfg.DATA.ARRAY.CONTENT)
+    results = distributed.shared_map(
+        index_file, [(name, path, maps_path(name), options) for name, path in files.items()]
+    )
     return [
         ReconError(f"{result.path}: is undersampled and has no target, so it can only be used in DATA.TEST")
         if split != "TEST" and isinstance(result, Volume) and not result.has_reference
@@ -99,6 +103,8 @@ def index_sources(cfg: Config, *splits: str) -> dict[str, list[Source]]:
     with cfg.blame("DATA.MAPS"):
         if cfg.DATA.MAPS.lower() not in ("calibration", "file") and not Path(cfg.DATA.MAPS).expanduser().is_dir():
             raise ReconError(f"{cfg.DATA.MAPS} is neither calibration, file nor a folder")
+    with cfg.blame("DATA.ARRAY.AXES"):
+        parse_axes(cfg.DATA.ARRAY.AXES)
     indexed: dict[str, list[Source]] = {split: [] for split in splits}
     for split in splits:
         given = list(dict.fromkeys(cfg.DATA[split]))

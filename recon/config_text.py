@@ -143,7 +143,7 @@ def read_layers(path: Path, chain: tuple[Path, ...] = (), budget: _Budget | None
     try:
         node = _compose(text)
         settings = [] if node is None or node.tag.endswith(":null") else _settings(node, "", budget)
-        names = next((setting.value for setting in settings if setting.key.upper() == "_BASE_"), [])
+        names: Any = next((setting.value for setting in settings if setting.key.upper() == "_BASE_"), [])
         bases = [
             find_config(str(name), path.parent) for name in (names if isinstance(names, list) else [names]) if name
         ]

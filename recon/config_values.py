@@ -13,6 +13,7 @@ from recon.defaults import CHOICES, ITEM_TYPES, RANGES
 from recon.errors import ReconError, suggest
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_PLAIN: dict[type, type] = {bool: bool, Integral: int, Real: float, str: str, os.PathLike: str}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -68,8 +69,11 @@ def convert(key: str, value: Any, default: Any) -> Any:
     name = key.rpartition(".")[2]
     if name == "OUTPUT_CROP":
         return _output_crop(value)
+    if name == "AXES" and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
     if name in CHOICES:
         return _choice(value, CHOICES[name])
+    result: Any
     if isinstance(default, list):
         kind = ITEM_TYPES.get(name) or type(default[0])
         holds_paths = key.startswith("DATA.") and kind is str
@@ -101,7 +105,7 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
-    for kind, convert_to in ((bool, bool), (Integral, int), (Real, float), (str, str), (os.PathLike, str)):
+    for kind, convert_to in _PLAIN.items():
         if isinstance(value, kind):
             return convert_to(value)
     raise ReconError(f"cannot be a {type(value).__name__}; a config holds only numbers, text and lists")

@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from recon import format_fastmri
+from recon import format_fastmri, formats
 from recon.errors import ReconError
-from recon.masks import Masking, centre_lines, evaluation_seed
-from recon.sampling import find_calibration, find_fastmri_calibration, find_mask
+from recon.format_arrays import ArrayOptions
+from recon.masks import Masking, evaluation_seed
+from recon.sampling import find_calibration, find_fastmri_calibration, find_masks
 from recon.structures import Sample, Slice, Volume, derive_seed
 
 
-def index_file(name: str, path: Path, maps_path: Path | None = None) -> Volume | ReconError:
+def index_file(
+    name: str, path: Path, maps_path: Path | None = None, options: ArrayOptions | None = None
+) -> Volume | ReconError:
     """A file's description, or else its fault: returned, not raised, so that all faults can be listed together."""
     at_fault = path
     try:
-        if not path.is_file():
-            raise ReconError("no such file")
-        volume = format_fastmri.open_volume(path, name)
+        volume = formats.open_volume(path, name, options or ArrayOptions())
         if maps_path is None:
             return volume
         at_fault = maps_path
@@ -29,6 +30,17 @@ def index_file(name: str, path: Path, maps_path: Path | None = None) -> Volume |
         return replace(volume, read_maps=format_fastmri.open_maps(maps_path, volume.shape))
     except ReconError as error:
         return ReconError(f"{at_fault}: {error}")
+
+
+def own_sampling(volume: Volume, data: Slice, rule: str = "widest") -> tuple[np.ndarray, np.ndarray]:
+    """The mask of each frame as it was acquired, and the calibration region that all frames share."""
+    mask = find_masks(data.kspace) if data.mask is None else data.mask
+    always, stated = mask.min(0), volume.calibration_region
+    if rule == "fastmri":
+        return mask, find_fastmri_calibration(always)
+    if stated is not None and len(stated) == len(always) and always[stated].all():
+        return mask, stated
+    return mask, find_calibration(always)
 
 
 @dataclass(frozen=True)
@@ -43,13 +55,12 @@ class Dataset:
     seed: int = 0
 
     def evaluation_sample(self, volume: Volume, index: int) -> Sample:
-        grid = (volume.shape[-2], volume.shape[-1])
-        return self._sample(volume, index, evaluation_seed(volume.name), grid, self.crop or volume.crop)
+        return self._sample(volume, index, evaluation_seed(volume.name), volume.plane, self.crop or volume.crop)
 
     def training_sample(self, volume: Volume, index: int, epoch: int) -> Sample:
         """For training, `crop` cuts the scan itself, before it is undersampled."""
         seed = derive_seed(self.seed, epoch, volume.name, index)
-        grid = _smaller(volume.shape[-2:], self.crop or volume.shape[-2:])
+        grid = _smaller(volume.plane, self.crop or volume.plane)
         sample = self._sample(volume, index, seed, grid, _smaller(volume.crop, grid))
         position = torch.tensor([derive_seed(seed, "strip") % 2**16 / 2**16])
         return replace(sample, strip_position=position, peak=torch.tensor([volume.peak]) if volume.peak else None)
@@ -65,16 +76,18 @@ class Dataset:
             raise ReconError(f"{label}: {error}") from None
 
         if volume.undersampled or self.masking is None:
-            mask, calibration = self._own_sampling(volume, data)
+            mask, calibration = own_sampling(volume, data, self.calibration)
             # An axis that is already undersampled cannot be cropped.
-            grid = (grid[0] if len(mask) == 1 else volume.shape[-2], volume.shape[-1])
+            grid = (grid[0] if mask.shape[1] == 1 else volume.shape[-2], volume.shape[-1])
         else:
             mask, calibration = self.masking.draw(seed, grid)
+            mask, data = mask[None], replace(data, calibration=None)
         if volume.columns and grid[1] == volume.shape[-1]:
             columns = np.arange(grid[1])
             mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
-        calibration = calibration & mask
-        if self.needs_calibration and maps is None and volume.shape[1] > 1 and not calibration.any():
+        calibration = calibration & mask.all(0)
+        can_calibrate = calibration.any() or data.calibration is not None or maps is not None or volume.shape[1] == 1
+        if self.needs_calibration and not can_calibrate:
             raise ReconError(
                 f"{label}: has no calibration region to estimate coil maps from; "
                 "it needs fully sampled lines at the centre of k-space, or stored maps"
@@ -82,22 +95,13 @@ class Dataset:
         return Sample(
             (label,),
             torch.from_numpy(data.kspace)[None],
-            torch.from_numpy(mask)[None, None, None],
+            torch.from_numpy(mask)[None, None],
             torch.from_numpy(calibration)[None, None, None],
             grid,
             crop,
             not volume.undersampled,
-            None if data.target is None else torch.from_numpy(data.target)[None],
-            None if maps is None else torch.from_numpy(maps)[None],
+            *(None if x is None else torch.from_numpy(x)[None] for x in (data.target, maps, data.calibration)),
         )
-
-    def _own_sampling(self, volume: Volume, data: Slice) -> tuple[np.ndarray, np.ndarray]:
-        mask = find_mask(data.kspace) if data.mask is None else data.mask
-        if self.calibration == "fastmri":
-            return mask, find_fastmri_calibration(mask)
-        if volume.calibration_lines and len(mask) == 1:
-            return mask, centre_lines(mask.shape[1], volume.calibration_lines)
-        return mask, find_calibration(mask)
 
 
 def _smaller(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:

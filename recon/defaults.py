@@ -36,6 +36,14 @@ _C.DATA.TRAIN_STRIP_ROWS = 0
 # The size of validation and test images: header, train (DATA.TRAIN_CROP_SIZE), none, or a size such as 320x320.
 _C.DATA.OUTPUT_CROP = "header"
 
+_C.DATA.ARRAY = CfgNode()
+# For plain arrays: the variable or dataset to read. Empty: the only one, or the one called kspace.
+_C.DATA.ARRAY.VARIABLE = ""
+# Their axes in order, from slice, coil, time, readout, phase and partition. Empty: only where the data shows them.
+_C.DATA.ARRAY.AXES = ""
+# kspace, images (of each coil), or auto, which takes k-space and refuses what looks like images.
+_C.DATA.ARRAY.CONTENT = "auto"
+
 _C.SIMULATED = CfgNode()
 # How many volumes `simulated` has for training, validation and test.
 _C.SIMULATED.VOLUMES = [32, 4, 4]
@@ -67,7 +75,7 @@ _C.INPUT.CALIBRATION = "widest"
 _C.INPUT.REMOVE_OVERSAMPLING = False
 
 _C.MODEL = CfgNode()
-# rim, varnet, unet, zero_filled, or an import path such as my_lab.MyNet.
+# rim, varnet, unet, zero_filled, cg_sense, l1_wavelet, tv, grappa, or an import path such as my_lab.MyNet.
 _C.MODEL.MODEL_NAME = "rim"
 # The keyword arguments of the model's constructor. Naming another model drops them.
 _C.MODEL.ARGS = CfgNode()
@@ -191,6 +199,7 @@ ITEM_TYPES = {
 CHOICES = {
     "DEVICE": ("auto", "cpu", "cuda"),
     "PRECISION": ("fp32", "bf16", "fp16"),
+    "CONTENT": ("auto", "kspace", "images"),
     "SCALING": ("image", "kspace", "none"),
     "CALIBRATION": ("widest", "fastmri"),
     "ITERATES": ("all", "last"),

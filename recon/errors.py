@@ -26,3 +26,11 @@ def summarise(items: Iterable[str], most: int = 3) -> str:
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """As Python, CUDA and torch's CPU allocator each say it."""
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and ("out of memory" in text or "can't allocate memory" in text)
+    )

@@ -1,15 +1,13 @@
 """Validation and test. Each rank reconstructs whole volumes on its own, and the ranks meet once for each set."""
 
 import hashlib
-import json
 import os
 import uuid
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import torch
 from torch import nn
@@ -19,44 +17,17 @@ from recon import checkpoint, distributed, peer_weights, scores
 from recon.build import EvaluationSet, build_model, evaluation_sets, index_sources
 from recon.config import Config, adopt, resolve, resolve_model
 from recon.errors import ReconError, summarise
-from recon.files import atomic, write_json, write_text
-from recon.inference import Reconstruction, Reconstructor
+from recon.files import write_json, write_text
+from recon.inference import Reconstructor
 from recon.job import Job, running
 from recon.loader import balance
 from recon.logs import logger, progress_bar, progress_logger
 from recon.pictures import panels, save_comparison
+from recon.saved_volumes import SavedVolumes
 from recon.scores import VolumeScores
-from recon.sources import output_names
 from recon.stopping import Suspended
-from recon.structures import Volume
 
 UNFINISHED = ".test_unfinished"
-
-
-@dataclass(frozen=True)
-class SavedVolumes:
-    """A set's reconstructions. Each carries its scores and a stamp of what made it, so a stopped test can go on."""
-
-    paths: dict[str, Path]
-    recipe: str
-
-    def _stamp(self, volume: Volume) -> str:
-        status = volume.path.stat() if volume.path else None
-        identity = (self.recipe, volume.name, volume.shape, status and (status.st_size, status.st_mtime_ns))
-        return hashlib.sha256(repr(identity).encode()).hexdigest()
-
-    def save(self, result: Reconstruction, values: VolumeScores) -> None:
-        with atomic(self.paths[result.volume.name]) as partial, h5py.File(partial, "w", locking=False) as file:
-            file["reconstruction"] = result.image.squeeze(1).numpy()
-            file.attrs.update(recon_stamp=self._stamp(result.volume), recon_scores=json.dumps(asdict(values)))
-
-    def finished(self, volume: Volume) -> VolumeScores | None:
-        try:
-            with h5py.File(self.paths[volume.name], "r", locking=False) as file:
-                is_current = file.attrs["recon_stamp"] == self._stamp(volume)
-                return VolumeScores(**json.loads(file.attrs["recon_scores"])) if is_current else None
-        except (OSError, KeyError):
-            return None
 
 
 @dataclass(frozen=True)
@@ -154,15 +125,15 @@ def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -
     if not (job.folder / UNFINISHED).exists():
         write_text(job.folder / UNFINISHED, uuid.uuid4().hex)
     recipe = hashlib.sha256((job.folder / UNFINISHED).read_bytes())
-    recipe.update(repr((cfg.MODEL, cfg.INPUT, cfg.PRECISION, cfg.DATA.MAPS)).encode())
+    recipe.update(repr((cfg.MODEL, cfg.INPUT, cfg.PRECISION, cfg.DATA.MAPS, cfg.DATA.ARRAY)).encode())
     for value in model.state_dict().values():
         if isinstance(value, torch.Tensor):
-            recipe.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy())
+            recipe.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return recipe.hexdigest()
 
 
-def _write_results(folder: Path, result: SetResult, saved: SavedVolumes) -> None:
-    first, content = next(iter(saved.paths)), result.summary
+def _write_results(result: SetResult, saved: SavedVolumes) -> None:
+    folder, first, content = saved.folder, next(iter(saved.paths)), result.summary
     notes = {
         "zero_filled": scores.describe(content["zero_filled"]["volumes"].get(first, {})),
         "output": scores.describe(content["volumes"].get(first, {})),
@@ -183,13 +154,10 @@ def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
         recipe = distributed.on_main(lambda: _begin(cfg, job, model, sets))
         summaries = {}
         for subset in sets:
-            folder, dataset = job.folder / "test" / subset.name, subset.dataset
-            outputs = output_names(volume.name for volume in dataset.volumes)
-            paths = {name: folder / "reconstructions" / output for name, output in outputs.items()}
-            saved = SavedVolumes(paths, repr((recipe, dataset.masking, dataset.crop)))
+            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, recipe)
             result = eval_epoch(cfg, job, model, subset, saved)
             if distributed.is_main():
-                _write_results(folder, result, saved)
+                _write_results(result, saved)
             summaries[subset.name] = result.summary
         distributed.on_main((job.folder / UNFINISHED).unlink)
         logger.info("Test scores:\n%s", scores.table(summaries, cfg.MODEL.MODEL_NAME))

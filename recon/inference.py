@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -98,12 +98,21 @@ class Reconstructor:
             for module, mode in modes:
                 module.training = mode
 
+    def as_acquired(self, volume: Volume) -> Reconstruction:
+        """Reconstructs all that was acquired, with no mask of ours and no target."""
+        rule, needs_calibration = preprocessing_of(self.model).calibration, needs(self.model) != "kspace"
+        (result,) = self.volumes(Dataset([replace(volume, undersampled=True)], None, rule, needs_calibration), [0])
+        return result
+
     @torch.no_grad()
     def _add(
         self, result: Reconstruction | None, volume: Volume, group: list[Sample], slices: list[int]
     ) -> Reconstruction:
         sample = to_device(group, self.device)
-        example, estimate = predict(self.model, sample, self.precision)
+        try:
+            example, estimate = predict(self.model, sample, self.precision)
+        except ReconError as error:
+            raise ReconError(f"{sample.labels[0]}: {error}") from None
         y = example.y
         image, zero_filled = ((y.crop(x) * example.scale).cpu() for x in (estimate.magnitude(), rss(y.coil_images)))
         for label, is_finite, plane in zip(sample.labels, example.finite.tolist(), image, strict=True):
@@ -121,7 +130,7 @@ class Reconstructor:
             result.target[slices] = example.target.cpu()
         if volume.slices // 2 in slices:
             middle = slices.index(volume.slices // 2)
-            result.mask = sample.mask[middle, 0, 0].expand(sample.grid).cpu()
+            result.mask = sample.mask[middle, 0, 0].expand(sample.grid).to("cpu", copy=True)
             result.acceleration = 1 / result.mask[:, slice(*volume.columns or (None,))].double().mean().item()
             maps = y.maps if estimate.maps is None else estimate.maps
             result.maps = None if maps is None else y.crop(maps[middle, 0, :4, 0]).abs().cpu()

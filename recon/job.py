@@ -13,7 +13,7 @@ import torch
 
 from recon import distributed
 from recon.config import Config
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError, first_line, is_out_of_memory
 from recon.files import remove_partial_files
 from recon.logs import logger, logging_to, versions
 from recon.stopping import Outcome, StopRequest, Suspended
@@ -112,7 +112,7 @@ def _fail(outcome: Outcome, error: BaseException) -> BaseException:
         error = ReconError(
             earlier or f"lost contact with another rank, which may have been killed ({first_line(error)})"
         )
-    elif isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+    elif is_out_of_memory(error):
         error = ReconError(OUT_OF_MEMORY)
     if earlier is None:
         is_plain = isinstance(error, ReconError)

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,10 +14,12 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from recon.arena import Arena
 from recon.errors import ReconError
 from recon.stopping import SIGNALS
 from recon.structures import Sample, Volume, derive_seed
 
+PREFETCH = 2  # batches that each worker reads ahead
 Index = tuple[int, int]  # a volume's place in its data set, and a slice
 
 
@@ -53,12 +56,17 @@ def to_device(group: Sequence[Sample], device: torch.device) -> Sample:
 class _Reader(data.Dataset[Any]):
     def __init__(self, read: Callable[[Volume, int], Sample], volumes: Sequence[Volume]) -> None:
         self.read, self.volumes = read, volumes
+        self.arenas = deque(Arena() for _ in range(PREFETCH + 1))
 
     def __getitem__(self, batch: Sequence[Index]) -> list[Sample] | ReconError:
+        in_worker = data.get_worker_info() is not None
+        self.arenas.rotate(in_worker)  # to the one whose batch the main process is done with
         try:
-            return [self.read(self.volumes[number], index) for number, index in batch]
+            with self.arenas[0].lending(shared=in_worker):
+                samples = [self.read(self.volumes[number], index) for number, index in batch]
         except ReconError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
+        return [sample.map(self.arenas[0].hold) for sample in samples] if in_worker else samples
 
 
 def _start_worker(number: int) -> None:
@@ -92,7 +100,7 @@ def reading(
     workers: int,
     device: torch.device,
 ) -> Iterator[Iterator[list[Sample]]]:
-    """The samples of each batch in turn. The workers end with the block."""
+    """The samples of each batch in turn, each valid until the next is asked for. The workers end with the block."""
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # inherited, so a worker is safe from its birth
     try:
         with warnings.catch_warnings():
@@ -102,6 +110,7 @@ def reading(
                 batch_size=None,
                 sampler=batches,
                 num_workers=min(workers, len(batches)),
+                prefetch_factor=PREFETCH if workers and batches else None,
                 collate_fn=_unchanged,
                 pin_memory=device.type == "cuda",
                 worker_init_fn=_start_worker,

@@ -47,3 +47,27 @@ def mean_scores(volumes: Iterable[Scores]) -> Scores:
     """The mean with an equal weight for each volume. It does not depend on their order."""
     volumes = list(volumes)
     return {name: fmean(scores[name] for scores in volumes) for name in volumes[0]} if volumes else {}
+
+
+def vif(image: Tensor, target: Tensor, noise: float = 0.4) -> float:
+    """Visual information fidelity of one [rows, columns] image, in the pixel domain (Sheikh and Bovik, 2006)."""
+    pair, kept, available, tiny = torch.stack([image, target]).double(), 0.0, 0.0, 1e-10
+    for size in (17, 9, 5, 3):
+        taps = torch.exp(-((torch.arange(size).to(pair) - size // 2) ** 2) / (2 * (size / 5) ** 2))
+
+        def blur(x: Tensor, taps: Tensor = taps / taps.sum()) -> Tensor:  # noqa: B008
+            return (x.unfold(-1, len(taps), 1) @ taps).unfold(-2, len(taps), 1) @ taps
+
+        if size < 17 and min(pair.shape[1:]) >= size:
+            pair = blur(pair)[:, ::2, ::2]
+        if min(pair.shape[1:]) < size:
+            break
+        means = blur(pair)
+        own, reference = (blur(pair * pair) - means * means).clamp(min=0)
+        shared = blur(pair[0] * pair[1]) - means[0] * means[1]
+        reference = torch.where(reference < tiny, 0, reference)
+        gain = torch.where((reference == 0) | (own < tiny), 0, shared / (reference + tiny)).clamp(min=0)
+        distortion = (own - gain * shared).clamp(min=tiny)
+        kept += torch.log1p(gain * gain * reference / (distortion + noise)).sum().item()
+        available += torch.log1p(reference / noise).sum().item()
+    return kept / available if available else float("nan")

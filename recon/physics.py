@@ -70,6 +70,11 @@ def cut(x: Tensor, window: Window) -> Tensor:
     return x[..., window[0], window[1]]
 
 
+def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
+    """The RSS image that fully sampled k-space is scored against. It is right at any scale of the data."""
+    return rss(cut(ifftc(kspace), window).to(torch.complex128), dim).float()
+
+
 def _once(method: Callable[["Measurement"], T]) -> "cached_property[T]":
     """A cached property that is still right if it is first used under no_grad or in a recomputed block."""
 

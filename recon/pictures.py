@@ -36,6 +36,13 @@ def panels(result: Reconstruction) -> dict[str, np.ndarray]:
     return views
 
 
+def save_preview(path: Path, views: Mapping[str, np.ndarray]) -> None:
+    """The zero-filled image, the output, and any target and error, side by side and unscaled."""
+    with atomic(path) as partial:
+        images = [view for name, view in views.items() if name not in ("mask", "maps")]
+        Image.fromarray(np.hstack(images)).save(partial, "PNG")
+
+
 def save_comparison(path: Path, views: Mapping[str, np.ndarray], notes: Mapping[str, str]) -> None:
     """The panels in rows of three, each under its name and its note."""
     rows, columns = views["output"].shape

@@ -2,8 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +11,19 @@ import h5py
 import numpy as np
 import torch
 from torch.nn import functional as F
-from tqdm import tqdm
 
-from recon import format_fastmri
+from recon import format_fastmri, formats, hdf5
+from recon.dataset import own_sampling
 from recon.errors import ReconError, first_line
+from recon.espirit import espirit
 from recon.files import atomic, remove_partial_files
-from recon.physics import READOUT, centre, fftc, ifftc
-from recon.sampling import find_mask
+from recon.format_arrays import ArrayOptions
+from recon.physics import READOUT, centre, cut, fftc, ifftc, reference_image
+from recon.scans import check_shape
 from recon.simulate import acquire, slice_position
-from recon.sources import find_files, output_names
-from recon.structures import Slice, derive_seed
+from recon.sources import find_files, for_each, output_names
+from recon.structures import Slice, Volume, derive_seed
+from recon.virtual_coils import CoilOptions
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 MAX_VOXELS = 2**28
@@ -34,9 +37,10 @@ def simulate(
     _convert(find_files(source, NIFTI_SUFFIXES), output, write, write.keywords)
 
 
-def rewrite(source: str, output: Path) -> None:
-    """Rewrites k-space files with only those readout rows that their output keeps."""
-    _convert(find_files(source, format_fastmri.SUFFIXES), output, _rewrite_file, {"oversampling": 1})
+def rewrite(source: str, output: Path, arrays: ArrayOptions, coils: CoilOptions, map_sets: int) -> None:
+    """Rewrites k-space of any format with only the readout rows that its output keeps, and any ESPIRiT maps."""
+    write = partial(_rewrite_file, arrays=arrays, coils=coils, map_sets=map_sets)
+    _convert(find_files(source, formats.SUFFIXES), output, write, {**asdict(arrays), **asdict(coils), "sets": map_sets})
 
 
 def _convert(
@@ -47,20 +51,19 @@ def _convert(
     if any(path.resolve() in inputs for path in destinations.values()):
         raise ReconError(f"{output}: holds the input files, which would be overwritten; choose another folder")
     remove_partial_files(output)
-    written, faults = 0, []
-    for name, path in tqdm(files.items(), unit="file"):
-        try:
-            recipe = json.dumps({**options, "source_bytes": path.stat().st_size})
-            if not _is_done(destinations[name], recipe):
-                with atomic(destinations[name]) as partial_file, h5py.File(partial_file, "w") as file:
-                    write(path, name, file)
-                    file.attrs["recon_recipe"] = recipe
-                written += 1
-        except (ReconError, FileNotFoundError) as error:
-            faults.append(f"{path}: {error}")
-    print(f"{output}: {written} written, {len(files) - written - len(faults)} already there")
-    if faults:
-        raise ReconError("\n".join(faults))
+
+    def convert(name: str, path: Path) -> str:
+        if not path.is_file():
+            raise ReconError("no such file")
+        recipe = json.dumps({**options, "source_bytes": path.stat().st_size})
+        if _is_done(destinations[name], recipe):
+            return f"{destinations[name]}: already there"
+        with atomic(destinations[name]) as partial_file, h5py.File(partial_file, "w") as file:
+            write(path, name, file)
+            file.attrs["recon_recipe"] = recipe
+        return f"{destinations[name]}: written"
+
+    for_each(files, convert)
 
 
 def _is_done(path: Path, recipe: str) -> bool:
@@ -101,51 +104,53 @@ def _simulate_file(
     noise: float | None,
 ) -> None:
     voxels = _read_nifti(path)
+    rows, columns = size or voxels.shape[1:]
+    shape = (len(voxels), coils, 1, rows * oversampling, columns)
+    check_shape(shape)
     if size:
         voxels = F.interpolate(torch.from_numpy(voxels)[None], size, mode="bilinear", antialias=True)[0].numpy()
-    rows, columns = voxels.shape[1:]
-    if coils * oversampling * rows * columns > format_fastmri.MAX_SLICE_SAMPLES:
-        raise ReconError(f"would be past the limit of {format_fastmri.MAX_SLICE_SAMPLES:,} samples a slice")
     voxels = voxels / np.quantile(voxels[voxels > 0], 0.99)
-    slices = (
-        acquire(image, derive_seed(name), slice_position(index, len(voxels)), coils, oversampling, noise)
-        for index, image in enumerate(voxels)
-    )
-    _write_slices(file, slices, len(voxels))
-    file["ismrmrd_header"] = format_fastmri.header((rows * oversampling, columns), (rows, columns))
+
+    def read(index: int) -> Slice:
+        return acquire(voxels[index], derive_seed(name), slice_position(index, len(voxels)), coils, oversampling, noise)
+
+    volume = Volume(name, path, shape, (rows, columns), read)
+    format_fastmri.write_volume(file, volume, ((read(index), None) for index in range(volume.slices)))
 
 
-def _rewrite_file(path: Path, name: str, file: h5py.File) -> None:
-    volume = format_fastmri.open_volume(path, name)
-    rows = centre(volume.shape, volume.crop)[0]
+def _rewrite_file(
+    path: Path, name: str, file: h5py.File, arrays: ArrayOptions, coils: CoilOptions, map_sets: int
+) -> None:
+    volume = formats.open_volume(path, name, arrays)
+    if volume.shape[2] > 1:
+        raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
+    if volume.format == "fastmri":
+        with hdf5.opened(path) as original:
+            if any(key in original for key in format_fastmri.MAP_NAMES):
+                volume = replace(volume, read_maps=format_fastmri.open_maps(path, volume.shape))
+    volume = coils.apply(volume)
+    # Rows can only be dropped where the readout is fully sampled.
+    by_lines = not volume.undersampled or own_sampling(volume, volume.read(volume.slices // 2))[0].shape[1] == 1
+    size = (volume.crop[0] if by_lines else volume.shape[-2], volume.shape[-1])
+    window = centre(volume.shape, size)
 
-    def shorten(data: Slice) -> Slice:
-        if volume.undersampled and (find_mask(data.kspace) if data.mask is None else data.mask).shape[0] > 1:
-            raise ReconError("is undersampled along the readout, so its rows cannot be dropped")
-        hybrid = ifftc(torch.from_numpy(data.kspace), (READOUT,))
-        return replace(data, kspace=fftc(hybrid[..., rows, :], (READOUT,)).numpy())
+    def shorten(kspace: np.ndarray) -> torch.Tensor:
+        whole = torch.from_numpy(kspace)
+        return whole if size == kspace.shape[-2:] else fftc(cut(ifftc(whole, (READOUT,)), window), (READOUT,))
 
-    _write_slices(file, (shorten(volume.read(index)) for index in range(volume.slices)), volume.slices)
-    file["ismrmrd_header"] = format_fastmri.header((volume.crop[0], volume.shape[-1]), volume.crop, volume.columns)
-    with h5py.File(path, "r", locking=False) as original:  # by name, so that no patient's details come along
-        for key in {"acquisition", "acceleration", "num_low_frequency"} & set(original.attrs):
-            file.attrs[key] = original.attrs[key]
-        for key in set(format_fastmri.MAP_NAMES) & set(original):
-            read_maps = format_fastmri.open_maps(path, volume.shape)
-            for index in range(volume.slices):
-                _store(file, key, index, volume.slices, read_maps(index)[0, :, 0, rows])
+    def convert(index: int) -> tuple[Slice, np.ndarray | None]:
+        data = volume.read(index)
+        mask, _ = own_sampling(volume, data)
+        kspace, target = shorten(np.where(mask, data.kspace, 0) if volume.undersampled else data.kspace), data.target
+        calibration = None if data.calibration is None else shorten(data.calibration)
+        if not kspace.isfinite().all():
+            raise ReconError(f"slice {index} holds NaN or infinity")
+        if target is None and not volume.undersampled:
+            target = reference_image(kspace, centre(size, volume.crop), 0).numpy()
+        maps = volume.read_maps(index)[..., window[0], :] if volume.read_maps else None
+        if map_sets:
+            maps = espirit((kspace if calibration is None else calibration)[None], map_sets)[0].numpy()
+        return Slice(kspace.numpy(), target, mask, None if calibration is None else calibration.numpy()), maps
 
-
-def _store(file: h5py.File, name: str, index: int, count: int, array: np.ndarray) -> None:
-    file.require_dataset(name, (count, *array.shape), array.dtype)[index] = array
-
-
-def _write_slices(file: h5py.File, slices: Iterable[Slice], count: int) -> None:
-    for index, data in enumerate(slices):
-        single_coil = len(data.kspace) == 1
-        _store(file, "kspace", index, count, data.kspace[0, 0] if single_coil else data.kspace[:, 0])
-        if data.target is not None:
-            _store(file, "reconstruction_esc" if single_coil else "reconstruction_rss", index, count, data.target[0])
-            file.attrs["max"] = max(file.attrs.get("max", 0.0), float(data.target.max()))
-        if data.mask is not None and index == 0:
-            file["mask"] = data.mask[0].astype(np.float32)
+    short = replace(volume, shape=(*volume.shape[:3], *size))
+    format_fastmri.write_volume(file, short, map(convert, range(volume.slices)))

@@ -13,8 +13,8 @@ STRAY_ZEROS = 0.05
 
 def simplify(mask: np.ndarray) -> np.ndarray:
     """A line mask in its one-row form, which has the fast operator."""
-    mask = np.atleast_2d(mask).astype(bool)
-    return mask[:1] if (mask == mask[:1]).all() else mask
+    mask = mask.astype(bool)
+    return mask[..., :1, :] if (mask == mask[..., :1, :]).all() else mask
 
 
 def find_mask(kspace: np.ndarray) -> np.ndarray:
@@ -26,6 +26,11 @@ def find_mask(kspace: np.ndarray) -> np.ndarray:
         return ~lines  # an empty slice tells nothing of its sampling
     on_lines = points[rows[0] : rows[-1] + 1, lines[0]]  # the ends of the readout may be zero padding
     return lines if on_lines.mean() > 1 - STRAY_ZEROS else points
+
+
+def find_masks(kspace: np.ndarray) -> np.ndarray:
+    """The mask of each frame of [coil, time, readout, phase] k-space."""
+    return np.stack(np.broadcast_arrays(*map(find_mask, kspace.swapaxes(0, 1))))
 
 
 def is_undersampled(mask: np.ndarray) -> bool:

@@ -60,5 +60,9 @@ def table(summaries: dict[str, dict[str, Any]], model_name: str) -> str:
         for method, scores in {"zero_filled": content["zero_filled"]["mean"], model_name: mean}.items():
             rows.append([*head, method, f"{scores['ssim']:.4f}", f"{scores['psnr']:.2f}", f"{scores['nmse']:.4f}"])
             head = [""] * 3
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,8 +1,12 @@
 """Finds the files of a source (a file, a folder or a text list), and names them."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
 
 from recon.errors import ReconError, suggest
 from recon.files import read_text
@@ -14,6 +18,8 @@ MAX_LIST_MIB = 16
 def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     """The files of a source by name, in the order of their names. A listed file may turn out not to exist."""
     path = Path(source).expanduser()
+    if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out
+        path = Path(f"{path}.cfl")
     if path.is_dir():
         root, files = path, _search(path, suffixes, set())
     elif not path.exists():
@@ -21,11 +27,11 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         raise ReconError(f"{source}: no such file or folder{hint}")
     elif path.suffix.lower() in LIST_SUFFIXES:
         files = _read_list(path)
-        root = Path(os.path.commonpath([file.parent for file in files] or ["."]))
+        root = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
     else:
         root, files = path.parent, [path]
     if not files:
-        raise ReconError(f"{source}: holds no {' or '.join(suffixes)} files")
+        raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
     return dict(sorted((file.relative_to(root).as_posix(), file) for file in files))
 
 
@@ -53,15 +59,42 @@ def _read_list(path: Path) -> list[Path]:
     return files
 
 
-def output_names(names: Iterable[str]) -> dict[str, str]:
-    """Each volume's name with .h5 as its suffix. No two may collide, even on a disk that ignores case."""
-    outputs: dict[str, str] = {}
+def find_all(sources: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, Path]:
+    """The files of several sources, named by their paths below the folder that they all share."""
+    found = [find_files(source, suffixes) for source in sources]
+    if len(found) == 1:
+        return found[0]
+    paths = {Path(os.path.abspath(path)): path for files in found for path in files.values()}
+    root = os.path.commonpath([path.parent for path in paths])
+    return {absolute.relative_to(root).as_posix(): path for absolute, path in paths.items()}
+
+
+def for_each(files: dict[str, Path], work: Callable[[str, Path], str]) -> None:
+    """Works through the files and prints what `work` says of each. The faults are raised together at the end."""
+    faults = []
+    for name, path in tqdm(files.items(), unit="file", leave=False, disable=None):
+        try:
+            tqdm.write(work(name, path))
+        except ReconError as error:
+            faults.append(str(error) if str(error).startswith(str(path)) else f"{path}: {error}")
+    if faults:
+        raise ReconError(faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} bad files:", *faults]))
+
+
+def output_stems(names: Iterable[str]) -> dict[str, str]:
+    """Each volume's name without its suffix, or with it where two would collide on a disk that ignores case."""
+    stems = {name: re.sub(r"(?<=[^/])\.[^./]+(\.gz)?$", "", name, flags=re.IGNORECASE) for name in names}
+    uses = Counter(stem.lower() for stem in stems.values())
+    stems = {name: stem if uses[stem.lower()] == 1 else name for name, stem in stems.items()}
     owners: dict[str, str] = {}
-    for name in names:
-        outputs[name] = str(PurePosixPath(name[:-3] if name.lower().endswith(".gz") else name).with_suffix(".h5"))
-        if (owner := owners.setdefault(outputs[name].lower(), name)) != name:
-            raise ReconError(f"{owner} and {name} would both be written to {outputs[name]}; rename one")
-    return outputs
+    for name, stem in stems.items():
+        if (owner := owners.setdefault(stem.lower(), name)) != name:
+            raise ReconError(f"{owner} and {name} would both be written to {stem}; rename one")
+    return stems
+
+
+def output_names(names: Iterable[str]) -> dict[str, str]:
+    return {name: f"{stem}.h5" for name, stem in output_stems(names).items()}
 
 
 def source_names(sources: Iterable[str]) -> list[str]:

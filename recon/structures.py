@@ -23,10 +23,11 @@ class Slice:
 
     kspace: np.ndarray  # complex64 [coil, time, readout, phase], centred
     target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
-    mask: np.ndarray | None = None  # bool [1 or readout, phase], if the file stores its sampling
+    mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
+    calibration: np.ndarray | None = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Volume:
     """What is known of a scan before its slices are read."""
 
@@ -38,13 +39,23 @@ class Volume:
     read_maps: Callable[[int], np.ndarray] | None = None  # complex64 [set, coil, time, readout, phase]
     columns: tuple[int, int] | None = None  # the range outside which k-space is zero padding
     undersampled: bool = False
-    calibration_lines: int | None = None  # as an undersampled file states it
+    calibration_region: np.ndarray | None = None  # bool [1 or readout, phase], as an undersampled file states it
     stores_target: bool = False
     peak: float | None = None  # the maximum of the target volume
+    voxel_size: tuple[float, ...] | None = None  # millimetres between slices, rows and columns
+    noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
+    series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
+    format: str = ""
+    acquisition: str = ""  # fastMRI's name for the contrast
+    acceleration: float | None = None  # the nominal one, as an undersampled file states it
 
     @property
     def slices(self) -> int:
         return self.shape[0]
+
+    @property
+    def plane(self) -> tuple[int, int]:
+        return self.shape[-2], self.shape[-1]
 
     @property
     def has_reference(self) -> bool:
@@ -57,13 +68,14 @@ class Sample:
 
     labels: tuple[str, ...]  # file and slice, for messages
     kspace: Tensor  # [batch, coil, time, readout, phase]
-    mask: Tensor  # bool [batch, 1, 1, 1 or readout, phase], on `grid`
+    mask: Tensor  # bool [batch, 1, 1 or time, 1 or readout, phase], on `grid`
     calibration_mask: Tensor  # likewise, and part of `mask`
     grid: tuple[int, int]  # the image size after the training crop
     crop: tuple[int, int]  # the size of the output
     fully_sampled: bool
     target: Tensor | None = None  # [batch, time, rows, columns]
     maps: Tensor | None = None  # [batch, set, coil, time, readout, phase]
+    calibration: Tensor | None = None  # of a separate scan, [batch, coil, 1, readout, phase]
     peak: Tensor | None = None  # [batch]
     strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
 
@@ -75,14 +87,14 @@ class Sample:
         shapes = tuple((name, tensor.shape[1:]) for name, tensor in self.tensors().items())
         return self.grid, self.crop, self.fully_sampled, shapes
 
-    def _map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
         return replace(self, **{name: function(x) for name, x in self.tensors().items()})  # type: ignore[arg-type]
 
     def to(self, device: torch.device) -> "Sample":
-        return self._map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
+        return self.map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
 
     def pin_memory(self) -> "Sample":
-        return self._map(Tensor.pin_memory)
+        return self.map(Tensor.pin_memory)
 
     @staticmethod
     def join(samples: Sequence["Sample"]) -> "Sample":

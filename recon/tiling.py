@@ -28,8 +28,9 @@ def bands(x: Tensor, channels: int) -> Sequence[Tensor]:
     return split(x, 2, channels / x.shape[1], MIN_BAND_ROWS)
 
 
-def convolve(conv: nn.Conv2d, x: Sequence[Tensor], relu: bool = False) -> Iterator[Tensor]:
+def convolve(conv: nn.Module, x: Sequence[Tensor], relu: bool = False) -> Iterator[Tensor]:
     """The bands of `conv(image)` or `conv(relu(image))` in turn, for replicate padding that keeps the size."""
+    assert isinstance(conv, nn.Conv2d)
     reach = int(conv.padding[0])
     for i, band in enumerate(x):
         above = [x[i - 1][:, :, -reach:]] if i else []

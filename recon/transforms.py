@@ -6,7 +6,20 @@ import torch
 from torch import Tensor
 
 from recon.coils import calibration_maps, normalise
-from recon.physics import READOUT, Measurement, Window, centre, cut, fftc, ifftc, nonzero, overlap, rss
+from recon.physics import (
+    PLANE,
+    READOUT,
+    Measurement,
+    Window,
+    centre,
+    cut,
+    fftc,
+    ifftc,
+    nonzero,
+    overlap,
+    reference_image,
+    rss,
+)
 from recon.structures import Sample
 
 
@@ -35,7 +48,8 @@ def image_scale(kspace: Tensor) -> Tensor:
 
     It ignores the empty part of the field of view, the matrix size and the number of coils.
     """
-    peak = torch.view_as_real(kspace).abs().flatten(1).amax(1)  # keeps the fourth powers within float32
+    parts = torch.view_as_real(kspace).flatten(1)
+    peak = parts.amax(1).maximum(-parts.amin(1))  # keeps the fourth powers within float32
     unit = kspace * nonzero(peak).reciprocal()[:, None, None, None, None]
     energy = rss(torch.fft.ifft2(unit, norm="ortho")).flatten(1).square()
     return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
@@ -67,11 +81,21 @@ def _take_rows(x: Tensor, rows: Tensor) -> Tensor:
     return x.movedim(READOUT, 1)[torch.arange(len(x), device=x.device)[:, None], rows].movedim(1, READOUT).contiguous()
 
 
+def _kspace_of_rows(kspace: Tensor, rows: Tensor) -> Tensor:
+    return fftc(_take_rows(ifftc(kspace, (READOUT,)), rows), (READOUT,))
+
+
+def _crop_kspace(kspace: Tensor, window: Window) -> Tensor:
+    """The k-space of a part of the image. An axis that stays whole is not transformed, so its zeros stay exact."""
+    dim = tuple(axis for axis in PLANE if window[axis].stop - window[axis].start < kspace.shape[axis])
+    return fftc(cut(ifftc(kspace, dim), window), dim)
+
+
 def make_example(sample: Sample, preprocessing: Preprocessing, with_maps: bool, strip_rows: int = 0) -> Example:
     """`with_maps` estimates maps where the sample brings none. `strip_rows` keeps a strip of the readout only."""
-    kspace, maps, target = sample.kspace, sample.maps, sample.target
+    kspace, maps, target, calibration = sample.kspace, sample.maps, sample.target, sample.calibration
     finite = _is_finite(kspace if sample.fully_sampled else torch.where(sample.mask, kspace, 0))
-    for stored in (maps, target):
+    for stored in (maps, target, calibration):
         finite = finite if stored is None else finite & _is_finite(stored)
 
     full = tuple(kspace.shape[-2:])
@@ -80,10 +104,11 @@ def make_example(sample: Sample, preprocessing: Preprocessing, with_maps: bool, 
     if target is not None:
         target = cut(target, overlap(output, reference))
     elif sample.fully_sampled:
-        target = rss(cut(ifftc(kspace), output).cdouble()).float()
+        target = reference_image(kspace, output)
     peak = sample.peak if sample.peak is not None or target is None else target.flatten(1).amax(1)
     if sample.grid != full:
-        kspace, maps = fftc(cut(ifftc(kspace), frame)), None if maps is None else cut(maps, frame)
+        kspace, maps = _crop_kspace(kspace, frame), None if maps is None else cut(maps, frame)
+        calibration = None if calibration is None else _crop_kspace(calibration, frame)
     window, scored = overlap(output, frame), overlap(reference, output)
 
     kspace = torch.where(sample.mask, kspace, 0)
@@ -98,11 +123,12 @@ def make_example(sample: Sample, preprocessing: Preprocessing, with_maps: bool, 
             rows = rows + (sample.strip_position * (height - count + 1)).long()[:, None]
             target, scored = _take_rows(target, rows), (slice(0, count), scored[1])
         rows, window = rows + window[0].start, (slice(0, count), window[1])
-        kspace = fftc(_take_rows(ifftc(kspace, (READOUT,)), rows), (READOUT,))
-        maps = None if maps is None else _take_rows(maps, rows)
+        kspace, maps = _kspace_of_rows(kspace, rows), None if maps is None else _take_rows(maps, rows)
+        calibration = None if calibration is None else _kspace_of_rows(calibration, rows)
 
-    kspace = kspace * nonzero(scale).reciprocal()[..., None]
-    calibration = kspace * sample.calibration_mask
+    factor = nonzero(scale).reciprocal()[..., None]
+    kspace = kspace * factor
+    calibration = kspace * sample.calibration_mask if calibration is None else calibration * factor
     if maps is not None:
         maps = normalise(maps)
     elif with_maps:

@@ -1,9 +1,11 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # here and in every subprocess, so that runs round alike
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
 
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from helpers import TINY  # noqa: E402
 from hypothesis import settings  # noqa: E402
@@ -45,3 +47,29 @@ def refused(run, capsys):
         return message.strip()
 
     return refused
+
+
+@pytest.fixture
+def tool(tmp_path, monkeypatch, capsys):
+    """Runs a tool in the test's folder. Returns what it prints, or with `fails` its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def tool(*words, fails=False):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) if fails else nullcontext():
+            cli.main([str(word) for word in words])
+        printed = capsys.readouterr()
+        return printed.err if fails else printed.out
+
+    return tool
+
+
+@pytest.fixture
+def image_of(tool, tmp_path):
+    """What `recon reconstruct` makes of a file."""
+
+    def image_of(path, *words):
+        tool("reconstruct", path, "-o", "image_of.npy", "--overwrite", *words)
+        return np.load(tmp_path / "image_of.npy")
+
+    return image_of

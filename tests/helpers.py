@@ -1,12 +1,14 @@
 """Test data and reference results, made with NumPy and scikit-image alone."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -18,6 +20,7 @@ TINY = [
 ]
 RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
+CLASSICAL = ("cg_sense", "l1_wavelet", "tv", "grappa")
 SMALL = {
     "rim": {"steps": 2, "hidden_channels": 8},
     "unet": {"channels": 2, "pools": 2},
@@ -122,6 +125,30 @@ def relative_error(x, reference):
     x, reference = (np.asarray(a.detach() if isinstance(a, torch.Tensor) else a) for a in (x, reference))
     assert x.shape == reference.shape
     return np.linalg.norm((x - reference).astype(complex)) / np.linalg.norm(reference.astype(complex))
+
+
+def oracle(program, *words, cwd):
+    """Runs one of Debian's programs, or skips the test."""
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed; Debian has it in bart or ismrmrd-tools")
+    subprocess.run([program, *map(str, words)], cwd=cwd, check=True, capture_output=True)
+
+
+def write_cfl(path, array):
+    path.with_suffix(".hdr").write_text(f"# Dimensions\n{' '.join(map(str, array.shape))} \n# Creator\ntests\n")
+    array.astype(np.complex64).T.tofile(path.with_suffix(".cfl"))
+    return path.with_suffix(".cfl")
+
+
+def read_cfl(path):
+    shape = [int(size) for size in path.with_suffix(".hdr").read_text().splitlines()[1].split()]
+    return np.fromfile(path.with_suffix(".cfl"), np.complex64).reshape(shape, order="F").squeeze()
+
+
+def shape_error(x, reference):
+    """The relative error once the scales are matched."""
+    x, reference = x.astype(float), reference.astype(float)
+    return relative_error(x * (x * reference).sum() / (x * x).sum(), reference)
 
 
 def torchrun_command(processes, *words, launcher=("--standalone",)):

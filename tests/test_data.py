@@ -46,7 +46,7 @@ def test_lists_as_people_save_them(tmp_path, text):
     assert find_files(str(tmp_path / "list.TXT"), (".h5",)) == expected
 
 
-def test_same_names_never_share_an_output(run, refused, tmp_path):
+def test_same_names_never_share_an_output(run, tmp_path):
     for seed, name in enumerate(["knee/val/P1/a.h5", "knee/val/P2/a.h5", "brain/val/a.h5"]):
         write_scan(tmp_path / name, seed=seed)
     out = run(*ZERO_FILLED, "DATA.TEST", f"[{tmp_path}/knee/val,{tmp_path}/brain/val]", "MASK.ACCELERATIONS", "2,4")
@@ -60,7 +60,8 @@ def test_same_names_never_share_an_output(run, refused, tmp_path):
     assert len(list(out.glob("test/*/reconstructions/**/a.h5"))) == 6
     assert source_names(["x/val.txt", "x/val.lst"]) == ["val_1", "val_2"]
     write_scan(tmp_path / "brain/val/a.hdf5")
-    assert "both be written" in refused(*ZERO_FILLED, "DATA.TEST", tmp_path / "brain/val")
+    out = run(*ZERO_FILLED, "DATA.TEST", tmp_path / "brain/val", out="b")
+    assert {path.name for path in out.glob("test/*/reconstructions/*")} == {"a.h5.h5", "a.hdf5.h5"}
 
 
 def test_scores_do_not_depend_on_where_the_data_lies(run, tmp_path, monkeypatch):

@@ -8,12 +8,15 @@ from helpers import ROOT
 import recon
 
 LAYERS = [
-    "errors files physics registry structures tiling version",
-    "coils dataset format_fastmri losses masks metrics models phantom sampling simulate sources transforms",
-    "checkpoint distributed inference loader logs meters peer_weights pictures scores solver stopping writers",
+    "arena errors files physics registry structures tiling version",
+    "coil_mixing coils dataset espirit hdf5 losses masks metrics models outputs phantom protocols raw_lines sampling "
+    "scans simulate sources transforms virtual_coils formats format_arrays format_bart format_calgary "
+    "format_cmrxrecon format_fastmri format_ismrmrd format_twix",
+    "checkpoint distributed inference loader logs meters peer_weights pictures saved_volumes scores solver stopping "
+    "writers",
     "build config config_text config_values defaults",
-    "evaluation job prepare run training",
-    "__init__ __main__ api cli",
+    "checking evaluation job prepare reconstruction report run scoring training",
+    "__init__ __main__ api cli commands",
 ]
 LEVEL = {module: level for level, names in enumerate(LAYERS) for module in names.split()}
 FILES = sorted(path.relative_to(ROOT / "recon") for path in (ROOT / "recon").rglob("*.py"))

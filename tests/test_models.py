@@ -6,7 +6,7 @@ import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, line_mask, relative_error
+from helpers import CLASSICAL, ROOT, SMALL, line_mask, relative_error
 
 import recon
 from recon import build, tiling
@@ -49,7 +49,7 @@ def gradients(model, batch, precision="fp32", strip_rows=0):
 
 
 def test_every_model_is_covered():
-    assert set(MODELS.entries) == {*SMALL, "zero_filled"}
+    assert set(MODELS.entries) == {*SMALL, *CLASSICAL, "zero_filled"}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_it_resumes_and_lists_bad_files(tmp_path, capsys):
     written = done.stat().st_mtime_ns
     nifti(tmp_path / "in/a.nii.gz")
     prepare(*words)
-    assert "1 written, 1 already there" in capsys.readouterr().out and done.stat().st_mtime_ns == written
+    assert "b.h5: already there" in capsys.readouterr().out and done.stat().st_mtime_ns == written
+    assert read(tmp_path / "out/a.h5", "kspace").shape == (3, 8, 32, 12)
     with pytest.raises(SystemExit):
         prepare(*words, "--coils", 2)
     assert "not made from it with these options" in capsys.readouterr().err and done.stat().st_mtime_ns == written

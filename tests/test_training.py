@@ -1,4 +1,5 @@
 import json
+import time
 
 import helpers
 import numpy as np
@@ -13,8 +14,10 @@ from soak import outcome, records
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
+from recon.dataset import Dataset, index_file
 from recon.defaults import CHOICES
-from recon.loader import balance, global_batches
+from recon.loader import balance, global_batches, reading
+from recon.masks import Masking
 from recon.simulate import simulated_volumes
 from recon.solver import Schedule
 
@@ -173,6 +176,18 @@ def test_batch_size_and_workers_do_not_change_a_test(run, tmp_path):
     assert helpers.relative_error(reconstruction(out, "a.h5"), first) < 1e-5
     expected = helpers.reference_scores(reconstruction(out, "a.h5"), helpers.read(path, "reconstruction_rss"))
     assert scores(out)["volumes"]["a.h5"] == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("workers", [0, 1, 2])
+def test_workers_never_overwrite_the_batch_in_use(workers, tmp_path):
+    volumes = simulated_volumes("train", 2, 4, [16, 24], [2]) + [
+        index_file("a", write_scan(tmp_path / "a.h5", slices=12))
+    ]
+    read, batches = Dataset(volumes, Masking("random", ((2, 0.2),))).evaluation_sample, global_batches(volumes, 1, 0, 0)
+    with reading(read, volumes, batches, workers, torch.device("cpu")) as loaded:
+        for [(number, index)], [sample] in zip(batches, loaded, strict=True):
+            time.sleep(0.05)  # lets the workers run as far ahead as they may
+            torch.testing.assert_close(sample.tensors(), read(volumes[number], index).tensors(), rtol=0, atol=0)
 
 
 def test_train_and_test_from_python(tmp_path):

@@ -1,0 +1,76 @@
+"""Tells a file's format by its content, and opens it. A reader's errors leave it to the caller to name the file."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+
+from recon import (
+    format_arrays,
+    format_bart,
+    format_calgary,
+    format_cmrxrecon,
+    format_fastmri,
+    format_ismrmrd,
+    format_twix,
+    hdf5,
+)
+from recon.errors import ReconError
+from recon.format_arrays import ArrayOptions
+from recon.structures import Volume
+
+# A folder is searched for these. A file that is named directly may have any suffix.
+SUFFIXES = (".h5", ".hdf5", ".mrd", ".ismrmrd", ".dat", ".cfl", ".npy", ".npz", ".mat")
+READERS: dict[str, Callable[[Path], Volume]] = {
+    "fastmri": format_fastmri.open_volume,
+    "ismrmrd": format_ismrmrd.open_volume,
+    "twix": format_twix.open_volume,
+    "bart": format_bart.open_volume,
+    "calgary": format_calgary.open_volume,
+    "cmrxrecon": format_cmrxrecon.open_volume,
+}
+
+
+def _identify_hdf5(path: Path, is_matlab: bool, options: ArrayOptions) -> str:
+    """The options for plain arrays never change how a file is read that says itself what it is."""
+    with hdf5.opened(path) as file:
+        kspace = file.get("kspace")
+        if format_ismrmrd.find_group(file) is not None:
+            return "ismrmrd"
+        if format_cmrxrecon.find_variable(file):
+            return "cmrxrecon"
+        if any(name in file for name in ("ismrmrd_header", *format_fastmri.TARGETS)):
+            return "fastmri"
+        if isinstance(kspace, h5py.Dataset) and not is_matlab and options == ArrayOptions():
+            return "fastmri" if hdf5.is_complex(kspace.dtype) else "calgary"
+        return "mat73" if is_matlab else "hdf5"
+
+
+def identify(path: Path, options: ArrayOptions) -> str:
+    with path.open("rb") as file:
+        start = file.read(128)
+    if path.suffix == ".cfl" or (path.suffix == ".hdr" and start.lstrip(b"\xef\xbb\xbf").startswith(b"#")):
+        return "bart"  # its data is bare numbers
+    if start.startswith((b"\x89HDF", b"MATLAB 7.3")) or h5py.is_hdf5(path):
+        return _identify_hdf5(path, start.startswith(b"MATLAB"), options)
+    for magic, kind in ((b"\x93NUMPY", "npy"), (b"PK", "npz"), (b"MATLAB", "mat")):
+        if start.startswith(magic):
+            return kind
+    if format_twix.is_twix(start):
+        return "twix"
+    raise ReconError(
+        "is of no known format: not HDF5, ISMRMRD, Siemens twix, BART, NumPy or MATLAB" if start else "is empty"
+    )
+
+
+def open_volume(path: Path, name: str, options: ArrayOptions = ArrayOptions()) -> Volume:  # noqa: B008
+    """Checks a file and describes it."""
+    try:
+        if not path.is_file():
+            raise ReconError("no such file")
+        kind = identify(path, options)
+        volume = READERS[kind](path) if kind in READERS else format_arrays.open_volume(path, kind, options)
+    except OSError as error:
+        raise ReconError(f"cannot be read ({error.strerror})") from None
+    return replace(volume, name=name, format=kind)

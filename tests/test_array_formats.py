@@ -1,0 +1,169 @@
+"""BART, Calgary-Campinas, CMRxRecon and plain arrays."""
+
+import h5py
+import helpers
+import numpy as np
+import pytest
+import scipy.io
+from helpers import RIM, ZERO_FILLED, crop, kspace, line_mask, noise, oracle, relative_error, write, write_cfl
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recon import formats
+from recon.dataset import index_file, own_sampling
+from recon.format_arrays import ArrayOptions
+
+
+def write_mat73(path, **arrays):
+    """The arrays are given in MATLAB's order."""
+    path.parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, array in arrays.items():
+            file[name] = (
+                np.rec.fromarrays([array.T.real, array.T.imag], names="real,imag")
+                if np.iscomplexobj(array)
+                else array.T
+            )
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+
+
+SAVERS = {
+    "a.npy": lambda path, x: np.save(path, x),
+    "a.npz": lambda path, x: np.savez_compressed(path, raw=x, te=[1, 2]),
+    "v5.mat": lambda path, x: scipy.io.savemat(path, {"raw": x, "name": "SECRET", "te": [1, 2]}),
+    "v73.mat": lambda path, x: write_mat73(path, raw=x),
+    "a.h5": lambda path, x: write(path, **{"group/raw": x}),
+}
+shapes = st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(1, 2), st.integers(2, 9), st.integers(2, 9))
+
+
+def whole(volume):
+    return np.stack([volume.read(index).kspace for index in range(volume.slices)])
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@given(shape=shapes, order=st.permutations(range(5)), as_images=st.booleans())
+def test_any_axis_order_and_size(tmp_path_factory, name, shape, order, as_images):
+    data, path = noise(*shape), tmp_path_factory.mktemp("arrays") / name
+    SAVERS[name](path, (helpers.ifft(data) if as_images else data).transpose(order))
+    options = ArrayOptions(axes="".join("scthw"[axis] for axis in order), content="images" if as_images else "kspace")
+    assert relative_error(whole(formats.open_volume(path, name, options)), data) < 1e-5
+
+
+@given(shapes)
+def test_bart_axes(tmp_path_factory, shape):
+    data = noise(*shape)
+    stored = np.expand_dims(data.transpose(3, 4, 1, 2, 0), (2, 4, 5, 6, 7, 8, 9, 11, 12))
+    assert np.array_equal(whole(index_file("", write_cfl(tmp_path_factory.mktemp("bart") / "a", stored))), data)
+
+
+@given(st.integers(2, 12), st.integers(2, 12), st.integers(1, 3))
+def test_calgary_is_upright_without_shifts(tmp_path_factory, rows, columns, coils):
+    data = noise(2, rows, columns, coils)
+    volume = index_file("", write(tmp_path_factory.mktemp("calgary") / "a.h5", kspace=data.view(np.float32)))
+    expected = np.linalg.norm(np.fft.ifft2(data, axes=(1, 2), norm="ortho"), axis=3)
+    assert volume.format == "calgary" and relative_error(helpers.rss(whole(volume))[:, 0], expected) < 1e-5
+
+
+def test_calgary_sampling(tmp_path):
+    data = noise(1, 60, 50, 2)
+    data[:, :, 43:] = 0
+    full = index_file("", write(tmp_path / "full.h5", kspace=data.view(np.float32)))
+    assert not full.undersampled and full.columns == (0, 43)
+    disc = np.hypot(np.arange(60)[:, None] - 30, np.arange(50) - 25) <= 18
+    mask = disc | (np.random.default_rng(0).random((60, 50)) < 0.2)
+    test = index_file("", write(tmp_path / "test.h5", kspace=(noise(1, 60, 50, 2) * mask[..., None]).view(np.float32)))
+    found, region = own_sampling(test, test.read(0))
+    assert test.undersampled and np.array_equal(found[0], mask) and np.array_equal(region, disc)
+
+
+def test_cmrxrecon(run, tmp_path, image_of):
+    data, mask = kspace(6, 4, 45, 40).reshape(2, 3, 4, 45, 40), line_mask(40, 4, 24)  # slices, frames, coils, nx, ny
+    for patient in ("P001", "P002"):
+        write_mat73(tmp_path / patient / "cine_sax.mat", kspace_full=data.transpose(3, 4, 2, 0, 1))
+    (tmp_path / "list.txt").write_text("P001/cine_sax.mat\nP002/cine_sax.mat")
+    out = run(*RIM, "DATA.TRAIN", tmp_path / "list.txt", "DATA.TEST", tmp_path / "list.txt", "SOLVER.MAX_EPOCH=1")
+    assert list(helpers.scores(out)["volumes"]) == ["P001/cine_sax.mat", "P002/cine_sax.mat"]
+    assert helpers.reconstruction(out, "P002/cine_sax.h5").shape == (2, 3, 15, 20)
+    write_mat73(tmp_path / "sub.mat", kspace_sub04=data.transpose(3, 4, 2, 0, 1), mask04=np.ones((45, 1)) * mask)
+    expected = np.linalg.norm(helpers.ifft(data * mask), axis=2)
+    assert relative_error(image_of("sub.mat", "-m", "zero_filled"), crop(expected, 15, 20)) < 1e-5
+    assert relative_error(image_of("sub.mat", "--no-crop"), np.linalg.norm(helpers.ifft(data), axis=2)) < 0.1
+
+
+def test_axes_are_inferred_aloud_or_asked_for(tool, image_of, run, tmp_path, caplog):
+    data = kspace(2, 3, 40, 48)
+    np.save(tmp_path / "plane.npy", data[0].transpose(1, 2, 0))
+    assert relative_error(image_of("plane.npy"), helpers.rss(data[:1])) < 1e-5 and "readout,phase,coil" in caplog.text
+    np.savez(tmp_path / "stack.npz", one=data, other=helpers.ifft(data))
+    assert "--variable" in tool("check", "stack.npz", fails=True)
+    assert "other?" in tool("check", "stack.npz", "--variable", "othr", fails=True)
+    assert "--axes" in tool("check", "stack.npz", "--variable", "one", fails=True)
+    assert "does not fit" in tool("check", "stack.npz", "--variable", "one", "--axes", "chw", fails=True)
+    assert "coil?" in tool("check", "stack.npz", "--axes", "slice,coyl,readout,phase", fails=True)
+    assert "looks like images" in tool("check", "stack.npz", "--variable", "other", "--axes", "schw", fails=True)
+    keys = ["DATA.ARRAY.VARIABLE=other", "DATA.ARRAY.AXES=Slices, coils, H, W", "DATA.ARRAY.CONTENT=images"]
+    out = run(*ZERO_FILLED, *keys, "DATA.TEST", tmp_path / "stack.npz", "MASK.ACCELERATIONS=1")
+    assert relative_error(helpers.reconstruction(out, "stack.h5"), helpers.rss(data)) < 1e-5
+
+
+@pytest.mark.parametrize("name", [*SAVERS, "a.cfl", "calgary.h5", "cine.mat"])
+def test_truncated_files(tool, tmp_path, name):
+    others = {
+        "a.cfl": lambda path, x: write_cfl(path, x.T[:, :, None]),
+        "calgary.h5": lambda path, x: write(path, kspace=np.ones((3, 40, 40, 4), "f4")),
+        "cine.mat": lambda path, x: write_mat73(path, kspace_full=x.T[..., None, None]),
+    }
+    (SAVERS | others)[name](path := tmp_path / name, kspace(1, 3, 40, 40)[0])
+    assert "format" in tool("check", name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert f"{name}: truncated" in tool("check", name, fails=True)
+
+
+def test_missing_fields_and_absurd_sizes(tool, tmp_path):
+    expected = {}
+    for name, save in SAVERS.items():
+        save(tmp_path / f"none_{name}", np.ones(3))
+        expected[f"none_{name}"] = "no k-space"
+    with (tmp_path / "huge.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<c8", "fortran_order": False, "shape": (10**5,) * 3})
+    for name, key, dtype, axes in (
+        ("plain.h5", "raw", "c8", 3),
+        ("calgary.h5", "kspace", "f4", 4),
+        ("cine.h5", "kspace_full", "c8", 5),
+    ):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_dataset(key, (2000,) * axes, dtype, chunks=(2,) * axes)
+    for name, text in {"huge": "# Dimensions\n99999 99999 99999\n", "blank": "# Command\nx\n"}.items():
+        write_cfl(tmp_path / name, np.ones((2, 2))).with_suffix(".hdr").write_text(text)
+    (tmp_path / "alone.cfl").write_bytes(bytes(64))
+    np.save(tmp_path / "objects.npy", np.full((2, 2), None))
+    write(tmp_path / "odd.h5", kspace=np.ones((2, 8, 8, 3)))
+    expected |= dict.fromkeys(["huge.npy", "plain.h5", "calgary.h5", "cine.h5", "huge.cfl"], "limit")
+    expected |= {
+        "blank.cfl": "Dimensions",
+        "alone.cfl": "alone.hdr",
+        "objects.npy": "no k-space",
+        "odd.h5": "2 × coils",
+    }
+    for name, text in expected.items():
+        assert text in tool("check", name, fails=True), name
+
+
+@pytest.mark.parametrize("options", [[], ["-3"]], ids=["2-D", "3-D"])
+def test_bart_phantoms(tmp_path, tool, options):
+    for command in (
+        ["phantom", "-k", "-s", 4, "-x", 24, *options, "k"],
+        ["fft", "-iu", 7, "k", "c"],
+        ["rss", 8, "c", "r"],
+    ):
+        oracle("bart", *command, cwd=tmp_path)
+    tool("reconstruct", "k", "-o", "ours.cfl")
+    if options:  # our slices are its readout
+        oracle("bart", "transpose", 2, 13, "ours", "t", cwd=tmp_path)
+        assert (
+            relative_error(np.moveaxis(helpers.read_cfl(tmp_path / "t"), 2, 0), helpers.read_cfl(tmp_path / "r")) < 1e-5
+        )
+    else:
+        oracle("bart", "nrmse", "-t", 1e-5, "r", "ours", cwd=tmp_path)

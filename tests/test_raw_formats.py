@@ -1,0 +1,168 @@
+"""ISMRMRD and Siemens files."""
+
+import random
+from functools import partial
+
+import h5py
+import helpers
+import nibabel
+import numpy as np
+import pytest
+from helpers import crop, kspace, line_mask, oracle, relative_error, shape_error
+from raw_files import lines_of, write_ismrmrd, write_twix
+
+from recon.dataset import index_file
+
+ZERO_FILLED = ["-m", "zero_filled"]
+WRITERS = {"ismrmrd": write_ismrmrd, "twix VD": write_twix, "twix VB": partial(write_twix, is_vd=False)}
+
+
+@pytest.fixture(params=WRITERS)
+def write(request, tmp_path):
+    """The file has no suffix, so only its content can tell the format."""
+
+    def write(lines, grid=(24, 32, 1), image=(12, 32, 1), **options):
+        random.Random(0).shuffle(lines)
+        return WRITERS[request.param](tmp_path / "scan", lines, grid, image, **options)
+
+    return write
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(24, 32), (26, 21)])
+def test_slices_repetitions_averages_and_other_lines(write, image_of, tool, tmp_path, rows, columns):
+    data, junk = kspace(6, 3, rows, columns), 1e3 * helpers.noise(3, rows)
+    lines = [(junk, {"flag": "NOISE_MEASUREMENT"}), (junk, {"flag": "PHASECORR_DATA", "y": 5})]
+    for index, plane in enumerate(data):
+        for average, factor in enumerate((0.5, 1.5)):
+            lines += lines_of(factor * plane, slice=index % 3, repetition=index // 3, average=average)
+    path = write(lines, (rows, columns, 1), (rows // 2, columns - 4, 1))
+    assert relative_error(image_of(path), crop(helpers.rss(data), rows // 2, columns - 4)) < 1e-5
+    assert "SECRET" not in tool("check", path) + tool("reconstruct", path, "-f", "nii", "-f", "h5")
+    nifti = nibabel.load(tmp_path / "reconstructions/scan.nii", mmap=False)
+    assert nifti.shape == (columns - 4, rows // 2, 3, 2) and nifti.header.get_zooms()[1:3] == (1, 3)
+    assert not any(b"SECRET" in file.read_bytes() for file in (tmp_path / "reconstructions").iterdir())
+
+
+def test_partial_fourier_and_an_asymmetric_echo(write, image_of):
+    data = kspace(1)
+    data[..., :5, :] = data[..., :7] = 0
+    path = write(
+        [(line[:, 5:], {"y": options["y"] - 7, "centre": 7}) for line, options in lines_of(data[0], range(7, 32))],
+        centre=9,
+    )
+    volume = index_file("", path)
+    assert not volume.undersampled and volume.columns == (7, 32)
+    assert relative_error(image_of(path, *ZERO_FILLED), crop(helpers.rss(data), 12, 32)) < 1e-5
+
+
+def test_reversed_echoes_and_frames(write, image_of):
+    data = kspace(4)
+    lines = [line for frame in (0, 1) for line in lines_of(data[frame], phase=frame)]
+    lines += [
+        line for frame in (0, 1) for line in lines_of(data[2 + frame, :, ::-1], phase=frame, contrast=1, flag="REVERSE")
+    ]
+    assert relative_error(image_of(write(lines)), crop(helpers.rss(data), 12, 32).reshape(2, 2, 12, 32)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["embedded", "separate", "over time"])
+def test_calibration_lines(write, image_of, tool, run, tmp_path, kind):
+    data, mask = kspace(1, 6, 48, 48), line_mask(48, 2, 0)
+    lines = lines_of(data[0], np.flatnonzero(mask))
+    if kind == "embedded":
+        lines += lines_of(data[0], range(17, 32, 2), flag="PARALLEL_CALIBRATION")
+        mask[16:33] = True
+    elif kind == "separate":  # with another contrast and fewer samples
+        lines += lines_of(5j * data[0, :, 8:40], range(16, 32), flag="PARALLEL_CALIBRATION")
+    else:
+        lines += lines_of(data[0], np.flatnonzero(~mask), repetition=1)
+    path = write(lines, (48, 48, 1), (48, 48, 1))
+    assert relative_error(image_of(path, *ZERO_FILLED)[:1], helpers.rss(data * mask)) < 1e-5
+    images = {model: image_of(path, "-m", model) for model in ("cg_sense", "grappa")}
+    errors = [relative_error(image[:1], helpers.rss(data)) for image in images.values()]
+    assert max(errors) < 0.06, errors
+    tool("prepare", "rewrite", path, "prepared")
+    assert relative_error(image_of("prepared/scan.h5", "-m", "grappa"), images["grappa"]) < 1e-5
+    tested = helpers.reconstruction(run("MODEL.MODEL_NAME=grappa", "DATA.TEST", path), "scan.h5")
+    assert relative_error(tested, images["grappa"]) < 1e-5
+
+
+def test_3d_scans_become_planes_along_the_readout(write, image_of):
+    images = helpers.noise(2, 12, 9, 7)
+    data = np.fft.fftshift(np.fft.fftn(np.fft.ifftshift(images, (1, 2, 3)), axes=(1, 2, 3), norm="ortho"), (1, 2, 3))
+    path = write([line for z in range(7) for line in lines_of(data[..., z], z=z)], (12, 9, 7), (6, 9, 5))
+    assert relative_error(image_of(path), np.linalg.norm(images, axis=0)[3:9, :, 1:6]) < 1e-5
+
+
+def test_whitening_uses_the_noise_scan(write, tool, tmp_path):
+    mixing = helpers.noise(3, 3)
+    lines = lines_of(np.einsum("ab,bhw->ahw", mixing, helpers.noise(3, 64, 64, seed=1)))
+    assert "no noise scan" in tool(
+        "prepare", "rewrite", write(lines, (64, 64, 1), (64, 64, 1)), "x", "--whiten", fails=True
+    )
+    lines += [(mixing @ helpers.noise(3, 512, seed=seed), {"flag": "NOISE_MEASUREMENT"}) for seed in range(2, 12)]
+    tool("prepare", "rewrite", write(lines, (64, 64, 1), (64, 64, 1)), "x", "--whiten")
+    white = helpers.read(tmp_path / "x/scan.h5", "kspace").reshape(3, -1)
+    assert np.abs(np.cov(white) - 2 * np.eye(3)).max() < 0.15
+
+
+@pytest.mark.parametrize(("trajectory", "expected"), [("radial", "non-Cartesian"), ("epi", "EPI")])
+def test_other_trajectories_are_refused_by_name(write, tool, trajectory, expected):
+    assert expected in tool("reconstruct", write(lines_of(kspace(1)[0]), trajectory=trajectory), fails=True)
+
+
+def test_bad_files(write, tool):
+    lines = lines_of(kspace(1)[0])
+    assert "limit" in tool("check", write(lines, (60000, 60000, 1), (30000, 60000, 1)), fails=True)
+    assert "lacks" in tool("check", write(lines, (0, 0, 1), (0, 0, 1)), fails=True)
+    assert "no image data" in tool("check", write([(lines[0][0], {"flag": "NOISE_MEASUREMENT"})]), fails=True)
+    content = (path := write(lines)).read_bytes()
+    for share in (0.01, 0.3, 0.6, 0.95):
+        path.write_bytes(content[: int(share * len(content))])
+        assert "scan: truncated" in tool("check", path, fails=True)
+
+
+def test_interleaved_twix_slices_are_sorted_by_position(tmp_path, image_of):
+    data = kspace(3)
+    lines = [
+        line for number, place in enumerate((0, 2, 1)) for line in lines_of(data[place], slice=number, position=place)
+    ]
+    assert (
+        relative_error(image_of(write_twix(tmp_path / "a.dat", lines, (24, 32, 1), (24, 32, 1))), helpers.rss(data))
+        < 1e-5
+    )
+
+
+def test_pulseq_without_counters(tmp_path, image_of, tool):
+    def write(data):
+        return write_twix(
+            tmp_path / "a.dat",
+            [(line, {}) for line, _ in lines_of(data)],
+            (512, 256, 1),
+            (256, 256, 1),
+            sequence="pulseq",
+        )
+
+    data = kspace(1)
+    assert relative_error(image_of(write(data[0])), helpers.rss(data)) < 1e-5
+    assert "non-Cartesian" in tool("check", write(data[0, :, :, [16] * 32].transpose(1, 2, 0)), fails=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "rows"), [("phantom_2ch_gre.dat", 160), ("phantom_4ch_pulseq.dat", 256)])
+def test_real_twix_files_equal_twixtools(real_data, image_of, name, rows):
+    import twixtools
+
+    path = real_data / "foreign" / name
+    data = twixtools.map_twix(str(path), verbose=False)[-1]["image"][:].squeeze().transpose(1, 2, 0)[None]
+    assert relative_error(image_of(path), crop(helpers.rss(data), rows, rows)) < 1e-5
+
+
+@pytest.mark.parametrize("options", [[], ["-C"], ["-a", 2, "-w", 16, "-C"]], ids=["full", "noise scan", "accelerated"])
+def test_ismrmrd_tools(tmp_path, image_of, options):
+    generate = partial(oracle, "ismrmrd_generate_cartesian_shepp_logan", "-m", 64, "-c", 8, "-n", 0, cwd=tmp_path)
+    generate("-o", "scan.h5", *options)
+    generate("-o", "full.h5")
+    oracle("ismrmrd_recon_cartesian_2d", "full.h5", cwd=tmp_path)
+    with h5py.File(tmp_path / "full.h5") as file:
+        theirs = file["dataset/cpp/data"][()].squeeze().T
+    assert all(shape_error(image, theirs) < (0.03 if "-a" in options else 1e-5) for image in image_of("scan.h5"))

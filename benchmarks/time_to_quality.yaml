@@ -1,6 +1,6 @@
 # Our side of time_to_quality.py: the RIM, the masks and the loss of train_direct.py, trained on strips.
 DATA:
-  TRAIN_STRIP_ROWS: 8
+  TRAIN_STRIP_ROWS: 12
 MASK:
   TYPE: equispaced_fraction
   ACCELERATIONS: [4]
@@ -8,11 +8,13 @@ MODEL:
   ARGS: {steps: 8, hidden_channels: 16}
 INPUT:
   REMOVE_OVERSAMPLING: True
+LOSS:
+  WEIGHTS: [6, 1]  # DIRECT's balance of L1 and SSIM, for its scaling makes the images about six times as bright
 TRAIN:
   BATCH_SIZE: 1
   EVAL_PERIOD: 1000
 SOLVER:
-  MAX_EPOCH: 14
+  MAX_EPOCH: 12
   BASE_LR: 0.004
   WARMUP_EPOCHS: 0.3
   CLIP_GRAD_L2NORM: 1.0

@@ -36,6 +36,14 @@ def test_python_and_the_command_line_agree(run, tmp_path):
     assert recon.load_model(str(out / "checkpoints/best.pyth"), steps=5).steps == 5
 
 
+def test_the_model_in_the_docs(run, tmp_path, monkeypatch):
+    source = (helpers.ROOT / "docs/models.md").read_text().partition("# my_lab.py")[2].partition("```")[0]
+    (tmp_path / "documented.py").write_text(f"import recon, torch\n#{source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    result = helpers.scores(run("MODEL.MODEL_NAME=documented.MyNet", "MODEL.ARGS.steps=8", "MASK.CENTER_FRACTIONS=0.2"))
+    assert result["mean"]["psnr"] > result["zero_filled"]["mean"]["psnr"]
+
+
 def test_outside_models_need_naming(run):
     path = run("MODEL.MODEL_NAME=my_lab.MyNet", "MODEL.ARGS.gain=2") / "checkpoints/best.pyth"
     with pytest.raises(ReconError, match="model_name"):

@@ -19,6 +19,8 @@ from recon.virtual_coils import CoilOptions
 
 HERE = Path(__file__).parent
 RATES = (0.001, 0.003, 0.01)
+# Most of our steps are taken on narrow strips, and the last on the wider ones of the config.
+NARROW = "DATA.TRAIN_STRIP_ROWS=8 SOLVER.MAX_EPOCH=8 SOLVER.BASE_LR=0.004 SOLVER.LR_POLICY=constant"
 
 
 def main():
@@ -49,13 +51,21 @@ def main():
     began = time.perf_counter()
     prepare.rewrite(str(args.work / "train.txt"), out / "short", ArrayOptions(), CoilOptions(), map_sets=0)
     seconds = time.perf_counter() - began
-    words = [f"DATA.TRAIN={out}/short", f"DATA.VAL={args.work}/val.txt", f"DEVICE={args.device}", f"OUTPUT_DIR={out}"]
-    command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", *words, *args.overrides]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    *training, validation = soak.records(out)
-    for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
-        seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
-    print(f"recon: {validation['step']} steps, PSNR {validation['psnr']:.2f}, after {seconds:.0f} s with the rewrite")
+    steps, command = 0, [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", f"DEVICE={args.device}"]
+    first = [*NARROW.split(), "DATA.VAL=[]"]
+    second = [
+        f"TRAIN.CHECKPOINT_FILE_PATH={out}/0/checkpoints/checkpoint_epoch_00008.pyth",
+        f"DATA.VAL={args.work}/val.txt",
+    ]
+    for stage, words in enumerate((first, second)):
+        words = [*words, f"DATA.TRAIN={out}/short", f"OUTPUT_DIR={out}/{stage}", *args.overrides]
+        subprocess.run([*command, *words], check=True, stdout=subprocess.DEVNULL)
+        records = soak.records(out / str(stage))
+        training = [record for record in records if record["split"] == "train"]
+        for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
+            seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
+        steps += training[-1]["step"]
+    print(f"recon: {steps} steps, PSNR {records[-1]['psnr']:.2f}, after {seconds:.0f} s with the rewrite")
     print(f"That is {seconds / args.seconds:.2f} of the peer's time. Start-up and validation are off both clocks;")
     print(f"with them, recon took {time.perf_counter() - began:.0f} s.")
 

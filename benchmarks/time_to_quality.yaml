@@ -1,6 +1,6 @@
 # Our side of time_to_quality.py: the RIM, the masks and the loss of train_direct.py, trained on strips.
 DATA:
-  TRAIN_STRIP_ROWS: 12
+  TRAIN_STRIP_ROWS: 40
 MASK:
   TYPE: equispaced_fraction
   ACCELERATIONS: [4]
@@ -14,9 +14,9 @@ TRAIN:
   BATCH_SIZE: 1
   EVAL_PERIOD: 1000
 SOLVER:
-  MAX_EPOCH: 12
-  BASE_LR: 0.004
-  WARMUP_EPOCHS: 0.3
+  MAX_EPOCH: 2
+  BASE_LR: 0.0025
+  WARMUP_EPOCHS: 0.1
   CLIP_GRAD_L2NORM: 1.0
 TEST:
   ENABLE: False

@@ -123,6 +123,8 @@ def index_sources(cfg: Config, *splits: str) -> dict[str, list[Source]]:
         )
     if faults:
         logger.warning("\n  ".join([f"skipping {len(faults)} bad file(s):", *faults]))
+    for message in dict.fromkeys(f"{v.path}: {v.assumption}" for s in sources for v in s.volumes if v.assumption):
+        logger.warning(message)
     return indexed
 
 

@@ -75,7 +75,7 @@ def check_files(sources: Sequence[str], arrays: ArrayOptions) -> None:
     """Warnings leave the exit status at 0, and faults do not."""
 
     def check(name: str, path: Path) -> str:
-        facts, warnings, faults = _inspect(formats.open_volume(path, name, arrays))
+        facts, warnings, faults = _inspect(formats.open_aloud(path, name, arrays))
         if faults:
             raise ReconError("; ".join(faults))
         rows = [*facts.items(), *(("warning", warning) for warning in warnings)]

@@ -101,9 +101,8 @@ class Config(CfgNode):
             yield
         except ReconError as error:
             origins = dict.fromkeys(self.origins[key] for key in keys if key in self.origins)
-            raise ReconError(
-                "".join(f"{part}: " for part in ("; ".join(origins), " and ".join(keys)) if part) + str(error)
-            ) from None
+            parts = ["; ".join(origins), " and ".join(keys), str(error)]
+            raise ReconError(": ".join(filter(None, parts))) from None
 
     def to_dict(self) -> dict[str, Any]:
         return plain(self)

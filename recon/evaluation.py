@@ -116,9 +116,8 @@ def _trained_model(cfg: Config, job: Job) -> tuple[Config, nn.Module]:
 
 def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -> str:
     """Saves the config, withdraws outdated scores, and returns what a saved volume must have been made by."""
-    write_text(
-        job.folder / ("config_test.yaml" if checkpoint.folder_of(job.folder).exists() else "config.yaml"), cfg.dump()
-    )
+    has_trained = checkpoint.folder_of(job.folder).exists()
+    write_text(job.folder / ("config_test.yaml" if has_trained else "config.yaml"), cfg.dump())
     for subset in sets:
         (job.folder / "test" / subset.name / "scores.json").unlink(missing_ok=True)
     # Only an unfinished test is continued: after a finished one, the model's code may have been edited.

@@ -1,6 +1,5 @@
 """Reads plain arrays: .npy, .npz, MATLAB v5 and v7.3, and HDF5. Nothing in them says what an axis means."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -147,7 +146,7 @@ def _load(path: Path, container: str, options: ArrayOptions) -> Scan:
         raise ReconError(f"truncated or damaged ({first_line(error)})") from None
     if not hdf5.is_complex(array.dtype) and options.content != "images":
         raise ReconError(f"{name} is {array.dtype}, but k-space must be complex")
-    array, axes = hdf5.as_complex(array), parse_axes(options.axes)
+    array, axes, assumption = hdf5.as_complex(array), parse_axes(options.axes), ""
     if len(axes) != array.ndim:
         # MATLAB drops the last axes where their size is 1, and people leave such axes unnamed.
         array = (
@@ -159,9 +158,7 @@ def _load(path: Path, container: str, options: ArrayOptions) -> Scan:
         raise ReconError(f"images do not show which axis is which; name the axes of {array.shape} with {HOW}")
     if not axes:
         axes = _infer_axes(array)
-        logging.getLogger("recon").warning(
-            "%s: taking the axes %s as %s; if not, use %s", path, array.shape, ",".join(axes), HOW
-        )
+        assumption = f"taking the axes {array.shape} as {','.join(axes)}; if they are not, use {HOW}"
     if len(axes) != array.ndim:
         raise ReconError(f"{name} has the shape {shape}, which does not fit the {len(axes)} axes {','.join(axes)}")
     array = array.transpose([axes.index(axis) for axis in AXES if axis in axes])
@@ -174,7 +171,11 @@ def _load(path: Path, container: str, options: ArrayOptions) -> Scan:
         probe = array[len(array) // 2][None, :, :1]
         if _central_share(_transform(probe, space), space) > max(0.5, _central_share(probe, space)):
             raise ReconError(f"{name} looks like images, not k-space; say which with --content or DATA.ARRAY.CONTENT")
-    return Scan(array[..., 0]) if array.shape[-1] == 1 else Scan(to_planes(array), series=len(array))
+    return (
+        Scan(array[..., 0], assumption=assumption)
+        if array.shape[-1] == 1
+        else Scan(to_planes(array), series=len(array))
+    )
 
 
 def open_volume(path: Path, container: str, options: ArrayOptions) -> Volume:

@@ -98,7 +98,8 @@ def _load(path: Path) -> Scan:
         (reference if is_reference[i] else lines).append(
             Line(data[:, ::-1] if is_reversed[i] else data, centre, *position)
         )
-    is_separate = header.text("parallelImaging/calibrationMode").lower() in ("separate", "external")
+    mode = header.text("parallelImaging/calibrationMode").lower()
+    is_separate = {"separate": True, "external": True, "embedded": False}.get(mode)
     return assemble(path, lines, reference, is_separate, noise, geometry)
 
 

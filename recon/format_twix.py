@@ -21,7 +21,7 @@ SERIES = ("Ida", "Idb", "Idc", "Idd", "Ide", "Rep", "Set", "Eco")
 def is_twix(start: bytes) -> bool:
     """VD and later open with a table of measurements, and VB with the first section of its header."""
     first, count = struct.unpack("<II", start[:8].ljust(8, b"\xff"))
-    return (first == 0 and 0 < count <= 64) or start[8:14] == b"Config"
+    return (first < 10_000 and 0 < count <= 64) or start[8:14] == b"Config"
 
 
 class _Protocol:
@@ -169,7 +169,7 @@ def _load(path: Path) -> Scan:
     geometry = _geometry(protocol, lines)
     if "pulseq" in sequence and lines and not reference:
         lines, geometry = _pulseq(lines, geometry)
-    return assemble(path, lines, reference, False, noise, geometry)
+    return assemble(path, lines, reference, None, noise, geometry)
 
 
 def open_volume(path: Path) -> Volume:

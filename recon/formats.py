@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
+from tqdm import tqdm
 
 from recon import (
     format_arrays,
@@ -74,3 +75,11 @@ def open_volume(path: Path, name: str, options: ArrayOptions = ArrayOptions()) -
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
     return replace(volume, name=name, format=kind)
+
+
+def open_aloud(path: Path, name: str, options: ArrayOptions) -> Volume:
+    """For the tools, which have no log: opens a file and prints what was assumed about it."""
+    volume = open_volume(path, name, options)
+    if volume.assumption:
+        tqdm.write(f"warning: {path}: {volume.assumption}")
+    return volume

@@ -3,13 +3,14 @@
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
 
 from recon.dataset import Dataset
 from recon.errors import ReconError
-from recon.loader import group_by_shape, reading, to_device
+from recon.loader import reading, to_device
 from recon.models.base import needs
 from recon.physics import Window, rss
 from recon.stopping import StopRequest
@@ -83,14 +84,13 @@ class Reconstructor:
             with reading(dataset.evaluation_sample, dataset.volumes, batches, self.workers, self.device) as loaded:
                 result = None
                 for batch, samples in zip(batches, loaded, strict=True):
-                    volume, slice_of = (
-                        dataset.volumes[batch[0][0]],
-                        {id(s): i for s, (_, i) in zip(samples, batch, strict=True)},
-                    )
-                    for group in group_by_shape(samples):
+                    volume, start = dataset.volumes[batch[0][0]], batch[0][1]
+                    for _, alike in groupby(samples, Sample.layout):
                         if self.stop:
                             return
-                        result = self._add(result, volume, group, [slice_of[id(sample)] for sample in group])
+                        group = list(alike)
+                        result = self._add(result, volume, group, list(range(start, start + len(group))))
+                        start += len(group)
                     if result and batch[-1][1] == volume.slices - 1:
                         yield result
                         result = None

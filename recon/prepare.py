@@ -121,7 +121,7 @@ def _simulate_file(
 def _rewrite_file(
     path: Path, name: str, file: h5py.File, arrays: ArrayOptions, coils: CoilOptions, map_sets: int
 ) -> None:
-    volume = formats.open_volume(path, name, arrays)
+    volume = formats.open_aloud(path, name, arrays)
     if volume.shape[2] > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
     if volume.format == "fastmri":

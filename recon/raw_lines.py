@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.errors import ReconError
-from recon.sampling import find_calibration, is_undersampled, simplify
+from recon.sampling import find_calibration, simplify
 from recon.scans import Scan, check_allocation, to_planes
 
 
@@ -81,14 +81,31 @@ def _covariance(noise: Sequence[np.ndarray], coils: int) -> np.ndarray | None:
     return samples @ samples.conj().T / (samples.shape[1] - 1) if samples.shape[1] > coils and samples.any() else None
 
 
+def _repeats(reference: list[Line], lines: list[Line]) -> bool:
+    """Embedded lines fill the gaps between the image's own. Lines that repeat those are from a scan of their own."""
+    taken = {(line.offset, line.series, line.slice, line.frame) for line in lines}
+    return any((line.offset, line.series, line.slice, line.frame) in taken for line in reference)
+
+
+def _time_average(kspace: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
+    """The mean over series and frames, where only that has a calibration region, as with interleaved lines."""
+    in_all, in_any = (find_calibration(simplify(m.T)).any() for m in (mask[:, 0].min((0, 1)), mask[:, 0].max((0, 1))))
+    if in_all or not in_any:
+        return None
+    counts = np.maximum(mask.sum((0, 2), keepdims=True), 1).astype(np.float32)
+    return kspace.sum((0, 2), keepdims=True) / counts[..., None, None]
+
+
 def assemble(
-    path: Path, lines: list[Line], reference: list[Line], is_separate: bool, noise: list[np.ndarray], geometry: Geometry
+    path: Path,
+    lines: list[Line],
+    reference: list[Line],
+    is_separate: bool | None,
+    noise: list[np.ndarray],
+    geometry: Geometry,
 ) -> Scan:
     """`reference` holds the lines that are flagged for calibration alone. Unless separate, they are samples too."""
-    taken = {(line.offset, line.series, line.slice, line.frame) for line in lines}
-    # Embedded lines fill the gaps between the image's own. Lines that repeat those are from a scan of their own.
-    repeats = sum((line.offset, line.series, line.slice, line.frame) in taken for line in reference)
-    if not is_separate and not repeats:
+    if not (_repeats(reference, lines) if is_separate is None else is_separate):
         lines, reference = lines + reference, []
     if not lines:
         raise ReconError("holds no image data")
@@ -118,16 +135,14 @@ def assemble(
     if not mask.any((3, 4)).all():
         raise ReconError("is incomplete: some of its slices, frames or repetitions have no lines")
 
-    calibration = None
+    calibration: np.ndarray | None
     if reference := [line for line in reference if line.slice in slices]:
         first = min(line.series for line in reference)  # later contrasts would only cancel its phase
         reference = [line for line in reference if line.series == first]
         places = [(0, slices[line.slice], 0) for line in reference]
         calibration = _grid(reference, places, (1, shape[1], 1, *shape[3:]), grid[0], zero)[0]
-    elif not find_calibration(simplify(mask[0, 0].all(0).T)).any() and not is_undersampled(mask[:, 0].max((0, 1)).T):
-        # Lines that are interleaved over time calibrate through their average.
-        total = np.maximum(mask.sum((0, 2), keepdims=True), 1).astype(np.float32)
-        calibration = kspace.sum((0, 2), keepdims=True) / total[..., None, None]
+    else:
+        calibration = _time_average(kspace, mask)
     if calibration is not None:
         calibration = _slices(np.broadcast_to(calibration, (shape[0], *calibration.shape[1:])))
 

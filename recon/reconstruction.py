@@ -57,7 +57,7 @@ def reconstruct_files(
     _check_destinations(list(files.values()), [p for paths in destinations.values() for p in paths.values()], overwrite)
 
     def reconstruct(name: str, path: Path) -> str:
-        volume = coils.apply(formats.open_volume(path, name, arrays))
+        volume = coils.apply(formats.open_aloud(path, name, arrays))
         result = reconstructor.as_acquired(volume if crop else replace(volume, crop=volume.plane))
         for kind, destination in destinations[name].items():
             outputs.write(

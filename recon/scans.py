@@ -62,6 +62,7 @@ class Scan:
     voxel_size: tuple[float, ...] | None = None
     noise: np.ndarray | None = None  # the covariance of the coils
     series: int = 1
+    assumption: str = ""
 
 
 def to_planes(kspace: np.ndarray) -> np.ndarray:
@@ -101,5 +102,5 @@ def open_scan(load: Loader, path: Path, *options: object) -> Volume:
     shape = scan.kspace.shape
     check_shape(shape)
     read = partial(_read, load, path, options)
-    facts = {"voxel_size": scan.voxel_size, "noise": scan.noise, "series": scan.series}
-    return with_found_sampling(Volume(path.name, path, shape, scan.crop or shape[-2:], read, **facts))  # type: ignore[arg-type]
+    volume = Volume(path.name, path, shape, scan.crop or shape[-2:], read, voxel_size=scan.voxel_size, noise=scan.noise)
+    return with_found_sampling(replace(volume, series=scan.series, assumption=scan.assumption))

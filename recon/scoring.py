@@ -38,7 +38,7 @@ def _read_target(path: Path, arrays: ArrayOptions) -> tuple[Tensor, tuple[int, .
         if stored:
             target, acquisition, _ = _read_images(path, stored)
             return target, None, acquisition
-    volume = formats.open_volume(path, path.name, arrays)
+    volume = formats.open_aloud(path, path.name, arrays)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
     window = centre(volume.shape, volume.crop)

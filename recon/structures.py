@@ -46,6 +46,7 @@ class Volume:
     noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
     series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
     format: str = ""
+    assumption: str = ""  # what the reader took for granted, which the user must be told
     acquisition: str = ""  # fastMRI's name for the contrast
     acceleration: float | None = None  # the nominal one, as an undersampled file states it
 

@@ -92,10 +92,12 @@ def test_cmrxrecon(run, tmp_path, image_of):
     assert relative_error(image_of("sub.mat", "--no-crop"), np.linalg.norm(helpers.ifft(data), axis=2)) < 0.1
 
 
-def test_axes_are_inferred_aloud_or_asked_for(tool, image_of, run, tmp_path, caplog):
+def test_axes_are_inferred_aloud_or_asked_for(tool, image_of, run, tmp_path):
     data = kspace(2, 3, 40, 48)
     np.save(tmp_path / "plane.npy", data[0].transpose(1, 2, 0))
-    assert relative_error(image_of("plane.npy"), helpers.rss(data[:1])) < 1e-5 and "readout,phase,coil" in caplog.text
+    assert relative_error(image_of("plane.npy"), helpers.rss(data[:1])) < 1e-5
+    assert "as readout,phase,coil" in tool("check", "plane.npy")
+    assert "as readout,phase,coil" in (run(*ZERO_FILLED, "DATA.TEST=plane.npy", out="plane") / "stdout.log").read_text()
     np.savez(tmp_path / "stack.npz", one=data, other=helpers.ifft(data))
     assert "--variable" in tool("check", "stack.npz", fails=True)
     assert "other?" in tool("check", "stack.npz", "--variable", "othr", fails=True)

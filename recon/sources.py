@@ -27,12 +27,12 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         raise ReconError(f"{source}: no such file or folder{hint}")
     elif path.suffix.lower() in LIST_SUFFIXES:
         files = _read_list(path)
-        root = Path(os.path.commonpath([file.parent for file in files] or [Path()]))
+        root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [os.sep]))
     else:
         root, files = path.parent, [path]
     if not files:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
-    return dict(sorted((file.relative_to(root).as_posix(), file) for file in files))
+    return dict(sorted((Path(os.path.relpath(file, root)).as_posix(), file) for file in files))
 
 
 def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Path]:
@@ -49,6 +49,8 @@ def _read_list(path: Path) -> list[Path]:
     """A path on each line: absolute, or relative to the list, or else to the working folder."""
     files = []
     for line in read_text(path, MAX_LIST_MIB).splitlines():
+        if path.suffix.lower() in (".csv", ".tsv"):  # the first column
+            line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
         entry = line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/")
         if entry and not entry.startswith("#"):
             given = os.path.expanduser(entry)

@@ -28,6 +28,15 @@ def bands(x: Tensor, channels: int) -> Sequence[Tensor]:
     return split(x, 2, channels / x.shape[1], MIN_BAND_ROWS)
 
 
+def _replicate(x: Tensor, sides: int, top: int, bottom: int) -> Tensor:
+    if not torch.compiler.is_compiling():
+        return F.pad(x, (sides, sides, top, bottom), "replicate")
+    # Inductor expects the wrong strides from the gradient of that padding, where the channels are last.
+    rows = torch.arange(-top, x.shape[2] + bottom, device=x.device).clamp(0, x.shape[2] - 1)
+    columns = torch.arange(-sides, x.shape[3] + sides, device=x.device).clamp(0, x.shape[3] - 1)
+    return x.index_select(2, rows).index_select(3, columns)
+
+
 def convolve(conv: nn.Module, x: Sequence[Tensor], relu: bool = False) -> Iterator[Tensor]:
     """The bands of `conv(image)` or `conv(relu(image))` in turn, for replicate padding that keeps the size."""
     assert isinstance(conv, nn.Conv2d)
@@ -37,5 +46,5 @@ def convolve(conv: nn.Module, x: Sequence[Tensor], relu: bool = False) -> Iterat
         below = [x[i + 1][:, :, :reach]] if i + 1 < len(x) else []
         top, bottom = (reach - sum(rows.shape[2] for rows in side) for side in (above, below))
         context = join([*above, band, *below], 2)
-        padded = F.pad(context.relu() if relu else context, (reach, reach, top, bottom), "replicate")
+        padded = _replicate(context.relu() if relu else context, reach, top, bottom)
         yield F.conv2d(padded, conv.weight, conv.bias, dilation=conv.dilation)

@@ -42,7 +42,9 @@ def test_litter_and_subfolders_are_passed_over(tmp_path):
 )
 def test_lists_as_people_save_them(tmp_path, text):
     (tmp_path / "list.TXT").write_bytes(text.format(root=tmp_path).encode())
-    expected = {name: tmp_path / "scans" / name for name in ("a 1.h5", "b.h5")}
+    (tmp_path / "list.csv").write_text('"scans/a 1.h5";sharp\nscans/b.h5,blurred, a little')
+    expected = {name: write(tmp_path / "scans" / name) for name in ("a 1.h5", "b.h5")}
+    assert find_files(str(tmp_path / "list.csv"), (".h5",)) == expected
     assert find_files(str(tmp_path / "list.TXT"), (".h5",)) == expected
 
 

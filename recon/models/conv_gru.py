@@ -4,6 +4,7 @@ from itertools import zip_longest
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from recon.models.base import require_positive
 from recon.tiling import bands, convolve, join
@@ -30,9 +31,14 @@ class PixelGRU(nn.Module):
     def forward(self, features: Tensor, state: Tensor | None) -> Tensor:
         """The next state. Both are [N, channels, H, W], and None is a state of zero."""
         f = _pixels(features)
-        s = torch.zeros_like(f) if state is None else _pixels(state).to(f.dtype)
-        update, reset = _on_both(self.gates, f, s).sigmoid_().chunk(2, 1)
-        s = torch.lerp(s, _on_both(self.candidate, f, reset * s).tanh_(), update)
+        if state is None:  # the same equations without their terms in s: a third of the work
+            n = f.shape[1]
+            update = F.linear(f, self.gates.weight[:n, :n], self.gates.bias[:n]).sigmoid_()
+            s = update * F.linear(f, self.candidate.weight[:, :n], self.candidate.bias).tanh_()
+        else:
+            s = _pixels(state).to(f.dtype)
+            update, reset = _on_both(self.gates, f, s).sigmoid_().chunk(2, 1)
+            s = torch.lerp(s, _on_both(self.candidate, f, reset * s).tanh_(), update)
         return s.unflatten(0, (-1, *features.shape[2:])).permute(0, 3, 1, 2)
 
 

@@ -32,7 +32,7 @@ def write_volumes(folder, count, shape, crop):
 
 
 def loader(root, device):
-    paths = write_volumes(root / "knee", 30, (16, 15, 640, 368), (320, 320))
+    paths = write_volumes(root / "knee", 20, (16, 15, 640, 368), (320, 320))
     dataset = Dataset([index_file(path.name, path) for path in paths], Masking("random", ((4, 0.08),)))
     batches = global_batches(dataset.volumes, 1, seed=0, epoch=0)
 

@@ -14,10 +14,11 @@ setup(
     python_requires=">=3.10",
     packages=["recon", "recon.models", "recon.configs"],
     package_dir={"recon.configs": "configs"},
-    package_data={"recon": ["py.typed"], "recon.configs": ["*.yaml"]},
+    package_data={"recon": ["py.typed"], "recon.models": ["*.pyth"], "recon.configs": ["*.yaml"]},
     install_requires=[
         "defusedxml>=0.7",
         "h5py>=3.10,<4",
+        "iopath>=0.1.10,<0.2",
         "ismrmrd>=1.14",
         "matplotlib>=3.8",
         "nibabel>=5",
@@ -32,6 +33,7 @@ setup(
         "yacs>=0.1.8,<0.2",
     ],
     extras_require={
+        "wandb": ["wandb>=0.19"],
         "dev": [
             "build",
             "hypothesis",
@@ -42,6 +44,7 @@ setup(
             "ruff",
             "scikit-image",
             "types-PyYAML",
+            "wandb>=0.19",
         ],
     },
     entry_points={"console_scripts": ["recon = recon.cli:main"]},

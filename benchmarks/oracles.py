@@ -10,7 +10,12 @@ from unittest.mock import MagicMock
 
 import torch
 
+import recon
+from recon import peer_weights
+from recon.physics import reference_image
+
 sys.path.append(str(Path(__file__).parent.parent / ".peers"))
+AS_DIRECT = ("recurrent_varnet", "vsharp", "lpdnet", "joint_icnet", "iter_dual_net", "var_split_net", "conj_grad_net")
 
 
 @cache
@@ -75,3 +80,85 @@ def direct_loss(iterates, target):
     ssim, data_range = SSIMLoss().to(target.device), target.max()[None]
     losses = [(x - target).abs().mean() + ssim(x[:, None], target[:, None], data_range) for x in iterates]
     return sum(losses) / len(losses)
+
+
+def direct_network(name, small=False):
+    """One of DIRECT's networks, the options that make ours the same, and the rules that rename its weights to ours.
+
+    It has the reference size unless `small`. The rules are None where `load_model` imports the weights itself.
+    """
+    from direct.data.transforms import fft2, ifft2
+    from direct.nn.conjgradnet.conjgradnet import ConjGradNet
+    from direct.nn.iterdualnet.iterdualnet import IterDualNet
+    from direct.nn.jointicnet.jointicnet import JointICNet
+    from direct.nn.lpd.lpd import LPDNet
+    from direct.nn.recurrentvarnet.recurrentvarnet import RecurrentVarNet
+    from direct.nn.varsplitnet.varsplitnet import MRIVarSplitNet
+    from direct.nn.vsharp.vsharp import VSharpNet
+
+    def pick(reference, tiny):
+        return tiny if small else reference
+
+    def unets(*prefixes, channels):
+        sizes = {"num_filters": pick(channels, 3), "num_pool_layers": pick(4, 2), "conv_out_bias": name != "vsharp"}
+        return {f"{prefix}unet_{key}": value for prefix in prefixes for key, value in sizes.items()}
+
+    ours = pick({}, {"steps": 3, "channels": 3, "depth": 2})
+    both = pick({}, {**ours, "kspace_channels": 3, "kspace_depth": 2})
+    scalars = {"reg_param_I": "weight", "reg_param_F": "kspace_weight"}
+    if name == "recurrent_varnet":
+        options = {"learned_initializer": True, "initializer_initialization": "sense", "initializer_multiscale": 3}
+        return RecurrentVarNet(fft2, ifft2, 2, pick(8, 3), pick(128, 6), pick(4, 3), **options), {}, None
+    if name == "vsharp":
+        options = unets("image_", channels=32)
+        return VSharpNet(fft2, ifft2, pick(12, 3), pick(10, 2), auxiliary_steps=-1, **options), {}, None
+    if name == "lpdnet":
+        network = LPDNet(fft2, ifft2, pick(15, 3), 5, 5, "UNET", "NORMUNET", **unets("primal_", "dual_", channels=8))
+        return network, both, {r"primal_net.\d+.primal_block": "nets.0", r"dual_net.\d+.dual_block": "kspace_nets.0"}
+    if name == "joint_icnet":
+        network = JointICNet(fft2, ifft2, pick(10, 3), **unets("image_", "kspace_", "sens_", channels=8))
+        names = {"reg_param_C": "map_weight", "lr_image": "rate", "lr_sens": "map_rate", "sens_model": "map_net"}
+        names |= {"image_model": "net", "kspace_model": "kspace_net"}
+        return network, pick({}, {**ours, "kspace_channels": 3, "map_channels": 3}), scalars | names
+    if name == "iter_dual_net":
+        options = unets("image_", "kspace_", channels=8)
+        network = IterDualNet(fft2, ifft2, pick(10, 3), kspace_no_parameter_sharing=False, **options)
+        return network, both, scalars | {"lr": "rate", "image_block_list": "nets", "kspace_block_list.0": "kspace_net"}
+    if name == "var_split_net":  # the small one has the k-space branch too
+        options = unets("image_", channels=32) | pick(
+            {}, {"kspace_model_architecture": "unet", **unets("kspace_", channels=0)}
+        )
+        names = {"image_nets": "nets", "learning_rate_reg": "alpha", "learning_rate_k": "gamma"}
+        return (
+            MRIVarSplitNet(fft2, ifft2, pick(8, 3), 8, **options),
+            both,
+            names | {"learning_rate_dc": "descent.sizes"},
+        )
+    network = ConjGradNet(
+        fft2, ifft2, pick(12, 3), "normunet", "zeros", cg_iters=12, cg_tol=1e-8, **unets("", channels=32)
+    )
+    return network, ours, {"learning_rate": "alpha", "mu": "solve.weight"}
+
+
+def copy_of(name, network, options, rules, folder):
+    """Our model with the weights of DIRECT's."""
+    if rules is None:
+        torch.save({"model": network.state_dict()}, folder / "direct.pt")
+        return recon.load_model(folder / "direct.pt", "direct")
+    rules = (*((rf"^{old}\b", new) for old, new in rules.items()), (r"\.unet2d\b", ""), *peer_weights._UNET)
+    model = recon.load_model(name, **options)
+    model.load_state_dict(peer_weights._renamed(network.state_dict(), rules))
+    return model
+
+
+def direct_image(network, kspace, mask, maps):
+    """The magnitude that one of those networks makes of complex [batch, coil, H, W] data, as it is."""
+    mask = five_axes(mask)
+    result = network(masked_kspace=pairs(kspace) * mask, sampling_mask=mask, sensitivity_map=pairs(maps))
+    result = torch.view_as_complex((result[-1] if isinstance(result, list) else result).contiguous())
+    return result.abs() if result.ndim == 3 else reference_image(result, (slice(None),) * 2)
+
+
+def our_image(model, kspace, mask, maps):
+    mask = five_axes(mask)[:, :, None, :, :, 0]
+    return model(recon.Measurement(kspace[:, :, None] * mask, mask, None, maps[:, None, :, None])).magnitude()[:, 0]

@@ -15,10 +15,10 @@ import torch
 import recon
 from recon.build import build_solver
 from recon.coils import normalise
-from recon.masks import Masking
+from recon.masking import Masking
 from recon.meters import count_flops, peak_memory_mib
 from recon.models.base import save_memory
-from recon.phantom import head
+from recon.phantom import Canvas, head
 from recon.simulate import acquire
 from recon.structures import Sample
 
@@ -27,7 +27,7 @@ from recon.structures import Sample
 
 def scan(coils, rows, columns, device, lines=True):
     """K-space [1, coil, H, W], its target, a 4x mask and the calibration region."""
-    data = acquire(head(np.random.default_rng(0), (rows, columns), 0), 0, 0, coils, noise=0.01)
+    data = acquire(head(Canvas.whole(np.random.default_rng(0), (rows, columns), 0)), 0, 0, coils, noise=0.01)
     if lines:
         mask, centre = Masking("equispaced_fraction", ((4, 0.08),)).draw(0, (rows, columns))
     else:

@@ -16,7 +16,7 @@ import torch
 
 from recon.dataset import Dataset, index_file
 from recon.loader import global_batches, reading, to_device
-from recon.masks import Masking
+from recon.masking import Masking
 
 
 def write_volumes(folder, count, shape, crop):

@@ -13,7 +13,7 @@ import oracles
 import torch
 
 from recon.formats import open_volume
-from recon.masks import Masking, evaluation_seed
+from recon.masking import Masking, evaluation_seed
 from recon.metrics import score_volume
 from recon.physics import centre, cut
 from recon.sources import find_files

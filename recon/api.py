@@ -1,14 +1,13 @@
 """Reconstruction from Python, with no config and no files."""
 
 import os
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon import checkpoint, peer_weights
+from recon import checkpoint, peer_weights, storage
 from recon.build import build_model
 from recon.config import ARGS, NAME, adopt, get_cfg, resolve, resolve_model
 from recon.errors import ReconError
@@ -31,6 +30,8 @@ def load_model(
 ) -> nn.Module:
     """A model on the CPU and in eval mode: from a checkpoint, or by name or import path with fresh weights.
 
+    The name `pretrained` gives the model that ships with recon, with its weights.
+
     `checkpoint_type` is recon, fastmri or direct. `model_args` override the checkpoint's options. A checkpoint never
     imports code, so one of your own model needs that model's import path as `model_name`.
     """
@@ -45,7 +46,7 @@ def load_model(
     try:
         if not is_file:
             return build_model(resolve_model(resolve(cfg))).eval()
-        content = peer_weights.load(Path(text).expanduser(), cfg.TEST.CHECKPOINT_TYPE)
+        content = peer_weights.load(storage.local(text), cfg.TEST.CHECKPOINT_TYPE)
         model = build_model(adopt(resolve(cfg), content["cfg"], text))
     except ReconError as error:
         raise ReconError(str(error).removeprefix("command line: ")) from None

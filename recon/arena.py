@@ -53,5 +53,5 @@ class Arena:
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Like np.empty, for an array that is needed only until its batch is done with."""
     arena = _lender.get()
-    piece = arena and arena.take(math.prod(shape) * dtype.itemsize)
+    piece = arena.take(math.prod(shape) * dtype.itemsize) if arena else None
     return np.empty(shape, dtype) if piece is None else piece.numpy().view(dtype).reshape(shape)

@@ -1,32 +1,21 @@
-"""From the config to objects: the model, the data sets, the loss and the solver."""
-
-from collections import Counter
-from dataclasses import dataclass, replace
-from pathlib import Path
+"""From the config to the model, the loss, the solver and the schedule."""
 
 import torch
 from torch import nn
 
-from recon import distributed, formats
-from recon.config import ARGS, NAME, Config, masking
-from recon.dataset import Dataset, index_file
+from recon import norms
+from recon.config import ARGS, NAME, Config
+from recon.criterion import Criterion
 from recon.errors import ReconError, first_line
-from recon.format_arrays import ArrayOptions, parse_axes
-from recon.logs import logger
-from recon.losses import Criterion
-from recon.masks import Masking
 from recon.models import MODELS
 from recon.models.base import compile_networks, needs, save_memory
 from recon.models.learned_maps import LearnedMaps
 from recon.registry import canonical
-from recon.simulate import simulated_volumes
-from recon.solver import Objective, Schedule, Solver, build_optimizer
-from recon.sources import find_files, output_names, source_names
-from recon.structures import Volume
+from recon.schedule import Multigrid, Schedule
+from recon.solver import Objective, Solver, build_optimizer
+from recon.starting_weights import freeze
 from recon.transforms import Preprocessing
-
-SPLITS = ("TRAIN", "VAL", "TEST")
-WHOLE = (2**30, 2**30)  # a crop that is larger than any image keeps all of it
+from recon.views import Ensemble
 
 
 def build_model(cfg: Config) -> nn.Module:
@@ -53,124 +42,78 @@ def build_model(cfg: Config) -> nn.Module:
     return model
 
 
+def build_trainable(cfg: Config) -> nn.Module:
+    """The model with its frozen parts and its kind of batch normalisation."""
+    model = build_model(cfg)
+    with cfg.blame("TRAIN.FREEZE"):
+        freeze(model, cfg.TRAIN.FREEZE)
+    for key, is_set in (
+        ("BN.NORM_TYPE", cfg.BN.NORM_TYPE != "batchnorm"),
+        ("BN.USE_PRECISE_STATS", cfg.BN.USE_PRECISE_STATS),
+    ):
+        with cfg.blame(key):
+            if is_set and not norms.batch_norms(model):
+                raise ReconError(f"{cfg.MODEL.MODEL_NAME} has no batch normalisation with these options")
+    if cfg.BN.NORM_TYPE != "batchnorm":
+        norms.convert(model, cfg.BN.NORM_TYPE, cfg.BN.NUM_SPLITS)
+    return model
+
+
+def build_ensemble(cfg: Config, model: nn.Module) -> nn.Module:
+    t = cfg.TEST
+    if t.NUM_ENSEMBLE_VIEWS == t.NUM_SPATIAL_CROPS == 1 and not t.AUGMENT_TEST:
+        return model
+    margins = (t.OVERLAP_FRAMES, t.OVERLAP_ROWS)
+    return Ensemble(model, t.NUM_ENSEMBLE_VIEWS, t.NUM_SPATIAL_CROPS, margins, cfg.DATA.ENSEMBLE_METHOD, t.AUGMENT_TEST)
+
+
+def build_criterion(cfg: Config) -> Criterion:
+    def terms(names: list[str], weights: list[float]) -> dict[str, float]:
+        return dict(zip(map(canonical, names), weights or [1.0] * len(names), strict=True))
+
+    loss, ssdu = cfg.LOSS, cfg.SSDU
+    return Criterion(
+        terms(loss.NAMES, loss.WEIGHTS) if cfg.DATA.TRAIN_SUPERVISED or not ssdu.ENABLE else {},
+        terms(ssdu.LOSS_NAMES, ssdu.LOSS_WEIGHTS) if ssdu.ENABLE else {},
+        loss.ITERATES,
+        loss.ITERATE_WEIGHTS,
+        loss.KSPACE_ITERATES,
+        (loss.CROP[0], loss.CROP[-1]) if loss.CROP else None,
+    )
+
+
 def build_solver(cfg: Config, model: nn.Module, device: torch.device) -> Solver:
-    names = [canonical(name) for name in cfg.LOSS.NAMES]
-    criterion = Criterion(dict(zip(names, cfg.LOSS.WEIGHTS or [1.0] * len(names), strict=True)), cfg.LOSS.ITERATES)
-    objective = Objective(model, criterion, cfg.PRECISION, cfg.DATA.TRAIN_STRIP_ROWS)
-    optimizer = build_optimizer(model, cfg.SOLVER.OPTIMIZING_METHOD, cfg.SOLVER.WEIGHT_DECAY, cfg.SOLVER.MOMENTUM)
-    return Solver(objective, optimizer, device, cfg.TRAIN.MICRO_BATCH_SIZE, cfg.SOLVER.CLIP_GRAD_L2NORM)
-
-
-def build_schedule(cfg: Config, steps_per_epoch: int) -> Schedule:
     s = cfg.SOLVER
-    return Schedule(
-        s.BASE_LR, s.LR_POLICY, s.MAX_EPOCH, steps_per_epoch, s.WARMUP_EPOCHS, s.GAMMA, s.STEP_SIZE, s.STEPS
+    return Solver(
+        Objective(model, build_criterion(cfg), cfg.PRECISION),
+        build_optimizer(model, s.OPTIMIZING_METHOD, s.WEIGHT_DECAY, s.MOMENTUM),
+        device,
+        cfg.TRAIN.MICRO_BATCH_SIZE,
+        s.CLIP_GRAD_L2NORM,
+        s.CLIP_GRAD_VAL,
+        cfg.DDP.BUCKET_MB,
+        cfg.MODEL.FP16_ALLREDUCE,
     )
 
 
-@dataclass(frozen=True)
-class Source:
-    name: str
-    volumes: list[Volume]
-    faults: list[str]
+def build_schedule(cfg: Config, batches_per_epoch: int) -> Schedule:
+    s = cfg.SOLVER
+    length = s.MAX_STEPS or s.MAX_EPOCH * batches_per_epoch
+    warmup = s.WARMUP_STEPS or s.WARMUP_FRACTION * length or s.WARMUP_EPOCHS * batches_per_epoch
+    unit = batches_per_epoch if s.STEP_UNIT == "epochs" else 1
+    return Schedule(s.BASE_LR, s.LR_POLICY, length, unit, warmup, s.GAMMA, s.STEP_SIZE, s.STEPS, s.COSINE_END_LR)
 
 
-def _index_source(cfg: Config, split: str, source: str) -> list[Volume | ReconError]:
-    limit = cfg[split].MAX_VOLUMES or None
-    if source.lower() == "simulated":
-        s = cfg.SIMULATED
-        return [*simulated_volumes(split.lower(), s.VOLUMES[SPLITS.index(split)], s.SLICES, s.SIZES, s.COILS)[:limit]]
-    files = dict(list(find_files(source, formats.SUFFIXES).items())[:limit])
-    outputs, choice = output_names(files), cfg.DATA.MAPS
-
-    def maps_path(name: str) -> Path | None:
-        return {"calibration": None, "file": files[name]}.get(choice.lower(), Path(choice).expanduser() / outputs[name])
-
-    options = ArrayOptions(cfg.DATA.ARRAY.VARIABLE, cfg.DATA.ARRAY.AXES, cfg.DATA.ARRAY.CONTENT)
-    results = distributed.shared_map(
-        index_file, [(name, path, maps_path(name), options) for name, path in files.items()]
+def build_multigrid(cfg: Config, can_cut_rows: bool, can_cut_frames: bool) -> Multigrid:
+    m = cfg.MULTIGRID
+    with cfg.blame("MULTIGRID.SHORT_CYCLE" if m.SHORT_CYCLE else "MULTIGRID.LONG_CYCLE"):
+        if not can_cut_rows and (m.SHORT_CYCLE or (m.LONG_CYCLE and not can_cut_frames)):
+            raise ReconError("needs strips of rows, which only line masks without SSDU allow")
+    stages = zip(m.LONG_CYCLE_ROWS, m.LONG_CYCLE_FRAMES, strict=True) if m.LONG_CYCLE else [(1.0, 1.0)]
+    return Multigrid(
+        [(rows if can_cut_rows else 1.0, frames if can_cut_frames else 1.0) for rows, frames in stages],
+        [*(m.SHORT_CYCLE_FACTORS if m.SHORT_CYCLE else ()), 1.0],
+        m.CYCLES,
+        m.FINAL_FRACTION,
+        lr_power=1.0 if cfg.SOLVER.OPTIMIZING_METHOD == "sgd" else 0.5,
     )
-    return [
-        ReconError(f"{result.path}: is undersampled and has no target, so it can only be used in DATA.TEST")
-        if split != "TEST" and isinstance(result, Volume) and not result.has_reference
-        else result
-        for result in results
-    ]
-
-
-def index_sources(cfg: Config, *splits: str) -> dict[str, list[Source]]:
-    """Checks every file of these splits, and lists all the bad ones at once."""
-    with cfg.blame("DATA.MAPS"):
-        if cfg.DATA.MAPS.lower() not in ("calibration", "file") and not Path(cfg.DATA.MAPS).expanduser().is_dir():
-            raise ReconError(f"{cfg.DATA.MAPS} is neither calibration, file nor a folder")
-    with cfg.blame("DATA.ARRAY.AXES"):
-        parse_axes(cfg.DATA.ARRAY.AXES)
-    indexed: dict[str, list[Source]] = {split: [] for split in splits}
-    for split in splits:
-        given = list(dict.fromkeys(cfg.DATA[split]))
-        for source, name in zip(given, source_names(given), strict=True):
-            with cfg.blame(f"DATA.{split}"):
-                results = _index_source(cfg, split, source)
-            faults = [str(result) for result in results if isinstance(result, ReconError)]
-            indexed[split].append(Source(name, [result for result in results if isinstance(result, Volume)], faults))
-
-    sources = [source for split in splits for source in indexed[split]]
-    faults = list(dict.fromkeys(fault for source in sources for fault in source.faults))
-    if faults and not (cfg.DATA.SKIP_BAD_FILES and all(source.volumes for source in sources)):
-        advice = "a source has no good file left" if cfg.DATA.SKIP_BAD_FILES else "DATA.SKIP_BAD_FILES True skips them"
-        raise ReconError(
-            faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} bad files ({advice}):", *faults])
-        )
-    if faults:
-        logger.warning("\n  ".join([f"skipping {len(faults)} bad file(s):", *faults]))
-    for message in dict.fromkeys(f"{v.path}: {v.assumption}" for s in sources for v in s.volumes if v.assumption):
-        logger.warning(message)
-    return indexed
-
-
-def _train_crop(cfg: Config) -> tuple[int, int] | None:
-    size = cfg.DATA.TRAIN_CROP_SIZE
-    return (size[0], size[-1]) if size else None
-
-
-def _output_crop(cfg: Config) -> tuple[int, int] | None:
-    choice = cfg.DATA.OUTPUT_CROP
-    with cfg.blame("DATA.OUTPUT_CROP"):
-        if choice == "train" and not cfg.DATA.TRAIN_CROP_SIZE:
-            raise ReconError("is train, but DATA.TRAIN_CROP_SIZE is empty")
-    if choice[0].isdigit():
-        rows, columns = choice.split("x")
-        return int(rows), int(columns)
-    return {"header": None, "train": _train_crop(cfg), "none": WHOLE}[choice]
-
-
-def training_set(cfg: Config, sources: list[Source], model: nn.Module) -> Dataset:
-    volumes = [volume for source in sources for volume in source.volumes]
-    return Dataset(
-        volumes, masking(cfg), cfg.INPUT.CALIBRATION, needs(model) != "kspace", _train_crop(cfg), cfg.RNG_SEED
-    )
-
-
-@dataclass(frozen=True)
-class EvaluationSet:
-    name: str
-    dataset: Dataset
-    skipped: list[str]
-
-
-def evaluation_sets(cfg: Config, split: str, sources: list[Source], model: nn.Module) -> list[EvaluationSet]:
-    """A set for each source and acceleration. Files that are undersampled already make one of their own."""
-    masks = masking(cfg, f"{split}.")
-    pairs = list(dict.fromkeys(masks.pairs))
-    uses = Counter(rate for rate, _ in pairs)
-    empty = Dataset([], None, cfg.INPUT.CALIBRATION, needs(model) != "kspace", _output_crop(cfg))
-    sets = []
-    for source in sources:
-        full = [volume for volume in source.volumes if not volume.undersampled]
-        for rate, fraction in pairs if full else []:
-            name = f"{source.name}_{rate:g}x" + (f"_{fraction:g}" if uses[rate] > 1 else "")
-            dataset = replace(empty, volumes=full, masking=Masking(masks.type, ((rate, fraction),)))
-            sets.append(EvaluationSet(name, dataset, source.faults))
-        if as_acquired := [volume for volume in source.volumes if volume.undersampled]:
-            sets.append(EvaluationSet(f"{source.name}_acquired", replace(empty, volumes=as_acquired), source.faults))
-    return sets

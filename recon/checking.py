@@ -81,4 +81,4 @@ def check_files(sources: Sequence[str], arrays: ArrayOptions) -> None:
         rows = [*facts.items(), *(("warning", warning) for warning in warnings)]
         return "\n".join([str(path), *(f"  {label:12} {text}" for label, text in rows)])
 
-    for_each(find_all(sources, formats.SUFFIXES), check)
+    for_each(find_all(sources, formats.suffixes(arrays)), check)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from recon.commands import TOOLS, Parser
-from recon.config import get_cfg, resolve, resolve_model
+from recon.config import for_job, get_cfg, resolve_model
 from recon.errors import ReconError, first_line, is_out_of_memory, suggest
 from recon.evaluation import test
 from recon.job import running
@@ -27,7 +27,7 @@ def run_net(words: Sequence[str]) -> None:
     for path in args.cfg:
         cfg.merge_from_file(path)
     cfg.merge_from_list(args.overrides)
-    cfg = resolve(cfg)
+    cfg = for_job(cfg)
     if args.print_config:
         print(resolve_model(cfg).dump(), end="")
         return

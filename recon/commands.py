@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from recon import distributed, outputs
+from recon import distributed, outputs, storage
 from recon import prepare as preparation
 from recon.api import load_model
 from recon.checking import check_files
-from recon.defaults import CHOICES
+from recon.config_limits import CHOICES
 from recon.errors import ReconError
 from recon.format_arrays import AXES, ArrayOptions, parse_axes
 from recon.inference import Reconstructor
 from recon.models import MODELS
+from recon.models.pretrained import PRETRAINED
 from recon.protocols import PROTOCOLS
 from recon.reconstruction import reconstruct_files
 from recon.registry import canonical
@@ -39,6 +40,7 @@ def _at_least(low: float, kind: type) -> Callable[[str], float]:
 
 
 def _add_array_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reader", default="", help="the import path of a reader for a format of your own")
     group = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .h5 without a header)")
     group.add_argument("--variable", default="", help="the variable or dataset that holds the data")
     group.add_argument(
@@ -51,7 +53,7 @@ def _add_array_options(parser: argparse.ArgumentParser) -> None:
 
 def _array_options(args: argparse.Namespace) -> ArrayOptions:
     parse_axes(args.axes)
-    return ArrayOptions(args.variable, args.axes, args.content)
+    return ArrayOptions(args.variable, args.axes, args.content, args.reader)
 
 
 def _add_coil_options(parser: argparse.ArgumentParser) -> None:
@@ -77,9 +79,11 @@ def reconstruct(words: Sequence[str]) -> None:
         "-f", "--format", action="append", type=str.lower, choices=outputs.FORMATS, help="default: h5, png"
     )
     parser.add_argument(
-        "-m", "--model", help="a checkpoint, or l1_wavelet (the default), tv, cg_sense, grappa, zero_filled"
+        "-m", "--model", help="a checkpoint, or pretrained (the default), l1_wavelet, tv, cg_sense, grappa, zero_filled"
     )
     parser.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
+    parser.add_argument("--adapt", action="store_true", help="first fit the model to each scan, by self-supervision")
+    parser.add_argument("--adapt-steps", type=_at_least(1, int), metavar="N", help="for at most N steps; default: 100")
     parser.add_argument("--checkpoint-type", type=str.lower, choices=CHOICES["CHECKPOINT_TYPE"], default="recon")
     parser.add_argument("--model-name", help="the import path of your own model, for its checkpoint")
     parser.add_argument("--device", type=str.lower, choices=CHOICES["DEVICE"], default="auto")
@@ -88,14 +92,24 @@ def reconstruct(words: Sequence[str]) -> None:
     _add_array_options(parser)
     _add_coil_options(parser)
     args = parser.parse_intermixed_args(words)
-    name, device = args.model or "l1_wavelet", distributed.pick_device(args.device)
+    name, device = args.model or PRETRAINED, distributed.pick_device(args.device)
     options = {key: value for key, _, value in (setting.partition("=") for setting in args.set)}
     model = load_model(name, args.checkpoint_type, model_name=args.model_name, **options)
-    if (canonical(name) in MODELS.entries or not Path(name).expanduser().is_file()) and list(model.parameters()):
+    is_name = canonical(name) in MODELS.entries or not (storage.is_remote(name) or Path(name).expanduser().is_file())
+    if is_name and canonical(name) != PRETRAINED and list(model.parameters()):
         raise ReconError(f"--model {name}: needs trained weights; give the path of a checkpoint instead")
     reconstructor, arrays, coils = Reconstructor(model.to(device), device), _array_options(args), _coil_options(args)
+    steps = args.adapt_steps or 100 * args.adapt
     reconstruct_files(
-        args.files, reconstructor, args.output, args.format or [], arrays, coils, not args.no_crop, args.overwrite
+        args.files,
+        reconstructor,
+        args.output,
+        args.format or [],
+        arrays,
+        coils,
+        not args.no_crop,
+        args.overwrite,
+        steps,
     )
 
 

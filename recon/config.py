@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
+from recon import storage
 from recon.config_text import COMMAND_LINE, Setting, find_config, parse_value, read_layers, read_overrides
 from recon.config_values import convert, convert_option, is_nothing, options, plain
 from recon.defaults import DEFAULTS
 from recon.errors import ReconError, suggest
 from recon.losses import LOSSES
-from recon.masks import MASKS, Masking
+from recon.mask_files import banks_near
+from recon.masking import Masking, is_mask_file, mask_function
 from recon.models import MODELS
 from recon.registry import canonical, is_import_path
 
@@ -129,35 +131,61 @@ def resolve(cfg: CfgNode, changes: Sequence[Setting] = ()) -> Config:
     return result
 
 
+def for_job(cfg: CfgNode) -> Config:
+    """`resolve`, with DRY_RUN spelt out in the other keys."""
+    cfg = resolve(cfg)
+    changes = {
+        "DRY_RUN": False,
+        "OUTPUT_DIR": f"{cfg.OUTPUT_DIR.rstrip('/')}/dry_run",
+        "TRAIN.AUTO_RESUME": False,
+        "WANDB.ENABLE": False,
+        **dict.fromkeys(("SOLVER.MAX_STEPS", "BN.NUM_BATCHES_PRECISE", "VAL.MAX_VOLUMES", "TEST.MAX_VOLUMES"), 1),
+    }
+    return resolve(cfg, [Setting(key, value, "DRY_RUN") for key, value in changes.items()]) if cfg.DRY_RUN else cfg
+
+
 def _check(cfg: Config) -> None:
+    with cfg.blame("PATH_HANDLERS"):
+        storage.register(cfg.PATH_HANDLERS)
     for section in ("", "VAL.", "TEST."):
         masking(cfg, section)
-    with cfg.blame("LOSS.NAMES"):
-        for name in cfg.LOSS.NAMES:
-            LOSSES.get(name)
-        if not cfg.LOSS.NAMES or len(set(map(canonical, cfg.LOSS.NAMES))) < len(cfg.LOSS.NAMES):
-            raise ReconError("needs at least one loss, and each only once")
+    values = flatten(cfg)
+    for key in ("LOSS.NAMES", "SSDU.LOSS_NAMES"):
+        with cfg.blame(key):
+            for name in values[key]:
+                LOSSES.get(name)
+            if not values[key] or len(set(map(canonical, values[key]))) < len(values[key]):
+                raise ReconError("needs at least one loss, and each only once")
     lengths = {
         "LOSS.WEIGHTS": (0, len(cfg.LOSS.NAMES)),
+        "SSDU.LOSS_WEIGHTS": (0, len(cfg.SSDU.LOSS_NAMES)),
+        "LOSS.CROP": (0, 1, 2),
         "DATA.TRAIN_CROP_SIZE": (0, 1, 2),
         "SIMULATED.VOLUMES": (3,),
+        "MULTIGRID.LONG_CYCLE_FRAMES": (len(cfg.MULTIGRID.LONG_CYCLE_ROWS),),
     }
-    values = flatten(cfg)
     for key, allowed in lengths.items():
         with cfg.blame(key):
             if len(values[key]) not in allowed:
                 raise ReconError(f"needs {allowed[-1]} values, not {len(values[key])}")
+    changes_weights = (
+        cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE
+    )
     needed = {
-        "SIMULATED.SIZES": True,
-        "SIMULATED.COILS": True,
+        **dict.fromkeys(("SIMULATED.SIZES", "SIMULATED.COILS", "SSDU.RATIOS", "MULTIGRID.LONG_CYCLE_ROWS"), True),
         "DATA.TRAIN": cfg.TRAIN.ENABLE,
         "DATA.TEST": cfg.TEST.ENABLE,
         "SOLVER.STEPS": cfg.SOLVER.LR_POLICY == "multistep",
+        "TRAIN.CHECKPOINT_FILE_PATH": cfg.TRAIN.ENABLE and changes_weights,
     }
     for key, is_needed in needed.items():
         with cfg.blame(key):
             if is_needed and not values[key]:
                 raise ReconError("is empty, but this run needs it")
+    warmups = [key for key in values if key.startswith("SOLVER.WARMUP_") and values[key]]
+    with cfg.blame(*warmups):
+        if len(warmups) > 1:
+            raise ReconError("only one may be set; set the other to 0")
 
 
 def masking(cfg: Config, section: str = "") -> Masking:
@@ -166,7 +194,7 @@ def masking(cfg: Config, section: str = "") -> Masking:
     inherited = dict(masking(cfg).pairs) if section else {}
     kind, rates = node.TYPE or cfg.MASK.TYPE, node.ACCELERATIONS or cfg.MASK.ACCELERATIONS
     with cfg.blame(f"{section}MASK.TYPE"):
-        MASKS.get(kind)
+        mask_function(kind)
     with cfg.blame(f"{section}MASK.ACCELERATIONS", f"{section}MASK.CENTER_FRACTIONS"):
         fractions = node.CENTER_FRACTIONS or [inherited.get(rate, 0.32 / rate) for rate in rates]
         if not rates or len(fractions) not in (1, len(rates)):
@@ -179,8 +207,11 @@ def masking(cfg: Config, section: str = "") -> Masking:
                 raise ReconError(
                     f"{rate:g}x acquires {1 / rate:.3g} of the lines, too few for a centre of {fraction:g}"
                 )
-            Masking(kind, ((rate, fraction),)).draw(0, (64, 368))
-    return Masking(kind, pairs)
+            if rate > 1 and is_mask_file(kind):
+                banks_near(kind, rate)
+            else:
+                Masking(kind, ((rate, fraction),)).draw(0, (16, 96))
+    return Masking(kind, pairs, cfg.MASK.PER_FRAME)
 
 
 def resolve_model(cfg: Config) -> Config:

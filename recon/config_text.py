@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from recon import storage
 from recon.errors import ReconError, first_line, suggest
 from recon.files import read_text
 
@@ -121,6 +122,8 @@ def parse_value(text: str) -> Any:
 
 def find_config(name: str, folder: Path = Path()) -> Path:
     """The file of that name, else the bundled config."""
+    if storage.is_remote(name):
+        return storage.local(name)
     path = folder / os.path.expanduser(name.replace("\\", "/"))
     for candidate in (path, BUNDLED / name, BUNDLED.parent / name, BUNDLED / f"{name}.yaml"):
         if os.path.isfile(candidate) and (candidate is path or candidate.is_relative_to(BUNDLED)):

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin
 
+from recon.config_limits import CHOICES, ITEM_TYPES, RANGES
 from recon.config_text import Unquoted, parse_value
-from recon.defaults import CHOICES, ITEM_TYPES, RANGES
 from recon.errors import ReconError, suggest
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -71,6 +71,8 @@ def convert(key: str, value: Any, default: Any) -> Any:
         return _output_crop(value)
     if name == "AXES" and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
+    if name in CHOICES and isinstance(default, list):
+        return [_choice(item, CHOICES[name]) for item in _items(value, r"[\s,;]+")]
     if name in CHOICES:
         return _choice(value, CHOICES[name])
     result: Any

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from recon import format_fastmri, formats
+from recon.augment import Augmentation
 from recon.errors import ReconError
 from recon.format_arrays import ArrayOptions
-from recon.masks import Masking, evaluation_seed
+from recon.masking import Masking, evaluation_seed
 from recon.sampling import find_calibration, find_fastmri_calibration, find_masks
+from recon.ssdu import HoldOut
 from recon.structures import Sample, Slice, Volume, derive_seed
 
 
@@ -52,36 +55,55 @@ class Dataset:
     calibration: str = "widest"
     needs_calibration: bool = True
     crop: tuple[int, int] | None = None  # the output size, where it is not the one that the file asks for
+    adjacent: int = 1  # how many neighbours the model sees at once
     seed: int = 0
+    strip_rows: int = 0
+    frames: int = 0
+    augmentation: Augmentation | None = None
+    hold_out: HoldOut = HoldOut()
 
     def evaluation_sample(self, volume: Volume, index: int) -> Sample:
         return self._sample(volume, index, evaluation_seed(volume.name), volume.plane, self.crop or volume.crop)
 
-    def training_sample(self, volume: Volume, index: int, epoch: int) -> Sample:
-        """For training, `crop` cuts the scan itself, before it is undersampled."""
+    def loss_sample(self, volume: Volume, index: int) -> Sample:
+        """For the validation loss: under self-supervision, it always holds the same points out."""
+        sample = self.evaluation_sample(volume, index)
+        return self.hold_out.split(sample, derive_seed(volume.name, index)) if volume.self_supervised else sample
+
+    def training_sample(self, volume: Volume, index: int, epoch: int, progress: float = 0.0) -> Sample:
+        """For training, `crop` cuts the scan itself, before it is undersampled. `progress` goes from 0 to 1."""
         seed = derive_seed(self.seed, epoch, volume.name, index)
         grid = _smaller(volume.plane, self.crop or volume.plane)
-        sample = self._sample(volume, index, seed, grid, _smaller(volume.crop, grid))
-        position = torch.tensor([derive_seed(seed, "strip") % 2**16 / 2**16])
-        return replace(sample, strip_position=position, peak=torch.tensor([volume.peak]) if volume.peak else None)
+        # A new mask in every epoch would show a self-supervised model all of k-space in the end.
+        mask_seed = evaluation_seed(volume.name) if volume.self_supervised else seed
+        sample = self._sample(volume, index, mask_seed, grid, _smaller(volume.crop, grid))
+        strip, time = (derive_seed(seed, what) % 2**16 / 2**16 for what in ("strip", "time"))
+        if self.adjacent > 1 and volume.shape[2] > 1:
+            sample = _around_frame(sample, int(time * volume.shape[2]), self.adjacent)
+        peak = torch.tensor([volume.peak]) if volume.peak else None
+        sample = replace(sample, strip_position=torch.tensor([strip]), strip_rows=self.strip_rows, peak=peak)
+        sample = sample.frames(self.frames, time)
+        if volume.self_supervised:
+            return self.hold_out.split(sample, seed)
+        return self.augmentation.draw(sample, seed, progress) if self.augmentation else sample
 
     def _sample(
         self, volume: Volume, index: int, seed: int | list[int], grid: tuple[int, int], crop: tuple[int, int]
     ) -> Sample:
         label = f"{volume.path or volume.name}, slice {index}"
+        neighbours = self.adjacent > 1 and volume.shape[2] == 1
         try:
-            data = volume.read(index)
-            maps = volume.read_maps(index) if volume.read_maps else None
+            data, maps = _read_around(volume, index, self.adjacent if neighbours else 1)
+            if volume.undersampled or self.masking is None:
+                mask, calibration = own_sampling(volume, data, self.calibration)
+                # An axis that is already undersampled cannot be cropped.
+                grid = (grid[0] if mask.shape[1] == 1 else volume.shape[-2], volume.shape[-1])
+            else:
+                mask, calibration = self.masking.draw_frames(seed, grid, volume.shape[2])
+                data = replace(data, calibration=None)
         except ReconError as error:
             raise ReconError(f"{label}: {error}") from None
 
-        if volume.undersampled or self.masking is None:
-            mask, calibration = own_sampling(volume, data, self.calibration)
-            # An axis that is already undersampled cannot be cropped.
-            grid = (grid[0] if mask.shape[1] == 1 else volume.shape[-2], volume.shape[-1])
-        else:
-            mask, calibration = self.masking.draw(seed, grid)
-            mask, data = mask[None], replace(data, calibration=None)
         if volume.columns and grid[1] == volume.shape[-1]:
             columns = np.arange(grid[1])
             mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
@@ -92,6 +114,8 @@ class Dataset:
                 f"{label}: has no calibration region to estimate coil maps from; "
                 "it needs fully sampled lines at the centre of k-space, or stored maps"
             )
+        stored = {"target": data.target, "maps": maps, "calibration": data.calibration}
+        batched: dict[str, Any] = {name: torch.from_numpy(x)[None] for name, x in stored.items() if x is not None}
         return Sample(
             (label,),
             torch.from_numpy(data.kspace)[None],
@@ -99,9 +123,38 @@ class Dataset:
             torch.from_numpy(calibration)[None, None, None],
             grid,
             crop,
-            not volume.undersampled,
-            *(None if x is None else torch.from_numpy(x)[None] for x in (data.target, maps, data.calibration)),
+            fully_sampled=not volume.undersampled,
+            neighbours=neighbours,
+            **batched,
         )
+
+
+def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, np.ndarray | None]:
+    """A slice and its maps, with neighbours along the time axis to make `count`. The ends of a stack repeat."""
+    length = volume.slices // volume.series
+    first = index // length * length
+    indices = [min(max(index + step - count // 2, first), first + length - 1) for step in range(count)]
+    slices = [volume.read(each) for each in indices]
+
+    def joined(arrays: Sequence[Any]) -> Any:
+        if count == 1 or any(array is None for array in arrays):
+            return arrays[count // 2]
+        return np.concatenate(np.broadcast_arrays(*arrays), -3)
+
+    kspace, mask, calibration = (
+        joined([getattr(s, name) for s in slices]) for name in ("kspace", "mask", "calibration")
+    )
+    maps = joined([volume.read_maps(each) for each in indices]) if volume.read_maps else None
+    return Slice(kspace, slices[count // 2].target, mask, calibration), maps
+
+
+def _around_frame(sample: Sample, frame: int, count: int) -> Sample:
+    """One frame to learn from, between its neighbours. Time wraps around."""
+    total = sample.kspace.shape[2]
+    frames = (torch.arange(count) + frame - count // 2) % total
+    target = None if sample.target is None else sample.target[:, frame : frame + 1]
+    sample = replace(sample, target=None).map(lambda x: x.index_select(-3, frames) if x.shape[-3] == total else x)
+    return replace(sample, target=target, neighbours=True)
 
 
 def _smaller(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:

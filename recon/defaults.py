@@ -16,16 +16,30 @@ _C.PRECISION = "fp32"
 _C.LOG_PERIOD = 10
 # Log the counts of parameters and FLOPs at the start of training.
 _C.LOG_MODEL_INFO = True
+# Take one step, validate and test one volume of each source, and save, all in OUTPUT_DIR/dry_run.
+_C.DRY_RUN = False
+# Give each rank a log of its own, with the slices of every step and the traceback of any error.
+_C.DEBUG = False
+# Write a profiler trace of so many steps for each rank, after two to warm up.
+_C.PROFILE_STEPS = 0
+# auto (nccl on CUDA, else gloo), nccl or gloo.
+_C.DIST_BACKEND = "auto"
+# Import paths of iopath handlers, for data, checkpoints and an OUTPUT_DIR such as s3://bucket/run.
+_C.PATH_HANDLERS = []
 
 _C.DATA = CfgNode()
 # The sources to train on. A source is a file, a folder, a text list of files, or `simulated`.
 _C.DATA.TRAIN = ["simulated"]
+# More sources to train on, which keep their targets even under SSDU.ENABLE. That mixture is JSSL.
+_C.DATA.TRAIN_SUPERVISED = []
 # The sources to validate on. Empty: no validation, and no best checkpoint.
 _C.DATA.VAL = ["simulated"]
 # The sources to test on. They may be undersampled already, and need no target.
 _C.DATA.TEST = ["simulated"]
 # Leave out files that fail the check at the start, instead of stopping. They are listed and counted.
 _C.DATA.SKIP_BAD_FILES = False
+# The import path of a function that reads a format of your own.
+_C.DATA.READER = ""
 # Coil maps: `calibration` estimates them, `file` reads them from each data file, and a folder holds them in files
 # that are named like the volumes.
 _C.DATA.MAPS = "calibration"
@@ -33,8 +47,12 @@ _C.DATA.MAPS = "calibration"
 _C.DATA.TRAIN_CROP_SIZE = []
 # Train on one random strip of this many readout rows from each slice. 0: all rows. It needs a line mask.
 _C.DATA.TRAIN_STRIP_ROWS = 0
+# Train on so many consecutive frames of dynamic data. 0: all.
+_C.DATA.TRAIN_FRAMES = 0
 # The size of validation and test images: header, train (DATA.TRAIN_CROP_SIZE), none, or a size such as 320x320.
 _C.DATA.OUTPUT_CROP = "header"
+# How the views of a test combine where they overlap: sum (a weighted mean) or max.
+_C.DATA.ENSEMBLE_METHOD = "sum"
 
 _C.DATA.ARRAY = CfgNode()
 # For plain arrays: the variable or dataset to read. Empty: the only one, or the one called kspace.
@@ -45,22 +63,56 @@ _C.DATA.ARRAY.AXES = ""
 _C.DATA.ARRAY.CONTENT = "auto"
 
 _C.SIMULATED = CfgNode()
+# head, cine (a beating heart), or varied (many anatomies, coil arrays and flaws of real scans).
+_C.SIMULATED.KIND = "head"
 # How many volumes `simulated` has for training, validation and test.
 _C.SIMULATED.VOLUMES = [32, 4, 4]
 # Slices in each volume.
 _C.SIMULATED.SLICES = 4
 # Sides of the square images. The volumes take them in turn.
 _C.SIMULATED.SIZES = [96]
+# The most readout rows of an image. 0: it is square. `varied` then shows a band of the body.
+_C.SIMULATED.MAX_ROWS = 0
+# Frames in one heartbeat of `cine`.
+_C.SIMULATED.FRAMES = 8
 # Numbers of coils. The volumes take them in turn.
 _C.SIMULATED.COILS = [8]
 
 _C.MASK = CfgNode()
-# random, equispaced, equispaced_fraction, magic, magic_fraction, or an import path.
+# A name from docs/masks.md, a .npy file of masks or a folder of them, or an import path.
 _C.MASK.TYPE = "random"
 # Training draws one for each sample; evaluation reports each as its own set. 1 is no undersampling.
 _C.MASK.ACCELERATIONS = [4.0]
-# The share of lines at the centre: one for each acceleration, or one for all. Empty: 0.32 / acceleration.
+# The share of k-space at the centre: one for each acceleration, or one for all. Empty: 0.32 / acceleration.
 _C.MASK.CENTER_FRACTIONS = []
+# Draw anew for each frame of dynamic data. The k-t masks always differ between frames.
+_C.MASK.PER_FRAME = False
+
+_C.SSDU = CfgNode()
+# Train on DATA.TRAIN without targets, by holding acquired samples out. Fully sampled files get one fixed mask.
+_C.SSDU.ENABLE = False
+# The share of the acquired samples to hold out. Each sample draws one.
+_C.SSDU.RATIOS = [0.4]
+# Held-out points follow a normal law whose standard deviation is the size over this. 0: uniform.
+_C.SSDU.NARROWNESS = 4.0
+# As LOSS.NAMES, for these samples. Image terms compare the images of the held-out points.
+_C.SSDU.LOSS_NAMES = ["ssdu"]
+# One weight for each term. Empty: all 1.
+_C.SSDU.LOSS_WEIGHTS = []
+
+_C.AUG = CfgNode()
+# Augment the supervised training samples. Only fully sampled ones can be warped.
+_C.AUG.ENABLE = False
+# The warps to draw from.
+_C.AUG.TRANSFORMS = ["flip", "quarter_turn", "shift", "rotate", "shear", "zoom"]
+# The chance of a shift, shear or zoom at the end of the schedule. The others have half of it.
+_C.AUG.PROBABILITY = 0.55
+# How the chance rises over the run: exponential, linear or constant.
+_C.AUG.SCHEDULE = "exponential"
+# The share of the run that passes before any warp.
+_C.AUG.DELAY = 0.0
+# Add noise to the input, with a standard deviation of up to this share of the image's brightness.
+_C.AUG.NOISE = 0.0
 
 # How a model's input is made. These keys travel with its checkpoint.
 _C.INPUT = CfgNode()
@@ -75,7 +127,7 @@ _C.INPUT.CALIBRATION = "widest"
 _C.INPUT.REMOVE_OVERSAMPLING = False
 
 _C.MODEL = CfgNode()
-# rim, varnet, unet, zero_filled, cg_sense, l1_wavelet, tv, grappa, or an import path such as my_lab.MyNet.
+# A name from docs/models.md, or an import path such as my_lab.MyNet.
 _C.MODEL.MODEL_NAME = "rim"
 # The keyword arguments of the model's constructor. Naming another model drops them.
 _C.MODEL.ARGS = CfgNode()
@@ -83,6 +135,8 @@ _C.MODEL.ARGS = CfgNode()
 _C.MODEL.LOW_MEMORY = False
 # Run the real-valued networks through torch.compile.
 _C.MODEL.COMPILE = False
+# Exchange the gradients in half precision.
+_C.MODEL.FP16_ALLREDUCE = False
 
 _C.MODEL.MAP_NET = CfgNode()
 # Refine the coil maps with a U-Net that is trained along with the model.
@@ -92,37 +146,83 @@ _C.MODEL.MAP_NET.CHANNELS = 8
 # Its number of poolings.
 _C.MODEL.MAP_NET.POOLS = 4
 
+_C.BN = CfgNode()
+# For models with batch normalisation: batchnorm, sub_batchnorm (over parts of a batch) or sync_batchnorm (all ranks).
+_C.BN.NORM_TYPE = "batchnorm"
+# The number of parts for sub_batchnorm.
+_C.BN.NUM_SPLITS = 2
+# Measure the statistics anew before each validation and each epoch's checkpoint.
+_C.BN.USE_PRECISE_STATS = False
+# The most training batches to measure them on.
+_C.BN.NUM_BATCHES_PRECISE = 200
+
 _C.LOSS = CfgNode()
-# The terms of the loss: l1, l2, ssim (that is, 1 - SSIM), or import paths.
+# The terms of the loss: names from docs/training.md, or import paths.
 _C.LOSS.NAMES = ["l1", "ssim"]
 # One weight for each term. Empty: all 1.
 _C.LOSS.WEIGHTS = []
-# all takes the mean over the model's iterates, and last takes its result alone.
-_C.LOSS.ITERATES = "all"
+# The weights of the iterates: model (as in its paper), all (their mean), last, or ramp (rising from 0.1 to 1).
+_C.LOSS.ITERATES = "model"
+# One weight for each iterate, instead.
+_C.LOSS.ITERATE_WEIGHTS = []
+# Take the k-space terms at every iterate, not only at the last.
+_C.LOSS.KSPACE_ITERATES = False
+# Take the image terms on the centre [rows, columns] alone. Empty: on the whole target.
+_C.LOSS.CROP = []
 
 _C.SOLVER = CfgNode()
 # The number of epochs. Raising it continues a finished run.
 _C.SOLVER.MAX_EPOCH = 10
-# adam, adamw, radam, nadam, adamax, adagrad, rmsprop or sgd.
+# The number of steps instead, if above 0. A multigrid step counts for as many as its batch is larger.
+_C.SOLVER.MAX_STEPS = 0
+# adam, adamw, radam, nadam, adamax, adagrad, rmsprop, sgd or muon.
 _C.SOLVER.OPTIMIZING_METHOD = "adam"
 # The learning rate after the warm-up, before any decay.
 _C.SOLVER.BASE_LR = 1e-3
 # cosine, step, multistep or constant. The rate is set anew for every step.
 _C.SOLVER.LR_POLICY = "cosine"
+# The rate that the cosine policy ends at.
+_C.SOLVER.COSINE_END_LR = 0.0
 # The step policy multiplies the rate by GAMMA after every so many epochs.
 _C.SOLVER.STEP_SIZE = 40.0
 # The multistep policy multiplies the rate by GAMMA after each of these epochs.
 _C.SOLVER.STEPS = []
+# What STEP_SIZE and STEPS count: epochs or steps.
+_C.SOLVER.STEP_UNIT = "epochs"
 # The factor of each decay.
 _C.SOLVER.GAMMA = 0.1
 # Over these epochs the rate rises linearly from zero.
 _C.SOLVER.WARMUP_EPOCHS = 0.0
+# The same in steps, instead.
+_C.SOLVER.WARMUP_STEPS = 0
+# The same as a share of the run, instead.
+_C.SOLVER.WARMUP_FRACTION = 0.0
 # As the optimiser defines it.
 _C.SOLVER.WEIGHT_DECAY = 0.0
-# For sgd.
+# For sgd and muon.
 _C.SOLVER.MOMENTUM = 0.9
 # Scale the gradient down to this norm where it is larger. 0: never.
 _C.SOLVER.CLIP_GRAD_L2NORM = 0.0
+# Clip each entry of the gradient to this size first. 0: never.
+_C.SOLVER.CLIP_GRAD_VAL = 0.0
+# Validate, save and test a moving average of the weights, which keeps this share at each step. 0: none.
+_C.SOLVER.EMA_DECAY = 0.0
+
+_C.MULTIGRID = CfgNode()
+# Go through stages of fewer rows and frames, with larger batches and rates to match.
+_C.MULTIGRID.LONG_CYCLE = False
+# The share of the readout rows in each stage.
+_C.MULTIGRID.LONG_CYCLE_ROWS = [0.25, 0.5, 0.5, 1.0]
+# The share of the frames in each stage, for dynamic data.
+_C.MULTIGRID.LONG_CYCLE_FRAMES = [0.5, 0.5, 1.0, 1.0]
+# How often the run goes through the stages.
+_C.MULTIGRID.CYCLES = 1
+# Also change the rows, and the batch size, from step to step.
+_C.MULTIGRID.SHORT_CYCLE = False
+# The shares of the rows in the steps that come before each full one.
+_C.MULTIGRID.SHORT_CYCLE_FACTORS = [0.25, 0.5]
+# The share of the run, at its end, that is at full size.
+_C.MULTIGRID.FINAL_FRACTION = 0.1
 
 _C.TRAIN = CfgNode()
 # Train. A model without parameters skips this.
@@ -147,10 +247,30 @@ _C.TRAIN.AUTO_RESUME = True
 _C.TRAIN.CHECKPOINT_FILE_PATH = ""
 # Who wrote them: recon, fastmri or direct. A peer's checkpoint also sets the architecture and the INPUT keys.
 _C.TRAIN.CHECKPOINT_TYPE = "recon"
+# Starting weights to leave out, as modules or shell patterns such as map_net or *.head.*. They are listed.
+_C.TRAIN.CHECKPOINT_SKIP = []
+# Text to remove from the names of the starting weights, such as `wrapped.`.
+_C.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN = []
+# Inflate 2-D starting weights into a temporal denoiser, which at first treats each frame as they did.
+_C.TRAIN.CHECKPOINT_INFLATE = False
+# Weights that do not train, as modules or shell patterns. Their batch statistics stay too.
+_C.TRAIN.FREEZE = []
 
 _C.VAL = CfgNode()
 # Use the first so many volumes of each source. 0: all.
 _C.VAL.MAX_VOLUMES = 0
+# Use only so many central slices of each volume. The set's name then ends in _partial. 0: all.
+_C.VAL.CENTRAL_SLICES = 0
+# Also validate the starting weights. They cannot become the best checkpoint.
+_C.VAL.BEFORE_TRAINING = False
+# Also report the loss, which takes a second pass. Self-supervised runs always do.
+_C.VAL.LOSS = False
+# More pictures for TensorBoard: iterates, phase, kspace, or a name in the model's Estimate.extras.
+_C.VAL.IMAGES = []
+# What picks the best checkpoint: a metric, loss, or auto, which is ssim if all sets have targets and else loss.
+_C.VAL.BEST_METRIC = "auto"
+# max, min, or auto for the metric's own direction.
+_C.VAL.BEST_DIRECTION = "auto"
 _C.VAL.MASK = CfgNode()
 # Empty: MASK.TYPE.
 _C.VAL.MASK.TYPE = ""
@@ -170,6 +290,18 @@ _C.TEST.MAX_VOLUMES = 0
 _C.TEST.CHECKPOINT_FILE_PATH = ""
 # Who wrote them: recon, fastmri or direct.
 _C.TEST.CHECKPOINT_TYPE = "recon"
+# More metrics, in validation too: nmae, hfen, gradient, ssim_3d.
+_C.TEST.METRICS = []
+# Run the model on so many overlapping windows of time.
+_C.TEST.NUM_ENSEMBLE_VIEWS = 1
+# The frames that each window has beyond its own part, on either side.
+_C.TEST.OVERLAP_FRAMES = 2
+# Run the model on so many overlapping strips of readout rows. It needs a line mask.
+_C.TEST.NUM_SPATIAL_CROPS = 1
+# The rows that each strip has beyond its own part, on either side.
+_C.TEST.OVERLAP_ROWS = 32
+# Average over four flips and global phases, and save their spread as `uncertainty`.
+_C.TEST.AUGMENT_TEST = False
 _C.TEST.MASK = CfgNode()
 # Empty: MASK.TYPE.
 _C.TEST.MASK.TYPE = ""
@@ -186,36 +318,24 @@ _C.TENSORBOARD = CfgNode()
 # Write curves and pictures to OUTPUT_DIR/tensorboard.
 _C.TENSORBOARD.ENABLE = True
 
-DEFAULTS = _C
+_C.WANDB = CfgNode()
+# Send the curves and the config, less its paths, to Weights & Biases. It needs the extra `wandb`.
+_C.WANDB.ENABLE = False
+# The project that the run belongs to.
+_C.WANDB.PROJECT = "recon"
+# online, or offline to keep the run in OUTPUT_DIR/wandb for `wandb sync`.
+_C.WANDB.MODE = "online"
 
-# What a default cannot show. These go by the last part of a key.
-ITEM_TYPES = {
-    "TRAIN_CROP_SIZE": int,
-    "ACCELERATIONS": float,
-    "CENTER_FRACTIONS": float,
-    "WEIGHTS": float,
-    "STEPS": float,
-}
-CHOICES = {
-    "DEVICE": ("auto", "cpu", "cuda"),
-    "PRECISION": ("fp32", "bf16", "fp16"),
-    "CONTENT": ("auto", "kspace", "images"),
-    "SCALING": ("image", "kspace", "none"),
-    "CALIBRATION": ("widest", "fastmri"),
-    "ITERATES": ("all", "last"),
-    "OPTIMIZING_METHOD": ("adam", "adamw", "radam", "nadam", "adamax", "adagrad", "rmsprop", "sgd"),
-    "LR_POLICY": ("cosine", "step", "multistep", "constant"),
-    "CHECKPOINT_TYPE": ("recon", "fastmri", "direct"),
-}
-_COUNTS = "LOG_PERIOD BATCH_SIZE EVAL_PERIOD CHECKPOINT_PERIOD MAX_EPOCH TRAIN_CROP_SIZE CHANNELS POOLS ACCELERATIONS"
-RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(_COUNTS.split(), (1, float("inf"))),
-    "RNG_SEED": (-1, 2**63 - 1),
-    "VOLUMES": (1, 10**6),
-    "SLICES": (1, 2**14),
-    "SIZES": (8, 1024),
-    "COILS": (1, 128),
-    "CENTER_FRACTIONS": (0, 1),
-    "SCALING_QUANTILE": (0.5, 1),
-    "STEP_SIZE": (1e-6, float("inf")),
-}
+_C.DDP = CfgNode()
+# The size of the buckets in which gradients are exchanged.
+_C.DDP.BUCKET_MB = 25
+# How long a rank waits for the others. They evaluate on their own, and meet only at the end of a set.
+_C.DDP.TIMEOUT_MINUTES = 120.0
+
+_C.CUDNN = CfgNode()
+# Time the convolution algorithms for each new shape. It pays where the shapes are few.
+_C.CUDNN.BENCHMARK = False
+# Use only deterministic convolutions.
+_C.CUDNN.DETERMINISTIC = False
+
+DEFAULTS = _C

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
 from recon.errors import ReconError
 
 T = TypeVar("T")
 START_TIMEOUT = timedelta(minutes=10)
-WAIT_TIMEOUT = timedelta(hours=2)  # ranks evaluate on their own, and meet only at the end
 
 
 def rank() -> int:
@@ -67,20 +67,22 @@ def _agree_on_attempt(store: dist.Store, own_rank: int, size: int) -> str:
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
+def process_group(device: torch.device, backend: str = "auto", minutes: float = 120) -> Iterator[None]:
     """Joins the processes that torchrun started, unless the caller has done so."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    elif backend == "nccl":
+        raise ReconError("DIST_BACKEND nccl needs a GPU; use auto or gloo")
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
         yield
         return
     store, own_rank, size = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
     dist.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
+        "nccl" if device.type == "cuda" and backend != "gloo" else "gloo",
         store=dist.PrefixStore(_agree_on_attempt(store, own_rank, size), store),
         rank=own_rank,
         world_size=size,
-        timeout=WAIT_TIMEOUT,
+        timeout=timedelta(minutes=minutes),
     )
     try:
         yield
@@ -133,6 +135,20 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
+class _Total(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        return total(values.clone())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return total(gradient.clone(memory_format=torch.contiguous_format))
+
+
+def differentiable_total(values: Tensor) -> Tensor:
+    return _Total.apply(values)
+
+
 def share_buffers(model: nn.Module) -> None:
     """Gives every rank the running statistics of rank 0, which are the ones that get saved."""
     if world_size() > 1:
@@ -140,11 +156,14 @@ def share_buffers(model: nn.Module) -> None:
             dist.broadcast(buffer, 0)
 
 
-def parallel(module: nn.Module, device: torch.device) -> nn.Module:
+def parallel(module: nn.Module, device: torch.device, bucket_mb: int = 25, fp16: bool = False) -> nn.Module:
     if world_size() == 1:
         return module
     devices = [device] if device.type == "cuda" else None
-    return DistributedDataParallel(module, device_ids=devices)
+    wrapper = DistributedDataParallel(module, device_ids=devices, bucket_cap_mb=bucket_mb)
+    if fp16:
+        wrapper.register_comm_hook(None, fp16_compress_hook)
+    return wrapper
 
 
 def accumulating(module: nn.Module, active: bool) -> AbstractContextManager[object]:

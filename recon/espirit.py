@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from recon.errors import ReconError
-from recon.physics import Window, cut, nonzero
+from recon.physics import PLANE, Window, cut, nonzero, rss
 from recon.sampling import find_calibration, find_mask
 
 BLOCK = (48, 24)  # the most samples that calibrate
@@ -64,11 +64,27 @@ def _eigen(operator: Tensor, shape: tuple[int, int], sets: int) -> tuple[Tensor,
     return torch.cat(values).permute(2, 0, 1), torch.cat(vectors).permute(3, 2, 0, 1)
 
 
-def espirit(calibration: Tensor, sets: int = 1, soft: bool = False) -> Tensor:
+def _refine(values: Tensor, vectors: Tensor, dim: int, size: int) -> tuple[Tensor, Tensor]:
+    """Interpolates eigenvalues and eigenvectors to `size` points of a periodic axis, whatever the vectors' phases."""
+    coarse = vectors.shape[dim]
+    if coarse == size:
+        return values, vectors
+    position = (torch.arange(size, device=values.device) - size // 2) * (coarse / size) + coarse // 2
+    share = (position - position.floor()).reshape(-1, *[1] * (-1 - dim))
+    neighbours = [(position.floor().long() + step) % coarse for step in (0, 1)]
+    before, after = (vectors.index_select(dim, index) for index in neighbours)
+    turn = (after.conj() * before).sum(1, keepdim=True).sgn()
+    vectors = before * (1 - share) + after * (turn * share)
+    values = torch.lerp(values.index_select(dim, neighbours[0]), values.index_select(dim, neighbours[1]), share)
+    return values, vectors * nonzero(rss(vectors)).reciprocal()[:, None]
+
+
+def espirit(calibration: Tensor, sets: int = 1, soft: bool = False, grid: int | None = None) -> Tensor:
     """Maps [batch, set, coil, 1, readout, phase] from k-space whose centre is fully sampled. Frames are averaged.
 
     A map has unit norm, or is zero where its eigenvalue is low. `soft` fades it out instead, which forgives the
-    loose eigenvalues of a small calibration region.
+    loose eigenvalues of a small calibration region. `grid` solves at so many points a side and interpolates, which
+    is far quicker.
     """
     coils, shape = calibration.shape[1], (calibration.shape[-2], calibration.shape[-1])
     maps = calibration.new_zeros(len(calibration), min(sets, coils), coils, 1, *shape)
@@ -78,7 +94,10 @@ def espirit(calibration: Tensor, sets: int = 1, soft: bool = False) -> Tensor:
         elif kspace.any() and kspace.isfinite().all():  # otherwise the caller reports it, with the slice's name
             block = cut(kspace, calibration_block(kspace, BLOCK))
             rows, columns = (min(KERNEL, max(n // 3 + 1, min(3, (n + 1) // 2))) for n in block.shape[1:])
-            values, vectors = _eigen(_operator(block, (rows, columns)), shape, len(out))
+            coarse = (min(shape[0], grid), min(shape[1], grid)) if grid else shape
+            values, vectors = _eigen(_operator(block, (rows, columns)), coarse, len(out))
+            for dim in PLANE:
+                values, vectors = _refine(values, vectors, dim, shape[dim])
             fade = (2 * values - 1).clamp(0, 1)
             weights = fade * fade * (3 - 2 * fade) if soft else values >= CROP
             # An eigenvector's phase is free. Tied to the coils' principal component, it is smooth across the image.

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +14,17 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, peer_weights, scores
-from recon.build import EvaluationSet, build_model, evaluation_sets, index_sources
-from recon.config import Config, adopt, resolve, resolve_model
+from recon import checkpoint, distributed, peer_weights, scores, storage
+from recon.build import build_ensemble, build_model
+from recon.build_data import EvaluationSet, evaluation_sets, index_sources
+from recon.config import Config, adopt, for_job, resolve_model
 from recon.errors import ReconError, summarise
 from recon.files import write_json, write_text
 from recon.inference import Reconstructor
 from recon.job import Job, running
 from recon.loader import balance
 from recon.logs import logger, progress_bar, progress_logger
+from recon.models.pretrained import PRETRAINED
 from recon.pictures import panels, save_comparison
 from recon.saved_volumes import SavedVolumes
 from recon.scores import VolumeScores
@@ -37,7 +40,12 @@ class SetResult:
 
 
 def eval_epoch(
-    cfg: Config, job: Job, model: nn.Module, subset: EvaluationSet, saved: SavedVolumes | None = None
+    cfg: Config,
+    job: Job,
+    model: nn.Module,
+    subset: EvaluationSet,
+    metrics: Sequence[str],
+    saved: SavedVolumes | None = None,
 ) -> SetResult:
     """Scores every volume of a set once, and returns the same on all ranks. A test also saves each volume."""
     volumes = subset.dataset.volumes
@@ -53,14 +61,14 @@ def eval_epoch(
 
     own: dict[str, VolumeScores] = {}
     views: dict[str, np.ndarray] = {}
-    workers = cfg.DATA_LOADER.NUM_WORKERS
-    reconstructor = Reconstructor(model, job.device, cfg.PRECISION, cfg.TEST.BATCH_SIZE, workers, job.stop)
+    workers, images = cfg.DATA_LOADER.NUM_WORKERS, () if saved else cfg.VAL.IMAGES
+    reconstructor = Reconstructor(model, job.device, cfg.PRECISION, cfg.TEST.BATCH_SIZE, workers, job.stop, images)
     with (
         closing(reconstructor.volumes(subset.dataset, places)) as results,
         progress_bar(subset.name, len(places), "volume") as bar,
     ):
         for result in results:
-            own[result.volume.name] = scores.score(result, with_zero_filled=saved is not None)
+            own[result.volume.name] = scores.score(result, with_zero_filled=saved is not None, extra=metrics)
             views = panels(result) if result.volume is volumes[0] else views
             if saved:
                 if not saved.finished(result.volume):
@@ -85,7 +93,7 @@ def _find_weights(cfg: Config, job: Job) -> tuple[Path, checkpoint.Checkpoint] |
     for section in ("TEST", "TRAIN"):
         if given := cfg[section].CHECKPOINT_FILE_PATH:
             with cfg.blame(f"{section}.CHECKPOINT_FILE_PATH"):
-                path = Path(given).expanduser()
+                path = storage.local(given)
                 return path, peer_weights.load(path, cfg[section].CHECKPOINT_TYPE)
     return None
 
@@ -101,17 +109,20 @@ def _has_no_weights(cfg: Config) -> bool:
 def _trained_model(cfg: Config, job: Job) -> tuple[Config, nn.Module]:
     needs_none = not cfg.TEST.CHECKPOINT_FILE_PATH and _has_no_weights(cfg)
     found = None if needs_none else distributed.on_main(lambda: _find_weights(cfg, job))
+    is_pretrained = cfg.MODEL.MODEL_NAME == PRETRAINED and not cfg.TEST.CHECKPOINT_FILE_PATH
+    if is_pretrained and found and found[1]["cfg"]["MODEL"]["MODEL_NAME"] != PRETRAINED:
+        found = None  # the folder holds the run of another model, not a fine-tuning of this one
     cfg = adopt(cfg, found[1]["cfg"], str(found[0])) if found else resolve_model(cfg)
     model = build_model(cfg)
     if found:
         checkpoint.load_weights(model, found[1]["model_state"], found[0])
         logger.info("Testing %s: %s %s", found[0], cfg.MODEL.MODEL_NAME, cfg.to_dict()["MODEL"]["ARGS"])
-    elif not needs_none:
+    elif not needs_none and not is_pretrained:
         raise ReconError(
             f"no weights to test: {checkpoint.folder_of(job.folder)} holds no checkpoint; "
             "train first, or set TEST.CHECKPOINT_FILE_PATH"
         )
-    return cfg, model.to(job.device)
+    return cfg, build_ensemble(cfg, model.to(job.device))
 
 
 def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -> str:
@@ -124,7 +135,21 @@ def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -
     if not (job.folder / UNFINISHED).exists():
         write_text(job.folder / UNFINISHED, uuid.uuid4().hex)
     recipe = hashlib.sha256((job.folder / UNFINISHED).read_bytes())
-    recipe.update(repr((cfg.MODEL, cfg.INPUT, cfg.PRECISION, cfg.DATA.MAPS, cfg.DATA.ARRAY)).encode())
+    views = {key: x for key, x in cfg.TEST.items() if key.startswith(("NUM_", "OVERLAP_", "AUGMENT_", "METRICS"))}
+    recipe.update(
+        repr(
+            (
+                cfg.MODEL,
+                cfg.INPUT,
+                cfg.PRECISION,
+                cfg.DATA.MAPS,
+                cfg.DATA.ARRAY,
+                cfg.DATA.READER,
+                cfg.DATA.ENSEMBLE_METHOD,
+                views,
+            )
+        ).encode()
+    )
     for value in model.state_dict().values():
         if isinstance(value, torch.Tensor):
             recipe.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
@@ -146,15 +171,15 @@ def _write_results(result: SetResult, saved: SavedVolumes) -> None:
 
 def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
     """Tests on DATA.TEST, and returns the content of each set's scores.json by the set's name."""
-    cfg = resolve(cfg)
+    cfg = for_job(cfg)
     with running(cfg) as job:
         cfg, model = _trained_model(cfg, job)
         sets = evaluation_sets(cfg, "TEST", index_sources(cfg, "TEST")["TEST"], model)
         recipe = distributed.on_main(lambda: _begin(cfg, job, model, sets))
         summaries = {}
         for subset in sets:
-            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, recipe)
-            result = eval_epoch(cfg, job, model, subset, saved)
+            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, recipe, job.mirror.send)
+            result = eval_epoch(cfg, job, model, subset, cfg.TEST.METRICS, saved)
             if distributed.is_main():
                 _write_results(result, saved)
             summaries[subset.name] = result.summary

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -29,6 +29,7 @@ class ArrayOptions:
     variable: str = ""
     axes: str = ""  # in the order in which NumPy or MATLAB shows them, such as "readout,phase,coil" or "hwc"
     content: str = "auto"  # kspace, or images for complex coil images
+    reader: str = field(default="", compare=False)  # the import path of a reader for a format of the user's own
 
 
 def parse_axes(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from recon import (
     format_cmrxrecon,
     format_fastmri,
     format_ismrmrd,
+    format_outside,
     format_twix,
     hdf5,
 )
@@ -31,6 +32,10 @@ READERS: dict[str, Callable[[Path], Volume]] = {
     "calgary": format_calgary.open_volume,
     "cmrxrecon": format_cmrxrecon.open_volume,
 }
+
+
+def suffixes(options: ArrayOptions) -> tuple[str, ...]:
+    return SUFFIXES + format_outside.suffixes(options.reader)
 
 
 def _identify_hdf5(path: Path, is_matlab: bool, options: ArrayOptions) -> str:
@@ -70,6 +75,8 @@ def open_volume(path: Path, name: str, options: ArrayOptions = ArrayOptions()) -
     try:
         if not path.is_file():
             raise ReconError("no such file")
+        if path.name.lower().endswith(format_outside.suffixes(options.reader)):
+            return replace(format_outside.open_volume(path, options.reader), name=name, format=options.reader)
         kind = identify(path, options)
         volume = READERS[kind](path) if kind in READERS else format_arrays.open_volume(path, kind, options)
     except OSError as error:

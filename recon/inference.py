@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from recon.dataset import Dataset
-from recon.errors import ReconError
+from recon.errors import ReconError, suggest
 from recon.loader import reading, to_device
-from recon.models.base import needs
-from recon.physics import Window, rss
+from recon.models.base import adjacent, needs
+from recon.physics import Measurement, Window, fftc, rss
 from recon.stopping import StopRequest
 from recon.structures import Estimate, Sample, Volume
 from recon.transforms import Example, Preprocessing, make_example
 
+UNCERTAINTY = "uncertainty"
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -29,8 +30,8 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
     return torch.autocast(device.type, HALF_TYPES[precision]) if precision in HALF_TYPES else nullcontext()
 
 
-def predict(model: nn.Module, sample: Sample, precision: str, strip_rows: int = 0) -> tuple[Example, Estimate]:
-    example = make_example(sample, preprocessing_of(model), needs(model) == "maps", strip_rows)
+def predict(model: nn.Module, sample: Sample, precision: str, with_kspace: bool = False) -> tuple[Example, Estimate]:
+    example = make_example(sample, preprocessing_of(model), needs(model), with_kspace)
     with autocast(sample.kspace.device, precision):
         estimate = model(example.y)
     shape = example.y.kspace.shape
@@ -48,6 +49,22 @@ def non_finite(label: str, data_is_finite: bool, what: str) -> ReconError:
     return ReconError(f"{label}: the data holds NaN or infinity; repair the file or leave it out")
 
 
+def _extra(name: str, estimate: Estimate, y: Measurement) -> dict[str, Tensor]:
+    """Real [batch, time, rows, columns] images of what a model made."""
+    result = estimate.iterates[-1]
+    if name in estimate.extras:
+        return {name: y.crop(estimate.extras[name])}
+    if name == "iterates":
+        return {f"iterate_{t + 1}": y.crop(estimate.magnitude(t)) for t in range(len(estimate.iterates))}
+    if name == "phase":
+        return {name: y.crop(result[:, 0].angle())}
+    if name == "kspace":
+        return {name: (rss(fftc(result) if estimate.kspace is None else estimate.kspace) + 1e-4).log()}
+    raise ReconError(
+        f"VAL.IMAGES: the model has no {name!r}; {suggest(name, ['iterates', 'phase', 'kspace', *estimate.extras])}"
+    )
+
+
 @dataclass
 class Reconstruction:
     """One volume on the CPU, at the original scale. Images are [slice, time, rows, columns]."""
@@ -60,6 +77,8 @@ class Reconstruction:
     acceleration: float = 0.0  # as achieved in the centre slice, not counting zero padding
     mask: Tensor = field(default_factory=torch.Tensor)  # of the centre slice, [readout, phase]
     maps: Tensor | None = None  # magnitudes in the centre slice, [coil, rows, columns]
+    uncertainty: Tensor | None = None  # like the image, from augmented testing
+    extras: dict[str, Tensor] = field(default_factory=dict)  # [rows, columns] of the centre slice, by name
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Reconstructor:
     batch_size: int = 1
     workers: int = 0
     stop: StopRequest | None = None
+    extras: Sequence[str] = ()  # the names of further images to keep
 
     def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
         """Yields each of these volumes as it ends. On a request to stop it ends early, between batches."""
@@ -98,10 +118,13 @@ class Reconstructor:
             for module, mode in modes:
                 module.training = mode
 
-    def as_acquired(self, volume: Volume) -> Reconstruction:
-        """Reconstructs all that was acquired, with no mask of ours and no target."""
+    def acquired(self, volume: Volume) -> Dataset:
+        """All that was acquired, with no mask of ours and no target."""
         rule, needs_calibration = preprocessing_of(self.model).calibration, needs(self.model) != "kspace"
-        (result,) = self.volumes(Dataset([replace(volume, undersampled=True)], None, rule, needs_calibration), [0])
+        return Dataset([replace(volume, undersampled=True)], None, rule, needs_calibration, None, adjacent(self.model))
+
+    def as_acquired(self, volume: Volume) -> Reconstruction:
+        (result,) = self.volumes(self.acquired(volume), [0])
         return result
 
     @torch.no_grad()
@@ -128,10 +151,15 @@ class Reconstructor:
         result.image[slices], result.zero_filled[slices] = image, zero_filled
         if result.target is not None and example.target is not None:
             result.target[slices] = example.target.cpu()
+        if UNCERTAINTY in estimate.extras:
+            result.uncertainty = whole(image) if result.uncertainty is None else result.uncertainty
+            result.uncertainty[slices] = (y.crop(estimate.extras[UNCERTAINTY]) * example.scale).cpu()
         if volume.slices // 2 in slices:
             middle = slices.index(volume.slices // 2)
             result.mask = sample.mask[middle, 0, 0].expand(sample.grid).to("cpu", copy=True)
-            result.acceleration = 1 / result.mask[:, slice(*volume.columns or (None,))].double().mean().item()
+            result.acceleration = 1 / sample.mask[middle, ..., slice(*volume.columns or (None,))].double().mean().item()
             maps = y.maps if estimate.maps is None else estimate.maps
-            result.maps = None if maps is None else y.crop(maps[middle, 0, :4, 0]).abs().cpu()
+            result.maps = None if maps is None else y.crop(maps[middle, 0, :4])[:, 0].abs().cpu()
+            for name in self.extras:
+                result.extras |= {key: x[middle, 0].float().cpu() for key, x in _extra(name, estimate, y).items()}
         return result

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from recon import distributed
+from recon import distributed, storage
 from recon.config import Config
 from recon.errors import ReconError, first_line, is_out_of_memory
 from recon.files import remove_partial_files
@@ -21,8 +21,8 @@ from recon.stopping import Outcome, StopRequest, Suspended
 LOCK_SECONDS = 2  # the ranks of the last attempt may still be on their way out
 OUT_OF_MEMORY = (
     "out of memory. For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set "
-    "DATA.TRAIN_STRIP_ROWS; for evaluation, lower TEST.BATCH_SIZE; for both, try INPUT.REMOVE_OVERSAMPLING True "
-    "or PRECISION bf16"
+    "DATA.TRAIN_STRIP_ROWS; for evaluation, lower TEST.BATCH_SIZE or raise TEST.NUM_SPATIAL_CROPS; for both, try "
+    "INPUT.REMOVE_OVERSAMPLING True or PRECISION bf16"
 )
 
 
@@ -31,6 +31,7 @@ class Job:
     folder: Path
     device: torch.device
     stop: StopRequest
+    mirror: storage.Mirror
 
 
 _current: list[Job] = []
@@ -42,14 +43,17 @@ def running(cfg: Config) -> Iterator[Job]:
     if _current:
         yield _current[0]
         return
-    folder = Path(cfg.OUTPUT_DIR).expanduser()
-    job = Job(folder, distributed.pick_device(cfg.DEVICE), StopRequest(folder))
+    with cfg.blame("OUTPUT_DIR"):
+        mirror = storage.Mirror(cfg.OUTPUT_DIR)
+    folder = mirror.folder
+    job = Job(folder, distributed.pick_device(cfg.DEVICE), StopRequest(folder), mirror)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = cfg.CUDNN.BENCHMARK, cfg.CUDNN.DETERMINISTIC
     with ExitStack() as stack:
         stack.enter_context(job.stop.watching())
-        stack.enter_context(distributed.process_group(job.device))
+        stack.enter_context(distributed.process_group(job.device, cfg.DIST_BACKEND, cfg.DDP.TIMEOUT_MINUTES))
         with cfg.blame("OUTPUT_DIR"):
             outcome = distributed.on_main(lambda: _claim(job, stack))
-        stack.enter_context(logging_to(folder / "stdout.log"))
+        stack.enter_context(logging_to(folder, cfg.DEBUG))
         stack.enter_context(job.stop.listening(outcome))
         _current.append(job)
         stack.callback(_current.clear)
@@ -63,7 +67,11 @@ def running(cfg: Config) -> Iterator[Job]:
                 raise
             _end(job, outcome, "finished")
         except (Exception, KeyboardInterrupt) as error:
-            if (explained := _fail(outcome, error)) is not error:
+            explained = _fail(outcome, error)
+            if distributed.is_main():
+                with suppress(ReconError):
+                    mirror.synchronise()
+            if explained is not error:
                 raise explained from error
             raise
 
@@ -89,6 +97,7 @@ def _claim(job: Job, stack: ExitStack) -> Outcome:
             if time.monotonic() > deadline:
                 raise ReconError(f"another job is running in {job.folder}; stop it, or use another folder") from None
             time.sleep(0.1)
+    job.mirror.fetch()
     job.stop.file.unlink(missing_ok=True)
     for folder in ("checkpoints", "test"):
         remove_partial_files(job.folder / folder)
@@ -103,6 +112,7 @@ def _end(job: Job, outcome: Outcome, state: str, message: str = "") -> None:
     job.stop.file.unlink(missing_ok=True)
     if message:
         logger.info(message)
+    distributed.on_main(job.mirror.synchronise)
 
 
 def _fail(outcome: Outcome, error: BaseException) -> BaseException:
@@ -114,6 +124,7 @@ def _fail(outcome: Outcome, error: BaseException) -> BaseException:
         )
     elif is_out_of_memory(error):
         error = ReconError(OUT_OF_MEMORY)
+    logger.debug("the failure on this rank", exc_info=error)
     if earlier is None:
         is_plain = isinstance(error, ReconError)
         message = (

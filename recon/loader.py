@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from recon import distributed
 from recon.arena import Arena
 from recon.errors import ReconError
 from recon.stopping import SIGNALS
@@ -28,6 +29,10 @@ def global_batches(volumes: Sequence[Volume], batch_size: int, seed: int, epoch:
     slices = [(number, index) for number, volume in enumerate(volumes) for index in range(volume.slices)]
     order = np.random.RandomState(derive_seed(seed, epoch, "order")).permutation(len(slices))  # stable across NumPys
     return [[slices[i] for i in order[start : start + batch_size]] for start in range(0, len(slices), batch_size)]
+
+
+def own_share(batch: Sequence[Index]) -> Sequence[Index]:
+    return batch[distributed.rank() :: distributed.world_size()]
 
 
 def balance(sizes: Sequence[int], ranks: int) -> list[list[int]]:
@@ -45,7 +50,7 @@ def group_by_shape(samples: Sequence[Sample], most: int = 0) -> list[list[Sample
     groups: dict[object, list[Sample]] = {}
     for sample in samples:
         groups.setdefault(sample.layout(), []).append(sample)
-    size = most or len(samples)
+    size = most or max(len(samples), 1)
     return [group[start : start + size] for group in groups.values() for start in range(0, len(group), size)]
 
 

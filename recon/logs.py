@@ -30,12 +30,20 @@ class _Console(logging.Handler):
 
 
 @contextmanager
-def logging_to(path: Path) -> Iterator[None]:
-    """Rank 0 logs. The other ranks add only their errors to the file."""
-    file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    handlers, level, propagate = (file, _Console()), logger.level, logger.propagate
-    logger.setLevel(logging.INFO if distributed.is_main() else logging.ERROR)
+def logging_to(folder: Path, debug: bool = False) -> Iterator[None]:
+    """Rank 0 logs, and the others add only their errors. With `debug`, each rank also has a full log of its own."""
+
+    def file(name: str) -> logging.Handler:
+        handler = logging.FileHandler(folder / name, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        return handler
+
+    usual = logging.INFO if distributed.is_main() else logging.ERROR
+    handlers, level, propagate = [file("stdout.log"), _Console()], logger.level, logger.propagate
+    for handler in handlers:
+        handler.setLevel(usual)
+    handlers += [file(f"rank_{distributed.rank()}.log")] if debug else []
+    logger.setLevel(logging.DEBUG if debug else usual)
     logger.propagate = False
     for handler in handlers:
         logger.addHandler(handler)

@@ -1,8 +1,6 @@
-"""Sampling masks. The line masks are fastMRI's, bit for bit (Zbontar et al., 2018, arXiv:1811.08839)."""
+"""Masks of whole lines. The first five are fastMRI's, bit for bit (Zbontar et al., 2018, arXiv:1811.08839)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 from numpy.random import RandomState
@@ -11,28 +9,10 @@ from recon.errors import ReconError
 from recon.registry import Registry
 
 # (generator, (readout, phase), acceleration, centre fraction) -> the mask and its calibration region,
-# both bool and [1, phase] or [readout, phase].
-MaskFunction = Callable[[RandomState, tuple[int, int], float, float], tuple[np.ndarray, np.ndarray]]
+# both bool and [1, phase] or [readout, phase]. A function that takes `frames` returns a mask for each.
+Pattern = tuple[np.ndarray, np.ndarray]
+MaskFunction = Callable[[RandomState, tuple[int, int], float, float], Pattern]
 MASKS: Registry[MaskFunction] = Registry("mask")
-
-
-@dataclass(frozen=True)
-class Masking:
-    """A type of mask, and the (acceleration, centre fraction) pairs to draw from."""
-
-    type: str
-    pairs: tuple[tuple[float, float], ...]
-
-    def draw(self, seed: int | list[int], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-        rng = RandomState(seed)  # fastMRI's bits come from the legacy generator
-        acceleration, fraction = self.pairs[rng.randint(len(self.pairs))]
-        mask, calibration = MASKS.get(self.type)(rng, shape, acceleration, fraction)
-        return (mask | calibration if acceleration > 1 else np.ones_like(mask)), calibration
-
-
-def evaluation_seed(name: str) -> list[int]:
-    """fastMRI's seed: the code points of the file's base name."""
-    return [ord(character) for character in PurePosixPath(name).name]
 
 
 def centre_lines(width: int, count: int) -> np.ndarray:
@@ -53,23 +33,21 @@ def _whole(acceleration: float) -> int:
 
 
 @MASKS.register("random")
-def random(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+def random(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     width, count = shape[1], round(shape[1] * fraction)
     chance = (width / rate - count) / max(width - count, 1)
     return rng.uniform(size=(1, width)) < chance, centre_lines(width, count)
 
 
 @MASKS.register("equispaced")
-def equispaced(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+def equispaced(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     """Every R-th line besides the centre, so the true acceleration is below R."""
     width, step = shape[1], _whole(rate)
     return _lines(width, np.arange(rng.randint(step), width, step)), centre_lines(width, round(width * fraction))
 
 
 @MASKS.register("equispaced_fraction")
-def equispaced_fraction(
-    rng: RandomState, shape: tuple[int, int], rate: float, fraction: float
-) -> tuple[np.ndarray, np.ndarray]:
+def equispaced_fraction(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     width, count = shape[1], round(shape[1] * fraction)
     calibration = centre_lines(width, count)
     if count * rate >= width:  # on a narrow grid, rounding can give the centre the whole budget
@@ -87,18 +65,32 @@ def _magic_lines(rng: RandomState, width: int, step: int) -> np.ndarray:
 
 
 @MASKS.register("magic")
-def magic(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+def magic(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     width = shape[1]
     return _magic_lines(rng, width, _whole(rate)), centre_lines(width, round(width * fraction))
 
 
 @MASKS.register("magic_fraction")
-def magic_fraction(
-    rng: RandomState, shape: tuple[int, int], rate: float, fraction: float
-) -> tuple[np.ndarray, np.ndarray]:
+def magic_fraction(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     width, budget = shape[1], round(shape[1] / rate)
     count = max(min(round(width * fraction), budget), 1)
     calibration = centre_lines(width, count)
     if count >= budget:
         return calibration, calibration
     return _magic_lines(rng, width, round(width / (budget - count))), calibration
+
+
+def pick(rng: RandomState, log_density: np.ndarray, taken: np.ndarray, total: int) -> np.ndarray:
+    """`taken`, filled up to `total` by draws without replacement. Gumbel's trick makes them in one pass."""
+    keys = np.where(taken, np.inf, log_density + rng.gumbel(size=taken.shape)).ravel()
+    mask = taken.copy()
+    mask.flat[np.argpartition(-keys, min(total, keys.size - 1))[:total]] = True
+    return mask
+
+
+@MASKS.register("gaussian_1d")
+def gaussian_1d(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    width = shape[1]
+    calibration = centre_lines(width, round(width * fraction))
+    log_density = -((np.arange(width) - width // 2) ** 2) / (2 * 6**2 * max(width // 2, 1))
+    return pick(rng, log_density, calibration, round(width / rate)), calibration

@@ -3,8 +3,10 @@
 import resource
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +29,21 @@ def count_flops(work: Callable[[], object]) -> int:
     with torch.compiler.set_stance("force_eager"), counter:
         work()
     return counter.get_total_flops()
+
+
+@contextmanager
+def tracing(path: Path, steps: int) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each step. The first two warm up, and the next `steps` go into a trace."""
+    if not steps:
+        yield lambda: None
+        return
+    with torch.profiler.profile(
+        schedule=torch.profiler.schedule(wait=1, warmup=1, active=steps, repeat=1),
+        on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
+        record_shapes=True,
+        acc_events=True,
+    ) as profiler:
+        yield profiler.step
 
 
 class TrainMeter:

@@ -16,10 +16,12 @@ FORMATS = ("h5", "nii.gz", "nii", "cfl", "npy", "png")
 MOSAIC_IMAGES = 64
 
 
-def write_h5(path: Path, image: np.ndarray, attributes: Mapping[str, object]) -> None:
+def write_h5(path: Path, image: np.ndarray, attributes: Mapping[str, object], spread: np.ndarray | None = None) -> None:
     """fastMRI's submission layout. Dynamic data has its frames after the slices."""
     with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
-        file["reconstruction"] = image[:, 0] if image.shape[1] == 1 else image
+        for name, x in {"reconstruction": image, "uncertainty": spread}.items():
+            if x is not None:
+                file[name] = x[:, 0] if x.shape[1] == 1 else x
         file.attrs.update({name: value for name, value in attributes.items() if value})
 
 

@@ -31,15 +31,26 @@ _UNET = (
 )
 _VARNET = (
     (r"^sens_net\.norm_unet\.unet\b", "map_net"),
-    (r"\bmodel\.unet\b", "unet"),
+    (r"\bmodel\.unet\b", "net"),
     (r"\bdc_weight$", "eta"),
     *_UNET,
 )
-_RIM = (
-    (r"^cell_list\.(\d+)\.conv_blocks\.(\d+)\.1(\.conv)?\b", r"cells.\1.convs.\2"),
-    (r"^cell_list\.(\d+)\.(update|reset|out)_gates\.(\d+)\.0(\.conv)?\b", r"cells.\1.grus.\3.\2"),
-    (r"^initializer\.conv_blocks\.(\d+)\.1\b", r"initial_states.convs.\1"),
+_RECURRENT = (
+    (r"^cell_list\b", "cells"),
+    (r"^block_list\.(\d+)\.regularizer\b", r"steps.\1.cell"),
+    (r"^block_list\.(\d+)\.learning_rate$", r"steps.\1.alpha"),
     (r"^initializer\.out_blocks\.(\d+)\.0\b", r"initial_states.heads.\1"),
+    (r"^initializer\b", "initial_states"),
+    (r"\bconv_blocks\.(\d+)\.1(\.conv)?\b", r"convs.\1"),
+    (r"\b(update|reset|out)_gates\.(\d+)\.0(\.conv)?\b", r"grus.\2.\1"),
+)
+_VSHARP = (
+    (r"^denoiser_blocks\b", "nets"),
+    (r"^learning_rate_eta$", "descent.sizes"),
+    *((rf"^initializer\.conv_blocks\.{layer}\.1(\.conv)?\b", f"multiplier.{2 * layer}") for layer in range(4)),
+    (r"^initializer\.out_block(\.0|\.conv)?\b", "multiplier.8"),
+    (r"^initializer\.activation\b", "multiplier.9"),
+    *_UNET,
 )
 
 
@@ -89,8 +100,8 @@ def _fastmri(content: Mapping[str, Any]) -> Checkpoint:
     state = _renamed(content.get("state_dict", content), ((r"^(module\.)?(varnet\.|unet\.)?", ""),))
     state = _renamed({name: x for name, x in state.items() if not name.startswith("loss.")}, _VARNET)
     if cascades := _count(state, "cascades."):
-        sizes = (cascades, *_unet_size(state, "cascades.0.unet."), *_unet_size(state, "map_net."))
-        name, args = "varnet", zip(("cascades", "channels", "pools", "map_channels", "map_pools"), sizes, strict=True)
+        sizes = (cascades, *_unet_size(state, "cascades.0.net."), *_unet_size(state, "map_net."))
+        name, args = "varnet", zip(("cascades", "channels", "depth", "map_channels", "map_pools"), sizes, strict=True)
     else:
         name, args = "unet", zip(("channels", "pools"), _unet_size(state, ""), strict=True)
         state = _prefixed(state, "unet.")
@@ -99,27 +110,42 @@ def _fastmri(content: Mapping[str, Any]) -> Checkpoint:
     return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
 
 
-def _direct(content: Mapping[str, Any]) -> Checkpoint:
-    unwrap = (r"^module\.", "")
-    state = _renamed(content.get("model", content), (unwrap, *_RIM))
+def _direct_recurrent(state: State) -> tuple[str, dict[str, Any], State]:
+    state = _renamed(state, _RECURRENT)
     for name in [name for name in state if ".update." in name]:
         update, reset, out = (state.pop(name.replace(".update.", f".{gate}.")) for gate in ("update", "reset", "out"))
         for ours, tensor in ((".gates.", torch.cat([update, reset])), (".candidate.", out)):
             state[name.replace(".update.", ours)] = tensor.flatten(1) if tensor.ndim > 1 else tensor
-    cells = _count(state, "cells.")
-    args = {
-        "hidden_channels": len(state["cells.0.convs.0.weight"]),
-        "layers": _count(state, "cells.0.grus."),
-        "shared": cells == 1,
-        "learned_state": _count(state, "initial_states.") > 0,
-        **({"steps": cells} if cells > 1 else {}),
-    }
+    cells, head = _count(state, "cells."), state.get("initial_states.heads.0.weight")
+    cell = "cells.0." if cells else "steps.0.cell."
+    args = {"hidden_channels": len(state[f"{cell}convs.0.weight"]), "layers": _count(state, f"{cell}grus.")}
+    if cells:
+        args |= {"shared": cells == 1, "learned_state": head is not None, **({"steps": cells} if cells > 1 else {})}
+        return "rim", args, state
+    scales = 0 if head is None else {64: 1, 128: 2, 160: 3, 192: 4}[head.shape[1]]
+    return "recurrent_varnet", {**args, "steps": _count(state, "steps."), "state_scales": scales}, state
+
+
+def _direct_vsharp(state: State) -> tuple[str, dict[str, Any], State]:
+    kind = "norm_unet" if any(".unet2d." in name for name in state) else "unet"
+    state = _renamed(state, ((r"\.unet2d\b", ""), *_VSHARP))
+    for name in [name for name in state if name.endswith(".head.weight")]:  # DIRECT 2.2 leaves this bias out
+        state.setdefault(name.replace(".weight", ".bias"), torch.zeros(len(state[name])))
+    kind = "unet_3d" if state["nets.0.head.weight"].ndim == 5 else kind
+    sizes = (len(state["rho"]), len(state["descent.sizes"]), kind, *_unet_size(state, "nets.0."))
+    return "vsharp", dict(zip(("steps", "data_steps", "denoiser", "channels", "depth"), sizes, strict=True)), state
+
+
+def _direct(content: Mapping[str, Any]) -> Checkpoint:
+    unwrap = (r"^module\.", "")
+    state = _renamed(content.get("model", content), (unwrap,))
+    name, args, state = (_direct_vsharp if "rho" in state else _direct_recurrent)(state)
     map_net: dict[str, Any] = {"ENABLE": False}
     if maps := _renamed(content.get("sensitivity_model") or {}, (unwrap, *_UNET)):
         map_net = dict(zip(("ENABLE", "CHANNELS", "POOLS"), (True, *_unet_size(maps, "")), strict=True))
         state = _prefixed(state, "wrapped.") | _prefixed(maps, "map_net.")
     preprocessing = {"SCALING": "kspace", "CALIBRATION": "widest", "REMOVE_OVERSAMPLING": False}
-    model = {"MODEL_NAME": "rim", "ARGS": args, "MAP_NET": map_net}
+    model = {"MODEL_NAME": name, "ARGS": args, "MAP_NET": map_net}
     return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
 
 
@@ -131,6 +157,6 @@ def load(path: Path, kind: str) -> Checkpoint:
     try:
         return _fastmri(content) if kind == "fastmri" else _direct(content)
     except (KeyError, AttributeError, TypeError):
-        expected = "fastMRI's U-Net or VarNet" if kind == "fastmri" else "DIRECT's RIM"
+        expected = "fastMRI's U-Net or VarNet" if kind == "fastmri" else "DIRECT's RIM, RecurrentVarNet or vSHARP"
         found = summarise(map(str, content)) if isinstance(content, Mapping) else type(content).__name__
         raise ReconError(f"{path}: not a checkpoint of {expected}; it holds {found}") from None

@@ -95,6 +95,7 @@ class Measurement:
     calibration: k-space that is zero outside the calibration region.
     maps: [batch, set, coil, time, readout, phase], of unit norm over the coils. Time may be 1.
     window: the rows and columns of the image that will be kept. None keeps all.
+    neighbours: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
     """
 
     kspace: Tensor
@@ -102,6 +103,7 @@ class Measurement:
     calibration: Tensor | None = None
     maps: Tensor | None = None
     window: Window | None = None
+    neighbours: bool = False
 
     def __post_init__(self) -> None:
         for name, axes in (("kspace", 5), ("mask", 5), ("calibration", 5), ("maps", 6)):
@@ -113,6 +115,8 @@ class Measurement:
         return replace(self, maps=maps)
 
     def crop(self, image: Tensor) -> Tensor:
+        """The part of a [..., time, readout, phase] image that will be kept."""
+        image = image.narrow(-3, image.shape[-3] // 2, 1) if self.neighbours else image
         return image if self.window is None else cut(image, self.window)
 
     @property
@@ -141,6 +145,10 @@ class Measurement:
         dim = (PHASE,) if self.has_line_mask else PLANE
         spectrum = torch.fft.fftn(coil_images, dim=dim).mul_(self._shifted_mask)
         return torch.fft.ifftn(spectrum, dim=dim, norm="forward")
+
+    def fill(self, coil_images: Tensor) -> Tensor:
+        """The coil images with the acquired samples put back."""
+        return self.coil_images + coil_images - self.project(coil_images)
 
     def forward(self, x: Tensor) -> Tensor:
         """A x."""

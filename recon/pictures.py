@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recon.files import atomic
 from recon.inference import Reconstruction
-from recon.physics import cut
+from recon.physics import cut, nonzero
 
 ERROR_GAIN = 5
 HEIGHT, CAPTION, GAP = 384, 32, 4
@@ -21,19 +21,22 @@ def _grey(x: Tensor) -> np.ndarray:
 
 
 def panels(result: Reconstruction) -> dict[str, np.ndarray]:
-    """uint8 images. All but the mask and the maps share one window: the target's range, or else the output's."""
+    """uint8 images. The anatomy and its errors share one window: the target's range, or else the output's."""
     middle = result.volume.slices // 2
     images = {"zero_filled": result.zero_filled[middle, 0], "output": result.image[middle, 0]}
     if result.target is not None:
         images = {name: cut(image, result.scored) for name, image in images.items()}
         images["target"] = result.target[middle, 0]
         images[f"error_x{ERROR_GAIN}"] = ERROR_GAIN * (images["output"] - images["target"]).abs()
+    if result.uncertainty is not None:
+        spread = ERROR_GAIN * result.uncertainty[middle, 0]
+        images[f"uncertainty_x{ERROR_GAIN}"] = spread if result.target is None else cut(spread, result.scored)
     top = images.get("target", images["output"]).max().item() or 1.0
     views = {**{name: _grey(image / top) for name, image in images.items()}, "mask": _grey(result.mask.float())}
     if result.maps is not None:
         four = torch.cat([result.maps, torch.zeros(4 - len(result.maps), *result.maps.shape[1:])])
         views["maps"] = _grey(torch.cat([torch.cat(list(pair), 1) for pair in four.split(2)]))
-    return views
+    return views | {name: _grey((x - x.min()) / nonzero(x.max() - x.min())) for name, x in result.extras.items()}
 
 
 def save_preview(path: Path, views: Mapping[str, np.ndarray]) -> None:

@@ -40,7 +40,12 @@ def simulate(
 def rewrite(source: str, output: Path, arrays: ArrayOptions, coils: CoilOptions, map_sets: int) -> None:
     """Rewrites k-space of any format with only the readout rows that its output keeps, and any ESPIRiT maps."""
     write = partial(_rewrite_file, arrays=arrays, coils=coils, map_sets=map_sets)
-    _convert(find_files(source, formats.SUFFIXES), output, write, {**asdict(arrays), **asdict(coils), "sets": map_sets})
+    _convert(
+        find_files(source, formats.suffixes(arrays)),
+        output,
+        write,
+        {**asdict(arrays), **asdict(coils), "sets": map_sets},
+    )
 
 
 def _convert(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from recon import formats, outputs
+from recon.adaptation import adapt
 from recon.errors import ReconError
 from recon.format_arrays import ArrayOptions
 from recon.inference import Reconstructor
@@ -50,19 +51,22 @@ def reconstruct_files(
     coils: CoilOptions,
     crop: bool,
     overwrite: bool,
+    adapt_steps: int = 0,
 ) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
-    files = find_all(sources, formats.SUFFIXES)
+    files = find_all(sources, formats.suffixes(arrays))
     destinations = _destinations(files, output, kinds)
     _check_destinations(list(files.values()), [p for paths in destinations.values() for p in paths.values()], overwrite)
 
     def reconstruct(name: str, path: Path) -> str:
         volume = coils.apply(formats.open_aloud(path, name, arrays))
-        result = reconstructor.as_acquired(volume if crop else replace(volume, crop=volume.plane))
+        fitted, step = adapt(reconstructor, volume, adapt_steps) if adapt_steps else (reconstructor, 0)
+        result = fitted.as_acquired(volume if crop else replace(volume, crop=volume.plane))
         for kind, destination in destinations[name].items():
             outputs.write(
                 destination, kind, result.image.numpy(), volume, volume.acceleration or round(result.acceleration, 2)
             )
-        return f"{path} ({result.acceleration:.2f}x) -> {', '.join(map(str, destinations[name].values()))}"
+        note = f", adapted for {step} steps" if adapt_steps else ""
+        return f"{path} ({result.acceleration:.2f}x{note}) -> {', '.join(map(str, destinations[name].values()))}"
 
     for_each(files, reconstruct)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -19,7 +20,9 @@ from recon.structures import Volume
 class SavedVolumes:
     """Each reconstruction carries its scores and a stamp of what made it, so that a stopped test can go on."""
 
-    def __init__(self, folder: Path, dataset: Dataset, recipe: str) -> None:
+    def __init__(self, folder: Path, dataset: Dataset, recipe: str, send: Callable[[Path], None]) -> None:
+        """`send` is called with each file once it is written."""
+        self.send = send
         self.folder, self.masking, self.recipe = folder, dataset.masking, (recipe, dataset.masking, dataset.crop)
         self.stems = output_stems(volume.name for volume in dataset.volumes)
         self.paths = {name: folder / "reconstructions" / f"{stem}.h5" for name, stem in self.stems.items()}
@@ -31,14 +34,18 @@ class SavedVolumes:
 
     def save(self, result: Reconstruction, values: VolumeScores) -> None:
         volume = result.volume
-        save_preview(self.folder / "previews" / f"{self.stems[volume.name]}.png", panels(result))
+        preview = self.folder / "previews" / f"{self.stems[volume.name]}.png"
+        save_preview(preview, panels(result))
         attributes = {
             "acceleration": self.masking.pairs[0][0] if self.masking else volume.acceleration,
             "acquisition": volume.acquisition,
             "recon_stamp": self._stamp(volume),
             "recon_scores": json.dumps(asdict(values)),
         }
-        outputs.write_h5(self.paths[volume.name], result.image.numpy(), attributes)
+        spread = None if result.uncertainty is None else result.uncertainty.numpy()
+        outputs.write_h5(self.paths[volume.name], result.image.numpy(), attributes, spread)
+        self.send(preview)
+        self.send(self.paths[volume.name])
 
     def finished(self, volume: Volume) -> VolumeScores | None:
         try:

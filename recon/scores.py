@@ -1,5 +1,6 @@
 """The scores of a set of volumes: as scores.json, and as a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -18,12 +19,12 @@ class VolumeScores:
     acceleration: float
 
 
-def score(result: Reconstruction, with_zero_filled: bool) -> VolumeScores:
+def score(result: Reconstruction, with_zero_filled: bool, extra: Sequence[str] = ()) -> VolumeScores:
     target = result.target
     if target is None or target.max() <= 0:
         return VolumeScores({}, {}, result.acceleration)
-    zero_filled = score_volume(cut(result.zero_filled, result.scored), target) if with_zero_filled else {}
-    return VolumeScores(score_volume(cut(result.image, result.scored), target), zero_filled, result.acceleration)
+    zero_filled = score_volume(cut(result.zero_filled, result.scored), target, extra) if with_zero_filled else {}
+    return VolumeScores(score_volume(cut(result.image, result.scored), target, extra), zero_filled, result.acceleration)
 
 
 def summary(volumes: dict[str, VolumeScores], skipped: list[str]) -> dict[str, Any]:
@@ -45,7 +46,8 @@ def summary(volumes: dict[str, VolumeScores], skipped: list[str]) -> dict[str, A
 
 
 def describe(scores: Scores) -> str:
-    return f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}" if scores else ""
+    usual = [f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}"] if "psnr" in scores else []
+    return ", ".join(usual + [f"{name} {x:.4f}" for name, x in scores.items() if name not in ("ssim", "psnr", "nmse")])
 
 
 def table(summaries: dict[str, dict[str, Any]], model_name: str) -> str:

@@ -51,9 +51,9 @@ def _read_target(path: Path, arrays: ArrayOptions) -> tuple[Tensor, tuple[int, .
     return torch.stack(slices), volume.shape, volume.acquisition
 
 
-def _pair(reconstructions: str, targets: str) -> tuple[dict[str, Path], dict[str, Path]]:
+def _pair(reconstructions: str, targets: str, arrays: ArrayOptions) -> tuple[dict[str, Path], dict[str, Path]]:
     """Every reconstruction's target. One that is missing on either side is an error, as it would bend the mean."""
-    saved, files = find_files(reconstructions, (".h5",)), find_files(targets, formats.SUFFIXES)
+    saved, files = find_files(reconstructions, (".h5",)), find_files(targets, formats.suffixes(arrays))
     if Path(reconstructions).is_file() and Path(targets).is_file() and len(saved) == len(files) == 1:
         return files, dict(zip(files, saved.values(), strict=True))
     names = output_names(files)
@@ -67,7 +67,7 @@ def _pair(reconstructions: str, targets: str) -> tuple[dict[str, Path], dict[str
 
 
 def score_files(reconstructions: str, targets: str, protocol: str, arrays: ArrayOptions, output: Path | None) -> None:
-    files, saved = _pair(reconstructions, targets)
+    files, saved = _pair(reconstructions, targets, arrays)
     if output and output.suffix.lower() != ".json":
         raise ReconError(f"{output}: the scores are written as JSON, so its name must end in .json")
     volumes: dict[str, Scores] = {}

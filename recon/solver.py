@@ -1,4 +1,4 @@
-"""Optimisers, learning-rate schedules, and one optimiser step over all ranks."""
+"""Optimisers, and one optimiser step over all ranks."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,49 +8,29 @@ import torch
 from torch import Tensor, nn
 
 from recon import distributed
+from recon.criterion import Criterion
 from recon.errors import ReconError, summarise
 from recon.inference import non_finite, predict
 from recon.loader import group_by_shape, to_device
-from recon.losses import Criterion
+from recon.muon import Muon
+from recon.norms import SyncNorm
 from recon.structures import Sample
 
 
 def build_optimizer(model: nn.Module, name: str, weight_decay: float, momentum: float) -> torch.optim.Optimizer:
-    kind = next(getattr(torch.optim, known) for known in dir(torch.optim) if known.lower() == name and known != name)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if name == "muon":
+        return Muon(parameters, weight_decay, momentum)
+    kind = next(getattr(torch.optim, known) for known in dir(torch.optim) if known.lower() == name and known != name)
     return kind(parameters, weight_decay=weight_decay, **({"momentum": momentum} if name == "sgd" else {}))
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The learning rate as a function of the step alone, so it has no state to save. Lengths are in epochs."""
-
-    base_lr: float
-    policy: str
-    epochs: int
-    steps_per_epoch: int
-    warmup: float = 0.0
-    gamma: float = 0.1
-    step_size: float = 1.0
-    milestones: Sequence[float] = ()
-
-    def __call__(self, step: int) -> float:
-        epoch = step / self.steps_per_epoch
-        decay = {
-            "cosine": (1 + math.cos(math.pi * epoch / self.epochs)) / 2,
-            "step": self.gamma ** (epoch // self.step_size),
-            "multistep": self.gamma ** sum(epoch >= milestone for milestone in self.milestones),
-            "constant": 1.0,
-        }[self.policy]
-        return self.base_lr * decay * min(1.0, (step + 1) / max(self.warmup * self.steps_per_epoch, 1))
 
 
 class Objective(nn.Module):
     """The model with its loss, as the one module that DDP wraps."""
 
-    def __init__(self, model: nn.Module, criterion: Criterion, precision: str, strip_rows: int) -> None:
+    def __init__(self, model: nn.Module, criterion: Criterion, precision: str) -> None:
         super().__init__()
-        self.model, self.criterion, self.precision, self.strip_rows = model, criterion, precision, strip_rows
+        self.model, self.criterion, self.precision = model, criterion, precision
 
     def forward(self, sample: Sample | None) -> tuple[Tensor, Tensor, Tensor]:
         """The summed loss, its terms [term, batch], and whether each sample is finite [batch]."""
@@ -58,8 +38,8 @@ class Objective(nn.Module):
         # unused weights, and a rank with an empty share still takes part.
         zero = torch.stack([p.as_strided((0,), (1,)).real.sum() for p in self.parameters() if p.requires_grad]).sum()
         if sample is None:
-            return zero, zero.new_zeros(len(self.criterion.weights), 0), zero.new_ones(0, dtype=torch.bool)
-        example, estimate = predict(self.model, sample, self.precision, self.strip_rows)
+            return zero, zero.new_zeros(len(self.criterion.names), 0), zero.new_ones(0, dtype=torch.bool)
+        example, estimate = predict(self.model, sample, self.precision, self.criterion.needs_kspace)
         terms = self.criterion(estimate, example)
         return terms.sum() + zero, terms.detach(), example.finite
 
@@ -78,37 +58,49 @@ class Solver:
         device: torch.device,
         micro_batch_size: int = 0,
         clip_norm: float = 0.0,
+        clip_value: float = 0.0,
+        bucket_mb: int = 25,
+        fp16_exchange: bool = False,
     ) -> None:
-        self.optimizer, self.device, self.micro_batch_size, self.clip_norm = (
-            optimizer,
-            device,
-            micro_batch_size,
-            clip_norm,
-        )
-        self.names = list(objective.criterion.weights)
+        self.objective, self.optimizer, self.device = objective, optimizer, device
+        self.micro_batch_size, self.clip_norm, self.clip_value = micro_batch_size, clip_norm, clip_value
+        self.names = objective.criterion.names
+        self.sync_norms = [module for module in objective.modules() if isinstance(module, SyncNorm)]
         self.scaler = torch.amp.GradScaler(device.type, enabled=objective.precision == "fp16")
-        self.parallel = distributed.parallel(objective, device)
+        self.parallel = distributed.parallel(objective, device, bucket_mb, fp16_exchange)
         # DDP sorts its buckets by the first backward pass, which changes the rounding from then on. With an empty
         # pass first, the first step after a resume rounds like any other.
         self.parallel(None)[0].backward()
         self.optimizer.zero_grad()
 
+    def _backward(self, groups: list[list[Sample]], batch_size: int) -> tuple[Tensor, Tensor]:
+        """Adds up the gradients of these groups. Returns the terms [name, sample], and which samples are finite."""
+        # Synchronised layers wait for every rank in every pass, so a rank with fewer groups runs blank ones.
+        passes = max(distributed.gather(len(groups))) if self.sync_norms else max(len(groups), 1)
+        parts = [self.objective(None)[1:]] if not groups else []
+        for number in range(passes):
+            is_real = number < len(groups)
+            for norm in self.sync_norms:
+                norm.muted = not is_real
+            group = groups[number] if is_real else [_blank()] if self.sync_norms else []
+            with distributed.accumulating(self.parallel, number + 1 < passes):
+                loss, *details = self.parallel(to_device(group, self.device) if group else None)
+                # DDP takes the mean over the ranks, but each sample must count the same whichever rank has it.
+                self.scaler.scale(loss * (is_real * distributed.world_size() / batch_size)).backward()
+            parts += [details] * is_real
+        terms, finite = (torch.cat(tensors, -1) for tensors in zip(*parts, strict=True))
+        return terms, finite
+
     def step(
-        self, share: Sequence[Sample], batch_size: int, lr: float, vote: Callable[[], Sequence[bool]]
+        self, share: Sequence[Sample], batch_size: int, lr: float, vote: Callable[[], Sequence[bool]], growth: int = 1
     ) -> StepResult:
         """Trains on this rank's share of a global batch. The weights change only if all is finite on all ranks.
 
-        `vote` is asked as late as possible, and its answers travel with the loss.
+        `vote` is asked as late as possible, and its answers travel with the loss. Samples that are `growth` times
+        smaller than usual run in micro-batches that are as much larger.
         """
-        groups = group_by_shape(share, self.micro_batch_size) or [[]]
-        parts = []
-        for group in groups:
-            with distributed.accumulating(self.parallel, group is not groups[-1]):
-                loss, *details = self.parallel(to_device(group, self.device) if group else None)
-                # DDP takes the mean over the ranks, but each sample must count the same whichever rank has it.
-                self.scaler.scale(loss * (distributed.world_size() / batch_size)).backward()
-            parts.append(details)
-        terms, finite = (torch.cat(tensors, -1) for tensors in zip(*parts, strict=True))
+        groups = group_by_shape(share, self.micro_batch_size * growth)
+        terms, finite = self._backward(groups, batch_size)
         self.scaler.unscale_(self.optimizer)
         parameters = self.optimizer.param_groups[0]["params"]
         norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
@@ -123,6 +115,9 @@ class Solver:
         if bad_samples or not math.isfinite(sum(means)) or (overflow and self.scaler.get_scale() <= 1):
             raise _blame([label for group in groups for sample in group for label in sample.labels], terms, finite)
         if not overflow:
+            if self.clip_value:
+                nn.utils.clip_grad_value_(parameters, self.clip_value)
+                norm = nn.utils.get_total_norm([parameter.grad for parameter in parameters])
             if self.clip_norm:
                 nn.utils.clip_grads_with_norm_(parameters, self.clip_norm, norm)
             self.optimizer.param_groups[0]["lr"] = lr
@@ -130,6 +125,11 @@ class Solver:
         self.scaler.update()
         self.optimizer.zero_grad()
         return StepResult(dict(zip(self.names, means, strict=True)), [count > 0 for count in counts])
+
+
+def _blank() -> Sample:
+    kspace, mask = torch.ones(1, 2, 1, 16, 16, dtype=torch.complex64), torch.ones(1, 1, 1, 1, 16, dtype=torch.bool)
+    return Sample(("",), kspace, mask, mask, (16, 16), (16, 16), True)
 
 
 def _blame(labels: list[str], terms: Tensor, finite: Tensor) -> ReconError:
@@ -140,3 +140,10 @@ def _blame(labels: list[str], terms: Tensor, finite: Tensor) -> ReconError:
     if data_is_finite and loss_is_finite:
         return ReconError(f"the gradient is not finite, in the batch of {summarise((s[2] for s in samples), 8)}")
     return non_finite(label, data_is_finite, "the loss")
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
+    """An exponential moving average. It forgets faster at first, so the starting weights do not linger."""
+    ours, theirs = ([x for x in (*m.parameters(), *m.buffers()) if x.is_floating_point()] for m in (average, model))
+    torch._foreach_lerp_(ours, theirs, 1 - min(decay, step / (step + 9)))

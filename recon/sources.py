@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from recon import storage
 from recon.errors import ReconError, suggest
 from recon.files import read_text
 
@@ -17,6 +18,8 @@ MAX_LIST_MIB = 16
 
 def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     """The files of a source by name, in the order of their names. A listed file may turn out not to exist."""
+    if storage.is_remote(source):
+        return _remote_files(source, suffixes)
     path = Path(source).expanduser()
     if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out
         path = Path(f"{path}.cfl")
@@ -27,12 +30,29 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         raise ReconError(f"{source}: no such file or folder{hint}")
     elif path.suffix.lower() in LIST_SUFFIXES:
         files = _read_list(path)
-        root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [os.sep]))
+        root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [Path(os.sep)]))
     else:
         root, files = path.parent, [path]
     if not files:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
     return dict(sorted((Path(os.path.relpath(file, root)).as_posix(), file) for file in files))
+
+
+def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+    """They are all fetched. A remote list names files relative to itself."""
+    root, _, name = source.rstrip("/").rpartition("/")
+    if source.lower().endswith(LIST_SUFFIXES):
+        names = _entries(storage.local(source), source)
+    elif source.lower().endswith(suffixes) or not storage.is_folder(source):
+        names = [name]
+    else:
+        root, names = source.rstrip("/"), [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
+        names = [name for name in names if "/" not in name] or names
+    if not names:
+        raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
+    paths = sorted(name if storage.is_remote(name) else f"{root}/{name}" for name in names)
+    shared = os.path.commonprefix(paths).rpartition("/")[0]
+    return {path[len(shared) :].lstrip("/"): storage.local(path) for path in paths}
 
 
 def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Path]:
@@ -45,19 +65,22 @@ def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Pa
     return files or [file for entry in entries if entry.is_dir() for file in _search(entry, suffixes, seen)]
 
 
-def _read_list(path: Path) -> list[Path]:
-    """A path on each line: absolute, or relative to the list, or else to the working folder."""
-    files = []
+def _entries(path: Path, name: str) -> list[str]:
+    entries = []
     for line in read_text(path, MAX_LIST_MIB).splitlines():
-        if path.suffix.lower() in (".csv", ".tsv"):  # the first column
+        if name.lower().endswith((".csv", ".tsv")):  # the first column
             line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
-        entry = line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/")
-        if entry and not entry.startswith("#"):
-            given = os.path.expanduser(entry)
-            beside = os.path.join(path.parent, given)
-            files.append(
-                Path(os.path.abspath(given if os.path.exists(given) and not os.path.exists(beside) else beside))
-            )
+        entries.append(line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/"))
+    return [entry for entry in entries if entry and not entry.startswith("#")]
+
+
+def _read_list(path: Path) -> list[Path]:
+    """A path on each line: remote, absolute, relative to the list, or else relative to the working folder."""
+    files = []
+    for entry in _entries(path, path.name):
+        given = storage.local(entry)
+        beside = path.parent / given
+        files.append(Path(os.path.abspath(given if os.path.exists(given) and not os.path.exists(beside) else beside)))
     return files
 
 

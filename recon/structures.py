@@ -1,8 +1,8 @@
 """The records that pass between the layers, in the order in which data meets them."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,7 @@ class Volume:
     format: str = ""
     assumption: str = ""  # what the reader took for granted, which the user must be told
     acquisition: str = ""  # fastMRI's name for the contrast
+    self_supervised: bool = False  # training may use nothing but the samples of one fixed mask
     acceleration: float | None = None  # the nominal one, as an undersampled file states it
 
     @property
@@ -79,6 +80,11 @@ class Sample:
     calibration: Tensor | None = None  # of a separate scan, [batch, coil, 1, readout, phase]
     peak: Tensor | None = None  # [batch]
     strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
+    strip_rows: int = 0  # how many readout rows to train on; 0 is all
+    neighbours: bool = False  # as in Measurement; the target is of the middle frame alone
+    held_out: Tensor | None = None  # bool [batch, 1, 1 or time, *grid]: the part of `mask` that only the loss sees
+    warp: Tensor | None = None  # [batch, 2, 3]: for each pixel of the augmented image, where it comes from
+    noise: Tensor | None = None  # [batch, coil, time, *grid], to add to k-space in units of the scale
 
     def tensors(self) -> dict[str, Tensor]:
         return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Tensor)}
@@ -86,10 +92,18 @@ class Sample:
     def layout(self) -> tuple[object, ...]:
         """Samples can be joined if this is equal."""
         shapes = tuple((name, tensor.shape[1:]) for name, tensor in self.tensors().items())
-        return self.grid, self.crop, self.fully_sampled, shapes
+        return self.grid, self.crop, self.fully_sampled, self.strip_rows, self.neighbours, shapes
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
         return replace(self, **{name: function(x) for name, x in self.tensors().items()})  # type: ignore[arg-type]
+
+    def frames(self, count: int, position: float) -> "Sample":
+        """So many consecutive frames. `position` goes from 0, the first, towards 1, the last."""
+        total = self.kspace.shape[2]
+        if self.neighbours or not 0 < count < total:
+            return self
+        start = int(position * (total - count + 1))
+        return self.map(lambda x: x.narrow(-3, start, count) if x.ndim > 3 and x.shape[-3] == total else x)
 
     def to(self, device: torch.device) -> "Sample":
         return self.map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
@@ -113,11 +127,15 @@ class Estimate:
 
     iterates: images on the measurement's grid, [batch, set or coil, time, readout, phase]. The last is the result.
     kspace, maps: shaped as in the Measurement, from methods that estimate them.
+    weights: of the iterates in the loss, where the method's paper does not take their mean.
+    extras: real [batch, time, readout, phase] images by name, which VAL.IMAGES can show.
     """
 
     iterates: tuple[Tensor, ...]
     kspace: Tensor | None = None
     maps: Tensor | None = None
+    weights: tuple[float, ...] | None = None
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
 
     def magnitude(self, index: int = -1) -> Tensor:
         """An iterate as a real [batch, time, readout, phase] image. One real channel is taken as it is."""

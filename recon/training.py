@@ -1,83 +1,101 @@
 """The training loops."""
 
+import itertools
 import random
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from statistics import fmean
 
 import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, meters, scores
-from recon.config import resolve
-from recon.evaluation import eval_epoch
+from recon import checkpoint, distributed, meters, norms
+from recon.config import for_job
 from recon.inference import predict
 from recon.job import running
-from recon.loader import global_batches, reading
+from recon.loader import global_batches, group_by_shape, own_share, reading, to_device
 from recon.logs import logger, progress_bar, progress_logger
-from recon.run import Run, start
+from recon.run import Run
+from recon.solver import update_average
+from recon.start import start
 from recon.stopping import Suspended
 from recon.structures import derive_seed
+from recon.validation import is_best_so_far, validate
 
 
 def train(cfg: CfgNode) -> None:
     """Trains on DATA.TRAIN, or continues to. If asked to stop, it saves and raises a SystemExit with status 0."""
-    cfg = resolve(cfg)
+    cfg = for_job(cfg)
     with running(cfg) as job:
         run = start(cfg, job)
         if run is None:
             logger.info("%s has no parameters to train", cfg.MODEL.MODEL_NAME)
             return
-        with closing(run.writers):
+        progress, trace = run.progress, job.folder / f"trace_rank_{distributed.rank()}.json"
+        with closing(run.writers), meters.tracing(trace, cfg.PROFILE_STEPS) as after_step:
             if cfg.LOG_MODEL_INFO and distributed.is_main():
                 log_model_info(run)
-            for epoch in range(run.progress.epoch + 1, cfg.SOLVER.MAX_EPOCH + 1):
-                is_last, is_best = epoch == cfg.SOLVER.MAX_EPOCH, False
+            if cfg.VAL.BEFORE_TRAINING and progress.step == 0:
+                validate(run, epoch=0)
+            while progress.time < run.schedule.length or progress.position:
+                epoch = progress.epoch + 1
                 try:
-                    train_epoch(run)
-                    if run.val_sets and (is_last or epoch % cfg.TRAIN.EVAL_PERIOD == 0):
-                        is_best = validate(run)
+                    train_epoch(run, after_step)
+                    is_last = progress.time >= run.schedule.length
+                    must_validate = run.val_sets and (is_last or epoch % cfg.TRAIN.EVAL_PERIOD == 0)
+                    must_save = is_last or epoch % cfg.TRAIN.CHECKPOINT_PERIOD == 0
+                    if cfg.BN.USE_PRECISE_STATS and (must_validate or must_save):
+                        update_precise_statistics(run)
+                    is_best = must_validate and is_best_so_far(run, validate(run, epoch))
                 except Suspended:
                     run.save_mid_epoch()
                     raise
-                run.progress.epoch = epoch
+                progress.epoch, progress.position = epoch, 0
                 if is_best:  # first, so that no checkpoint records a best score whose weights were not saved
                     run.save(checkpoint.BEST)
-                if is_last or epoch % cfg.TRAIN.CHECKPOINT_PERIOD == 0:
+                if must_save:
                     run.save(checkpoint.name_for(epoch))
 
 
-def train_epoch(run: Run) -> None:
+def train_epoch(run: Run, after_step: Callable[[], None]) -> None:
     """Takes the steps that remain of the current epoch."""
-    cfg, job, progress = run.cfg, run.job, run.progress
-    steps, rank = run.schedule.steps_per_epoch, distributed.rank()
-    taken = progress.step - progress.epoch * steps
-    batches = global_batches(run.train_set.volumes, cfg.TRAIN.BATCH_SIZE, cfg.RNG_SEED, progress.epoch)[taken:]
-    shares = [batch[rank :: distributed.world_size()] for batch in batches]
-    read = partial(run.train_set.training_sample, epoch=progress.epoch)
-    title = f"epoch {progress.epoch + 1}/{cfg.SOLVER.MAX_EPOCH}"
-    run.model.train()
+    cfg, job, progress, schedule, volumes = run.cfg, run.job, run.progress, run.schedule, run.train_set.volumes
+    batches = global_batches(volumes, cfg.TRAIN.BATCH_SIZE, cfg.RNG_SEED, progress.epoch)
+    steps = list(run.multigrid.steps(schedule, batches[progress.position :], progress.time, progress.step))
+    end = progress.time + sum(step.batches for step in steps)
+    read = partial(run.train_set.training_sample, epoch=progress.epoch, progress=end / schedule.length)
+    title = f"epoch {progress.epoch + 1}/{progress.epoch + 1 - (end - schedule.length) // len(batches)}"
+    norms.set_training(run.model)
     with (
-        reading(read, run.train_set.volumes, shares, cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded,
-        progress_bar(title, steps, "step", taken) as bar,
+        reading(read, volumes, [own_share(s.slices) for s in steps], cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded,
+        progress_bar(title, progress.position + end - progress.time, "batch", progress.position) as bar,
     ):
         began = time.perf_counter()
-        for batch, share in zip(batches, loaded, strict=True):
+        for step, share in zip(steps, loaded, strict=True):
             arrived = time.perf_counter()
-            seed_everything(derive_seed(cfg.RNG_SEED, progress.step, rank))
-            lr = run.schedule(progress.step)
-            result = run.solver.step(share, len(batch), lr, vote=lambda: (bool(job.stop), run.is_save_due()))
-            progress.step += 1
-            run.meter.add(result.terms, len(batch), arrived - began, time.perf_counter() - arrived)
+            logger.debug("step %d: %s", progress.step + 1, [sample.labels[0] for sample in share])
+            seed_everything(derive_seed(cfg.RNG_SEED, progress.step, distributed.rank()))
+            result = run.solver.step(
+                list(map(step.cut, share)),
+                len(step.slices),
+                step.lr,
+                lambda: (bool(job.stop), run.is_save_due()),
+                step.batches,
+            )
+            progress.advance(step.batches)
+            if run.result is not run.model:
+                update_average(run.result, run.model, cfg.SOLVER.EMA_DECAY, progress.step)
+            run.meter.add(result.terms, len(step.slices), arrived - began, time.perf_counter() - arrived)
 
-            if progress.step % cfg.LOG_PERIOD == 0 or batch is batches[-1]:
-                stats = run.meter.flush(lr, cfg.SOLVER.MAX_EPOCH * steps - progress.step, job.device)
-                run.writers.scalars("train", progress.step, progress.step / steps, stats)
+            if progress.step % cfg.LOG_PERIOD == 0 or step is steps[-1]:
+                stats = run.meter.flush(step.lr, (schedule.length - progress.time) // step.batches, job.device)
+                run.writers.scalars("train", progress.step, progress.epoch + progress.position / len(batches), stats)
                 progress_logger.info("%s  step %d  %s", title, progress.step, meters.describe(stats))
                 bar.set_postfix_str(meters.describe(stats), refresh=False)
-            bar.update()
+            bar.update(step.batches)
+            after_step()
             must_stop, must_save = result.votes
             if must_stop:
                 raise Suspended
@@ -86,22 +104,20 @@ def train_epoch(run: Run) -> None:
             began = time.perf_counter()
 
 
-def validate(run: Run) -> bool:
-    """Logs the scores of every validation set, and returns whether their mean SSIM is the best so far."""
-    progress = run.progress
-    distributed.share_buffers(run.model)
-    # Nothing is logged until all sets are done, for a suspended validation starts again.
-    results = {subset.name: eval_epoch(run.cfg, run.job, run.model, subset) for subset in run.val_sets}
-    for name, result in results.items():
-        mean = result.summary["mean"]
-        run.writers.scalars("val", progress.step, progress.epoch + 1, mean, name)
-        run.writers.images(f"val/{name}", progress.step, result.views)
-        logger.info("epoch %d  val %s  %s", progress.epoch + 1, name, scores.describe(mean) or "all targets are empty")
-    score = fmean([result.summary["mean"].get("ssim", 0.0) for result in results.values()])
-    is_best = progress.best_score is None or score > progress.best_score
-    if is_best:
-        progress.best_score = score
-    return is_best
+def update_precise_statistics(run: Run) -> None:
+    cfg, job, volumes, epoch = run.cfg, run.job, run.train_set.volumes, run.progress.epoch
+    batches = global_batches(volumes, cfg.TRAIN.BATCH_SIZE, cfg.RNG_SEED, epoch)[: cfg.BN.NUM_BATCHES_PRECISE]
+    read = partial(run.train_set.training_sample, epoch=epoch)
+    seed_everything(derive_seed(cfg.RNG_SEED, epoch, distributed.rank(), "statistics"))
+    with (
+        norms.measuring_statistics(run.result),
+        reading(read, volumes, list(map(own_share, batches)), cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded,
+    ):
+        for share in itertools.takewhile(lambda _: not job.stop, loaded):
+            for group in group_by_shape(share, cfg.TRAIN.MICRO_BATCH_SIZE):
+                predict(run.result, to_device(group, job.device), cfg.PRECISION)
+        if any(distributed.gather(bool(job.stop))):
+            raise Suspended
 
 
 def seed_everything(seed: int) -> None:

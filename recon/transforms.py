@@ -1,11 +1,15 @@
 """From a Sample to what a model sees: crop, mask, scale and maps. All of it runs batched on the device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from recon.augment import warped
 from recon.coils import calibration_maps, normalise
+from recon.espirit import espirit
 from recon.physics import (
     PLANE,
     READOUT,
@@ -21,6 +25,8 @@ from recon.physics import (
     rss,
 )
 from recon.structures import Sample
+
+ESPIRIT_GRID = 40
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Example:
     target: Tensor | None  # [batch, time, rows, columns], at the original scale
     scored: Window  # where the target lies in y.crop(image)
     peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
+    kspace: Tensor | None = None  # what k-space losses compare with, divided by the scale
+    held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
 
 
 def image_scale(kspace: Tensor) -> Tensor:
@@ -91,47 +99,71 @@ def _crop_kspace(kspace: Tensor, window: Window) -> Tensor:
     return fftc(cut(ifftc(kspace, dim), window), dim)
 
 
-def make_example(sample: Sample, preprocessing: Preprocessing, with_maps: bool, strip_rows: int = 0) -> Example:
-    """`with_maps` estimates maps where the sample brings none. `strip_rows` keeps a strip of the readout only."""
-    kspace, maps, target, calibration = sample.kspace, sample.maps, sample.target, sample.calibration
-    finite = _is_finite(kspace if sample.fully_sampled else torch.where(sample.mask, kspace, 0))
-    for stored in (maps, target, calibration):
+def _each(function: Callable[[Tensor, Any], Tensor], argument: Any, *tensors: Tensor | None) -> list[Any]:
+    return [None if x is None else function(x, argument) for x in tensors]
+
+
+def _finite(sample: Sample) -> Tensor:
+    finite = _is_finite(sample.kspace if sample.fully_sampled else torch.where(sample.mask, sample.kspace, 0))
+    for stored in (sample.maps, sample.target, sample.calibration):
         finite = finite if stored is None else finite & _is_finite(stored)
+    return finite
 
-    full = tuple(kspace.shape[-2:])
-    frame, output = centre(full, sample.grid), centre(full, sample.crop)
-    reference = output if target is None else centre(full, target.shape)
-    if target is not None:
-        target = cut(target, overlap(output, reference))
-    elif sample.fully_sampled:
-        target = reference_image(kspace, output)
+
+def _target(sample: Sample, output: Window) -> tuple[Tensor | None, Window]:
+    """The target, and where it lies in the output."""
+    reference = output if sample.target is None else centre(sample.kspace.shape, sample.target.shape)
+    target = None if sample.target is None else cut(sample.target, overlap(output, reference))
+    if target is None and sample.fully_sampled and sample.held_out is None:
+        frames = sample.kspace.shape[2]
+        target = reference_image(
+            sample.kspace.narrow(2, frames // 2, 1) if sample.neighbours else sample.kspace, output
+        )
+    return target, overlap(reference, output)
+
+
+def make_example(sample: Sample, preprocessing: Preprocessing, needs: str, with_kspace: bool = False) -> Example:
+    """`needs` is the model's word for the maps it wants. `with_kspace` keeps the full k-space, for a loss."""
+    finite, sample = _finite(sample), warped(sample)
+    kspace, mask, maps, calibration = sample.kspace, sample.mask, sample.maps, sample.calibration
+    frame, output = centre(kspace.shape, sample.grid), centre(kspace.shape, sample.crop)
+    (target, scored), window = _target(sample, output), overlap(output, frame)
     peak = sample.peak if sample.peak is not None or target is None else target.flatten(1).amax(1)
-    if sample.grid != full:
-        kspace, maps = _crop_kspace(kspace, frame), None if maps is None else cut(maps, frame)
-        calibration = None if calibration is None else _crop_kspace(calibration, frame)
-    window, scored = overlap(output, frame), overlap(reference, output)
+    if sample.grid != kspace.shape[-2:]:
+        (kspace, calibration), (maps,) = _each(_crop_kspace, frame, kspace, calibration), _each(cut, frame, maps)
 
-    kspace = torch.where(sample.mask, kspace, 0)
+    known = kspace if with_kspace and sample.fully_sampled else None
+    if sample.held_out is not None:  # these reach the maps, but neither the input nor the scale
+        calibration = torch.where(sample.calibration_mask, kspace, 0) if calibration is None else calibration
+        known, mask = torch.where(sample.held_out, kspace, 0), mask & ~sample.held_out
+    kspace = torch.where(mask, kspace, 0)
     scale = _scale(kspace, preprocessing)[:, None, None, None]
+    if sample.noise is not None:
+        kspace = kspace + sample.noise * mask * image_scale(kspace)[:, None, None, None, None]
+    maps = None if maps is None else normalise(maps)
+    if maps is None and needs == "espirit":
+        region = kspace * sample.calibration_mask if calibration is None else calibration
+        maps = espirit(region, sets=2, soft=True, grid=ESPIRIT_GRID)
 
     # Under a line mask each readout row is a problem of its own, maps included, so dropping rows is exact.
     height = window[0].stop - window[0].start
-    count = min(strip_rows or height, height)
-    if sample.mask.shape[READOUT] == 1 and count < sample.grid[0] and (strip_rows or preprocessing.remove_oversampling):
+    count = min(sample.strip_rows or height, height)
+    if mask.shape[READOUT] == 1 and count < sample.grid[0] and (sample.strip_rows or preprocessing.remove_oversampling):
         rows = torch.arange(count, device=kspace.device).expand(len(kspace), -1)
         if count < height and target is not None and sample.strip_position is not None:
             rows = rows + (sample.strip_position * (height - count + 1)).long()[:, None]
             target, scored = _take_rows(target, rows), (slice(0, count), scored[1])
         rows, window = rows + window[0].start, (slice(0, count), window[1])
-        kspace, maps = _kspace_of_rows(kspace, rows), None if maps is None else _take_rows(maps, rows)
-        calibration = None if calibration is None else _kspace_of_rows(calibration, rows)
+        kspace, calibration, known = _each(_kspace_of_rows, rows, kspace, calibration, known)
+        (maps,) = _each(_take_rows, rows, maps)
 
     factor = nonzero(scale).reciprocal()[..., None]
-    kspace = kspace * factor
-    calibration = kspace * sample.calibration_mask if calibration is None else calibration * factor
-    if maps is not None:
-        maps = normalise(maps)
-    elif with_maps:
+    kspace, calibration, known = _each(torch.mul, factor, kspace, calibration, known)
+    calibration = kspace * sample.calibration_mask if calibration is None else calibration
+    if maps is None and needs == "maps":
         maps = calibration_maps(calibration)
-    y = Measurement(kspace, sample.mask, calibration, maps, window)
-    return Example(y, scale, finite, target, scored, None if peak is None else peak[:, None, None, None])
+    if sample.neighbours:  # an empty slice stays empty, whatever lies beside it
+        scale = scale * (kspace[:, :, kspace.shape[2] // 2] != 0).flatten(1).any(1)[:, None, None, None]
+    y = Measurement(kspace, mask, calibration, maps, window, sample.neighbours)
+    peak = None if peak is None else peak[:, None, None, None]
+    return Example(y, scale, finite, target, scored, peak, known, sample.held_out)

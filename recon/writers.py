@@ -1,5 +1,6 @@
-"""metrics.jsonl and TensorBoard. A resume winds both back to the checkpoint, so that no step appears twice."""
+"""metrics.jsonl, TensorBoard and W&B. A resume winds the first two back, so that no step appears twice."""
 
+import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -9,8 +10,16 @@ from typing import Any
 import numpy as np
 
 from recon import distributed
+from recon.errors import ReconError
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+
+
+def require_wandb() -> Any:
+    try:
+        return importlib.import_module("wandb")
+    except ImportError:
+        raise ReconError('WANDB.ENABLE needs an extra: pip install "recon-mri[wandb]"') from None
 
 
 class Writers:
@@ -19,6 +28,7 @@ class Writers:
     def __init__(self, folder: Path, tensorboard: bool, sizes: Mapping[str, int]) -> None:
         """`sizes` is what `sizes()` returned when the checkpoint was saved. It is empty for a new run."""
         self.folder, self.active, self.board = folder, distributed.is_main(), None
+        self.wandb: Any = None
         for path in self._files():
             if path.name in sizes:
                 os.truncate(path, min(sizes[path.name], path.stat().st_size))
@@ -28,6 +38,20 @@ class Writers:
             from torch.utils.tensorboard import SummaryWriter  # slow to import
 
             self.board = SummaryWriter(str(folder / TENSORBOARD))
+
+    def start_wandb(self, run_id: str, project: str, mode: str, settings: Mapping[str, Any]) -> None:
+        """It gets the curves and these settings, but no picture and no line of the log."""
+        if self.active:
+            self.wandb = require_wandb().init(
+                id=run_id,
+                resume="allow" if mode == "online" else None,
+                project=project,
+                mode=mode,
+                dir=str(self.folder),
+                config=dict(settings),
+                settings={"console": "off", "x_disable_meta": True, "disable_git": True, "silent": True},
+            )
+            self.wandb.define_metric("*", step_metric="step")  # its own counter cannot go back after a resume
 
     def _files(self) -> list[Path]:
         return [*self.folder.glob(METRICS), *self.folder.glob(f"{TENSORBOARD}/events.out.*")] if self.active else []
@@ -43,9 +67,12 @@ class Writers:
         record: dict[str, Any] = {"split": split, **({"set": set_name} if set_name else {}), "step": step}
         with (self.folder / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps({**record, "epoch": epoch, **values}) + "\n")
+        curves = {"/".join(filter(None, (split, set_name, name))): value for name, value in values.items()}
         if self.board:
-            for name, value in values.items():
-                self.board.add_scalar("/".join(filter(None, (split, set_name, name))), value, step)
+            for name, value in curves.items():
+                self.board.add_scalar(name, value, step)
+        if self.wandb:
+            self.wandb.log({**curves, "step": step})
 
     def images(self, prefix: str, step: int, images: Mapping[str, np.ndarray]) -> None:
         if self.board:
@@ -55,3 +82,5 @@ class Writers:
     def close(self) -> None:
         if self.board:
             self.board.close()
+        if self.wandb:
+            self.wandb.finish()

@@ -21,11 +21,32 @@ TINY = [
 RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
 CLASSICAL = ("cg_sense", "l1_wavelet", "tv", "grappa")
+_NET = {"channels": 4, "depth": 1}
+_BOTH = {**_NET, "kspace_channels": 2, "kspace_depth": 1}
 SMALL = {
     "rim": {"steps": 2, "hidden_channels": 8},
     "unet": {"channels": 2, "pools": 2},
-    "varnet": {"cascades": 2, "channels": 2, "pools": 2, "map_channels": 2, "map_pools": 1},
+    "varnet": {"cascades": 2, "channels": 2, "depth": 2, "map_channels": 2, "map_pools": 1},
+    "cirim": {"cascades": 2, "steps": 2, "hidden_channels": 8},
+    "recurrent_varnet": {"steps": 2, "hidden_channels": 8, "layers": 2},
+    "vsharp": {"steps": 2, "data_steps": 2, **_NET},
+    "xpdnet": {"steps": 2, "primal": 2, "channels": 8, "depth": 2},
+    "lpdnet": {"steps": 2, "primal": 2, "dual": 2, **_BOTH},
+    "kikinet": _BOTH,
+    "joint_icnet": {"steps": 2, **_NET, "kspace_channels": 2, "map_channels": 2},
+    "iter_dual_net": {"steps": 2, **_BOTH},
+    "var_split_net": {"steps": 2, "data_steps": 2, **_BOTH},
+    "conj_grad_net": {"steps": 1, "cg_steps": 2, **_NET},
+    "modl": {"steps": 2, "cg_steps": 2, "channels": 4, "depth": 2},
+    "multi_domain_net": {"channels": 4, "pools": 1},
+    "promptmr": {"cascades": 1, "adjacent": 3, "channels": 4, "map_channels": 2, "attention": False},
+    "espirit_net": {"stages": 2, "channels": 8, "cg_steps": 1},
 }
+
+
+def named(name, **options):
+    """The words that choose a small model."""
+    return [f"MODEL.MODEL_NAME={name}", *(f"MODEL.ARGS.{k}={v}" for k, v in {**SMALL[name], **options}.items())]
 
 
 def fft(x):
@@ -108,6 +129,10 @@ def reference_scores(image, target):
 def scores(folder, name="*"):
     (path,) = folder.glob(f"test/{name}/scores.json")
     return json.loads(path.read_text())
+
+
+def records(folder, split="train"):
+    return [r for r in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if r["split"] == split]
 
 
 def reconstruction(folder, name):

@@ -1,11 +1,13 @@
 """A user's own code, which the tests reach by import path."""
 
 import os
+import shutil
 import signal
 import time
 
 import numpy as np
 import torch
+from iopath.common.file_io import PathHandler
 from torch import nn
 
 from recon import Estimate
@@ -81,3 +83,35 @@ def checkerboard(rng, shape, acceleration, fraction):
 
 def cubic(images, target, data_range):
     return (images - target).abs().pow(3).mean((-3, -2, -1))
+
+
+class Bucket(PathHandler):
+    """bucket://, kept in the folder `root`. Like an object store, it hands out copies."""
+
+    root = None
+
+    def _file(self, path):
+        return self.root / path.removeprefix("bucket://")
+
+    def _get_supported_prefixes(self):
+        return ["bucket://"]
+
+    def _get_local_path(self, path, **options):
+        copy = self.root.parent / "cache" / path.replace("/", "_")
+        copy.parent.mkdir(exist_ok=True)
+        return str(copy if copy.exists() else shutil.copy(self._file(path), copy))
+
+    def _open(self, path, mode="r", **options):
+        return self._file(path).open(mode)
+
+    def _isdir(self, path, **options):
+        return self._file(path).is_dir()
+
+    def _ls(self, path, **options):
+        return os.listdir(self._file(path))
+
+    def _mkdirs(self, path, **options):
+        self._file(path).mkdir(parents=True, exist_ok=True)
+
+    def _rm(self, path, **options):
+        self._file(path).unlink()

@@ -8,7 +8,6 @@ from helpers import CLASSICAL, kspace, line_mask, oracle, read, read_cfl, relati
 from skimage.restoration import denoise_tv_chambolle
 
 import recon
-from recon import phantom
 from recon.coil_mixing import geometric_matrices, mix, svd_matrix, whitening_matrix
 from recon.espirit import espirit
 from recon.models.classical import conjugate_gradient
@@ -84,16 +83,16 @@ def test_tv_prox_equals_scikit_image():
 
 
 def test_a_second_set_of_maps_explains_fold_over():
-    images = helpers.ifft(
-        acquire(phantom.head(np.random.default_rng(0), (96, 96), 0), 0, 0, 8, noise=0.002).kspace[None, :, 0]
-    )
+    u = np.linspace(-1, 1, 96)
+    body = (u[:, None] ** 2 + u**2 < 0.8) * (1 + 0.2 * helpers.noise(96, 96).real)
+    images = helpers.ifft(acquire(body, 0, 0, 8, noise=0.002).kspace[None, :, 0])
     folded = five_axes(helpers.fft(images[..., :48] + images[..., 48:]))
 
     def unexplained(sets):
         y = Measurement(folded, torch.ones(1, 1, 1, 1, 48, dtype=torch.bool), maps=espirit(folded, sets))
         return relative_error(y.forward(y.adjoint(folded)), folded)
 
-    assert unexplained(2) < 0.1 < 0.3 < unexplained(1)
+    assert unexplained(2) < 0.05 < 0.15 < unexplained(1)
 
 
 @pytest.mark.parametrize("name", TUNED_BART)

@@ -19,7 +19,7 @@ from helpers import (
 )
 
 from recon.dataset import Dataset, index_file
-from recon.masks import Masking
+from recon.masking import Masking
 from recon.sources import find_files, source_names
 
 FULL = [*ZERO_FILLED, "MASK.ACCELERATIONS", 1]
@@ -82,7 +82,7 @@ def test_every_bad_file_is_listed_before_training(run, refused, tmp_path):
     (data / "text.h5").write_text("hello")
     (data / "link.h5").symlink_to("nowhere")
     write(data / "other.h5", image=np.ones(3))
-    write(data / "real.h5", kspace=np.ones((1, 2, 8, 8)))
+    write(data / "real.h5", kspace=np.ones((1, 2, 8, 7)))
     write(data / "flat.h5", kspace=kspace()[0, 0])
     write(data / "target.h5", kspace=kspace(), reconstruction_rss=np.ones((5, 8, 8)))
     write(data / "mask.h5", kspace=kspace(), mask=np.ones(5))

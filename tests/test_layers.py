@@ -8,14 +8,15 @@ from helpers import ROOT
 import recon
 
 LAYERS = [
-    "arena errors files physics registry structures tiling version",
-    "coil_mixing coils dataset espirit hdf5 losses masks metrics models outputs phantom protocols raw_lines sampling "
-    "scans simulate sources transforms virtual_coils formats format_arrays format_bart format_calgary "
-    "format_cmrxrecon format_fastmri format_ismrmrd format_twix",
-    "checkpoint distributed inference loader logs meters peer_weights pictures saved_volumes scores solver stopping "
-    "writers",
-    "build config config_text config_values defaults",
-    "checking evaluation job prepare reconstruction report run scoring training",
+    "arena errors files physics registry storage structures tiling version",
+    "augment coil_mixing coils criterion dataset espirit hdf5 losses mask_files masking masks masks_2d masks_kt "
+    "metrics models outputs phantom protocols raw_lines sampling scans simulate simulate_varied sources ssdu "
+    "transforms virtual_coils formats format_arrays format_bart format_calgary format_cmrxrecon format_fastmri "
+    "format_ismrmrd format_outside format_twix",
+    "adaptation checkpoint distributed inference loader logs meters muon norms peer_weights pictures saved_volumes "
+    "schedule scores solver starting_weights stopping views writers",
+    "build build_data config config_limits config_text config_values defaults",
+    "checking evaluation job prepare reconstruction report run scoring start training validation",
     "__init__ __main__ api cli commands",
 ]
 LEVEL = {module: level for level, names in enumerate(LAYERS) for module in names.split()}

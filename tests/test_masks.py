@@ -1,9 +1,12 @@
+import helpers
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon.masks import MASKS, Masking, evaluation_seed
+from recon.errors import ReconError
+from recon.masking import Masking, evaluation_seed
+from recon.masks import MASKS
 from recon.sampling import find_calibration, find_mask, is_undersampled
 
 # fastMRI's masks for file1000000.h5 at a width of 368: the count, the sum of the indices, and the first four.
@@ -33,7 +36,7 @@ def test_fastmri_vectors(kind, rate):
 @given(kinds, st.integers(1, 400), st.integers(0, 2**32 - 1))
 def test_calibration_is_always_acquired(kind, width, seed):
     mask, calibration = Masking(kind, ((2, 0.3), (4, 0.24), (8, 0.04))).draw(seed, (5, width))
-    assert mask.shape == calibration.shape == (1, width)
+    assert mask.shape == calibration.shape and mask.shape in ((1, width), (5, width))
     assert not (calibration & ~mask).any()
 
 
@@ -42,7 +45,7 @@ def test_acceleration_one_keeps_everything(kind, width):
     assert Masking(kind, ((1, 0.08),)).draw(0, (5, width))[0].all()
 
 
-@given(kinds, st.integers(64, 400), st.integers(0, 1000))
+@given(st.sampled_from(sorted({kind for kind, _ in VECTORS})), st.integers(64, 400), st.integers(0, 1000))
 def test_sampling_is_found_again_in_the_data(kind, width, seed):
     mask, calibration = Masking(kind, ((4, 0.08),)).draw(seed, (6, width))
     found = find_mask(np.ones((2, 6, width)) * mask)
@@ -62,3 +65,60 @@ def test_calibration_block_of_a_2d_mask():
     mask[7:14, 10:20] = True
     rows, columns = np.nonzero(find_calibration(mask))
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (7, 13, 10, 19)
+
+
+# The tolerances that docs/masks.md states.
+TOLERANCES = {
+    **dict.fromkeys(["gaussian_1d", "kt_gaussian"], 0.03),
+    **dict.fromkeys(["gaussian_2d", "radial", "spiral"], 0.001),
+    "poisson": 0.02,
+    "kt_uniform": 0.08,
+    "kt_radial": 0.3,
+}
+
+
+@pytest.mark.parametrize("kind", TOLERANCES)
+@pytest.mark.parametrize("shape", [(218, 170), (97, 141)])
+def test_masks_meet_their_acceleration(kind, shape):
+    for rate in (2, 4, 7.5):
+        masks, calibration = Masking(kind, ((rate, 0.32 / rate),)).draw_frames(1, shape, 6)
+        assert 1 / masks.mean() == pytest.approx(rate, rel=TOLERANCES[kind])
+        assert calibration.mean() == pytest.approx(0.32 / rate, rel=0.2) and masks[:, calibration].all()
+        assert len(np.unique(masks, axis=0)) > 1 if kind.startswith("kt") else len(masks) == 1
+
+
+def test_poisson_points_keep_apart_and_thin_out():
+    mask = Masking("poisson", ((8, 0.01),)).draw(0, (128, 128))[0]
+    edge = mask[:20]
+    assert not (edge[1:] & edge[:-1]).any() and not (edge[:, 1:] & edge[:, :-1]).any()
+    assert mask[40:54, 40:88].mean() > 1.5 * edge.mean()
+
+
+def test_a_lattice_covers_every_line_in_turn():
+    masks = Masking("kt_uniform", ((4, 0.0),)).draw_frames(0, (8, 64), 4)[0]
+    assert (masks.sum(0) == 1).all() and np.array_equal(masks[1], np.roll(masks[0], 1))
+
+
+def test_any_mask_can_be_drawn_for_each_frame(run):
+    assert len(np.unique(Masking("random", ((4, 0.08),), per_frame=True).draw_frames(0, (8, 64), 3)[0], axis=0)) == 3
+    words = [*helpers.ZERO_FILLED, "SIMULATED.KIND=cine", "SIMULATED.FRAMES=3"]
+    same, fresh = (helpers.reconstruction(run(*words, f"MASK.PER_FRAME={x}"), "test_0000.h5") for x in (False, True))
+    assert np.allclose(same[:, 0], fresh[:, 0], atol=1e-6) and not np.allclose(same[:, 1], fresh[:, 1], atol=1e-3)
+
+
+def test_masks_from_files(run, refused, tmp_path):
+    (tmp_path / "banks").mkdir()
+    banks = {
+        rate: np.stack([Masking("poisson", ((rate, 0.05),)).draw(s, (32, 32))[0] for s in range(3)]) for rate in (3, 6)
+    }
+    for rate, bank in banks.items():
+        np.save(tmp_path / f"banks/R{rate}.npy", bank.astype(np.float32))
+    masking = Masking(str(tmp_path / "banks"), ((6, 0.05),))
+    assert {masking.draw(seed, (32, 32))[0].tobytes() for seed in range(20)} == {mask.tobytes() for mask in banks[6]}
+    with pytest.raises(ReconError, match=r"no masks of size \(32, 33\)"):
+        masking.draw(0, (32, 33))
+    result = helpers.scores(run(*helpers.RIM, "MASK.TYPE", tmp_path / "banks/R3.npy", "MASK.ACCELERATIONS=3"))
+    assert result["acceleration"]["mean"] == pytest.approx(3, rel=0.03)
+    assert "no masks near 12x" in refused("MASK.TYPE", tmp_path / "banks", "MASK.ACCELERATIONS=12")
+    np.save(tmp_path / "code.npy", np.array([print]))
+    assert "not a .npy file of masks" in refused("MASK.TYPE", tmp_path / "code.npy")

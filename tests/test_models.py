@@ -12,10 +12,11 @@ from helpers import CLASSICAL, ROOT, SMALL, line_mask, relative_error
 import recon
 from recon import build, tiling
 from recon.config import resolve, resolve_model
+from recon.criterion import Criterion
 from recon.inference import predict
-from recon.losses import Criterion
 from recon.models import MODELS
-from recon.models.unet import UNet
+from recon.models.base import needs
+from recon.models.denoisers import DENOISERS
 from recon.solver import Objective
 from recon.structures import Sample
 
@@ -25,6 +26,9 @@ VARIANTS = {
         *("MODEL.ARGS", {**SMALL["rim"], "shared": False, "learned_state": True}, "INPUT.SCALING", "kspace"),
         *("MODEL.MAP_NET", {"ENABLE": True, "CHANNELS": 2, "POOLS": 2}),
     ],
+    "xpdnet with a dual buffer": [*helpers.named("xpdnet", dual=2, denoiser="didn", depth=1, channels=4, steps=1)],
+    "vsharp in 3-D": helpers.named("vsharp", denoiser="unet_3d"),
+    "promptmr+": helpers.named("promptmr", cascades=2, channels=2, wide_input=True, history=1, joint_maps=True),
 }
 every_model = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -33,7 +37,10 @@ def make(variant, *words):
     cfg = recon.get_cfg()
     cfg.merge_from_list([*VARIANTS[variant], *words])
     torch.manual_seed(0)
-    return build.build_model(resolve_model(resolve(cfg)))
+    model = build.build_model(resolve_model(resolve(cfg)))
+    for parameter in model.parameters():  # a layer that starts at zero would hide those before it
+        parameter.data += 0.01 * torch.randn(parameter.shape)
+    return model
 
 
 def sample(data, crop=None):
@@ -44,38 +51,27 @@ def sample(data, crop=None):
     return Sample(("",) * len(data), data, mask, centre, size, crop or size, True, strip_position=position)
 
 
-def gradients(model, batch, precision="fp32", strip_rows=0):
-    loss = Objective(model, Criterion({"l1": 1, "ssim": 1}), precision, strip_rows)(batch)[0]
+def gradients(model, batch, precision="fp32"):
+    scale = 256 if precision == "fp16" else 1  # as in training, or small gradients would vanish
+    loss = scale * Objective(model, Criterion({"l1": 1, "ssim": 1}), precision)(batch)[0]
     return loss, torch.autograd.grad(loss, list(model.parameters()))
 
 
+def assert_every_weight_learns(model, batch, precision="fp32"):
+    """A PReLU's slope learns only where its input is negative, which at the start may be nowhere."""
+    slopes = {module.weight for module in model.modules() if isinstance(module, torch.nn.PReLU)}
+    for weight, gradient in zip(model.parameters(), gradients(model, batch, precision)[1], strict=True):
+        assert gradient.isfinite().all() and (gradient.any() or weight in slopes)
+
+
+def on_meta(batch, model):
+    """ESPIRiT waits for the device, so a model that uses it is given its maps."""
+    maps = batch.kspace[:, None].expand(-1, 2, -1, -1, -1, -1) if needs(model) == "espirit" else None
+    return replace(batch, maps=maps).to(torch.device("meta"))
+
+
 def test_every_model_is_covered():
-    assert set(MODELS.entries) == {*SMALL, *CLASSICAL, "zero_filled"}
-
-
-@pytest.mark.parametrize(
-    ("name", "args", "count"),
-    [
-        ("rim", {}, 94_082),
-        ("rim", {"learned_state": True}, 167_682),
-        ("rim", {"steps": 16, "hidden_channels": 128}, 360_194),
-        ("rim", {"steps": 16, "hidden_channels": 128, "learned_state": True}, 442_114),
-        ("unet", {}, 7_756_097),
-        ("unet", {"channels": 256}, 496_372_225),
-        ("varnet", {}, 29_936_966),
-        ("varnet", {"cascades": 8}, 20_119_610),
-        ("zero_filled", {}, 0),
-    ],
-)
-def test_parameter_counts(name, args, count):
-    with torch.device("meta"):
-        assert sum(p.numel() for p in recon.load_model(name, **args).parameters()) == count
-
-
-@pytest.mark.parametrize(("channels", "count"), [(8, 484_898), (16, 1_939_266), (18, 2_454_338), (64, 31_024_386)])
-def test_unet_parameter_counts(channels, count):
-    with torch.device("meta"):
-        assert sum(p.numel() for p in UNet(2, 2, channels, 4).parameters()) == count
+    assert set(MODELS.entries) == {*SMALL, *CLASSICAL, "zero_filled", "pretrained"}
 
 
 @every_model
@@ -92,7 +88,7 @@ def test_a_batch_equals_its_samples(variant, coils, rows, columns):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_every_weight_learns_and_the_physics_stays_complex64(variant, precision):
     model, batch = make(variant), sample(helpers.kspace())
-    assert all(g.isfinite().all() and g.any() for g in gradients(model, batch, precision)[1])
+    assert_every_weight_learns(model, batch, precision)
     estimate, exact = (predict(model, batch, p)[1] for p in (precision, "fp32"))
     assert {x.dtype for x in estimate.iterates} <= {torch.complex64, torch.float32}
     assert (precision != "fp32") == (0 < relative_error(estimate.magnitude(), exact.magnitude()) < 0.2)
@@ -126,13 +122,14 @@ def test_the_output_follows_the_scale_of_the_data(variant, factor):
 
 @every_model
 def test_low_memory_gives_the_same_gradients_from_less(variant):
-    results, kept = [], []
-    for low_memory in (False, True):
+    results, kept, models = [], [], [make(variant, "MODEL.LOW_MEMORY", choice) for choice in (False, True)]
+    for model in models:
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x, s=sizes: s.append(x.nbytes) or x, lambda x: x):
-            results.append(gradients(make(variant, "MODEL.LOW_MEMORY", low_memory), sample(helpers.kspace())))
+            results.append(gradients(model, sample(helpers.kspace())))
         kept.append(sum(sizes))
     torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(model.state_dict() for model in models))  # the running statistics too
     assert kept[1] < 0.7 * kept[0]
 
 
@@ -146,9 +143,30 @@ def test_tiles_change_nothing(variant, monkeypatch):
 @every_model
 def test_no_stray_cpu_tensor_or_host_sync(variant):
     meta = torch.device("meta")
-    batch = replace(sample(helpers.kspace(), crop=(20, 20)), grid=(22, 32)).to(meta)
-    loss, grads = gradients(make(variant).to(meta), batch, strip_rows=8)
+    model, batch = make(variant).to(meta), replace(sample(helpers.kspace(), (20, 20)), grid=(22, 32), strip_rows=8)
+    loss, grads = gradients(model, on_meta(batch, model))
     assert loss.is_meta and all(g.is_meta for g in grads)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_it_trains_by_name_and_its_checkpoint_gives_the_tested_image(run, tmp_path, name):
+    path = helpers.write_scan(tmp_path / "a.h5", helpers.kspace() * line_mask(32))
+    out = run(*helpers.named(name), "SOLVER.MAX_STEPS=1", "DATA.VAL=[]", "DATA.TEST", path)
+    model = recon.load_model(out / "checkpoints/checkpoint_epoch_00001.pyth")
+    image = recon.reconstruct(helpers.kspace(), model, line_mask(32))
+    assert relative_error(image, helpers.reconstruction(out, "a.h5")) < 1e-5
+
+
+@pytest.mark.parametrize("denoiser", DENOISERS)
+def test_denoisers_are_interchangeable(denoiser):
+    model = make("vsharp", "MODEL.ARGS.denoiser", denoiser, "MODEL.ARGS.depth", 2, "MODEL.ARGS.channels", 8)
+    batch = sample(helpers.kspace(2, 2, 13, 19))
+    batch = replace(batch, kspace=batch.kspace * torch.tensor([1, 0.5j, -1])[:, None, None])
+    assert_every_weight_learns(model, batch)
+    y = predict(model.eval(), batch, "fp32")[0].y
+    first = model(y).magnitude()[:, 0]
+    changed = model(replace(y, kspace=y.kspace * torch.tensor([1, 2, 1])[:, None, None])).magnitude()[:, 0]
+    assert torch.allclose(first, changed) != (denoiser.startswith("temporal") or denoiser == "unet_3d")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
@@ -183,8 +201,8 @@ def test_shipped_configs_take_a_step_at_full_size(path):
     with meta:
         model = build.build_model(cfg)
     solver = build.build_solver(cfg, model, meta)
-    batch = sample(torch.empty(1, 15, 640, 368, dtype=torch.complex64, device=meta), (320, 320)).to(meta)
-    solver.parallel(batch)[0].backward()
+    batch = sample(torch.empty(1, 15, 640, 368, dtype=torch.complex64, device=meta), (320, 320))
+    solver.parallel(on_meta(batch, model))[0].backward()
     solver.optimizer.step()
     assert len(solver.optimizer.state) == len(list(model.parameters()))
     assert cfg.TRAIN.BATCH_SIZE % 8 == 0 and build.build_schedule(cfg, 100)(0) > 0

@@ -18,7 +18,9 @@ from recon import peer_weights
 from recon.dataset import Dataset, index_file
 from recon.errors import ReconError
 from recon.inference import predict
-from recon.masks import Masking, evaluation_seed
+from recon.losses import LOSSES
+from recon.masking import Masking, evaluation_seed
+from recon.models import denoisers
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -168,6 +170,71 @@ def test_direct_rim_with_given_maps_a_2d_mask_and_an_empty_coil(tmp_path):
     iterates, scale = oracles.direct_reconstruct(rim, torch.from_numpy(data), mask, maps=maps)
     model = recon.load_model(saved(tmp_path, {"model": rim.state_dict()}), "direct")
     assert relative_error(recon.reconstruct(data, model, mask, maps), iterates[-1] * scale) < 1e-4
+
+
+@pytest.mark.parametrize("name", oracles.AS_DIRECT)
+@pytest.mark.parametrize("lines", [False, True])
+def test_directs_networks(tmp_path, name, lines):
+    torch.manual_seed(0)
+    network, options, rules = oracles.direct_network(name, small=True)
+    model = oracles.copy_of(name, randomised(network).eval(), options, rules, tmp_path)
+    data, maps = torch.from_numpy(kspace(1, 3, 27, 34, scale=1)), torch.from_numpy(helpers.noise(1, 3, 27, 34))
+    mask, maps = line_mask(34) if lines else torch.rand(27, 34) < 0.4, maps / maps.norm(dim=1, keepdim=True)
+    expected = oracles.direct_image(network, data, torch.as_tensor(mask).expand(27, 34), maps)
+    assert relative_error(oracles.our_image(model, data, mask, maps), expected) < 1e-4
+
+
+def test_directs_dynamic_vsharp(tmp_path):
+    from direct.data.transforms import fft2, ifft2
+    from direct.nn.vsharp.vsharp import VSharpNet3D
+
+    network = randomised(VSharpNet3D(fft2, ifft2, 2, 2, unet_num_filters=2, unet_num_pool_layers=2))
+    model = recon.load_model(saved(tmp_path, {"model": network.state_dict()}), "direct")
+    mask, maps = torch.rand(1, 1, 3, 1, 19) < 0.5, torch.from_numpy(helpers.noise(1, 2, 3, 14, 19, seed=1)) / 2
+    data = torch.from_numpy(helpers.noise(1, 2, 3, 14, 19)) * mask
+    expected = network(oracles.pairs(data), oracles.pairs(maps), mask[..., None])[-1]
+    ours = model(recon.Measurement(data, mask, None, maps[:, None])).iterates[-1][:, 0]
+    assert relative_error(oracles.pairs(ours), expected) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["didn", "mwcnn", "resnet"])
+def test_directs_denoisers(name):
+    from direct.nn.didn.didn import DIDN
+    from direct.nn.mwcnn.mwcnn import MWCNN
+    from direct.nn.resnet.resnet import ResNet
+
+    ours, x = denoisers.network(name, 2, 2, 4, 1 if name == "didn" else 3), torch.randn(2, 2, 21, 26)
+    theirs = {"didn": DIDN(2, 2, 4, 1, 9), "mwcnn": MWCNN(2, 4, 3), "resnet": ResNet(4, 2, 2, 3)}[name]
+    if name == "mwcnn":
+        ours.head = torch.nn.Identity()
+    for network in (ours, theirs):  # both get the same weights, in the order in which they use their layers
+        generator = torch.Generator().manual_seed(0)
+
+        def draw(layer, inputs, generator=generator):
+            layer._forward_pre_hooks.clear()
+            for parameter in layer.parameters(recurse=False):
+                parameter.data = 0.2 * torch.randn(parameter.shape, generator=generator) + (parameter.ndim == 1) / 4
+
+        for layer in network.modules():
+            layer.register_forward_pre_hook(draw)
+    assert relative_error(ours(x), theirs(x)) < 1e-4
+
+
+def test_directs_losses():
+    from direct import functionals
+
+    image, target = torch.rand(2, 1, 1, 9, 20, 23)
+    peak = torch.ones(1)
+    expected = {
+        "hfen_l1": functionals.HFENL1Loss(reduction="mean", norm=True)(image[:, :, 0], target[:, :, 0]),
+        "hfen_l2": functionals.HFENL2Loss(reduction="mean", norm=True)(image[:, :, 0], target[:, :, 0]),
+        "gradient_l1": functionals.SobelGradL1Loss()(image[:, :, 0], target[:, :, 0]),
+        "gradient_l2": functionals.SobelGradL2Loss()(image[:, :, 0], target[:, :, 0]),
+    }
+    for name, value in expected.items():
+        assert LOSSES.get(name)(image[:, :, :1], target[0, :, :1], peak).item() == pytest.approx(value.item(), rel=1e-3)
+    volumetric = functionals.SSIM3DLoss()(image, target, peak)
+    assert LOSSES.get("ssim_3d")(image, target[0], peak).item() == pytest.approx(volumetric.item(), rel=1e-4)
 
 
 def test_fine_tuning_a_peers_weights(run, tmp_path):

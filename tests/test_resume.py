@@ -148,7 +148,7 @@ def test_training_data_may_move_but_not_change(run, refused, tmp_path):
 
 def test_other_changes_are_listed_and_take_effect(run, capsys, monkeypatch):
     run(*RIM)
-    monkeypatch.setattr("recon.run.git_hash", lambda: "f00")
+    monkeypatch.setattr("recon.start.git_hash", lambda: "f00")
     words = ["SOLVER.MAX_EPOCH=3", "SOLVER.WEIGHT_DECAY=0.1", "PRECISION=bf16", "VAL.MASK.ACCELERATIONS=16"]
     out = run(*RIM, *words, "VAL.MASK.CENTER_FRACTIONS=0.04")
     log = capsys.readouterr().out
@@ -248,7 +248,7 @@ def test_a_stopped_test_keeps_its_volumes_and_goes_on(run, interrupted, tmp_path
 @pytest.mark.parametrize("change", ["MASK.TYPE=magic", "TEST.CHECKPOINT_FILE_PATH={}/checkpoint_epoch_00001.pyth"])
 def test_a_stopped_test_is_not_mixed_with_another(run, interrupted, tmp_path, change):
     words = ["SIMULATED.VOLUMES=[3,2,4]", "TRAIN.ENABLE=False"]
-    out = run(*EVENTFUL, words[0])
+    out = run(*EVENTFUL, words[0], "DATA.VAL=[]")
     changed = [*EVENTFUL, *words, change.format(out / "checkpoints")]
     before, expected = scores(out), scores(run(*changed))
     assert interrupted(at_call(7, False), *words) == "suspended"

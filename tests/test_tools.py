@@ -60,7 +60,7 @@ def test_models_by_name_or_checkpoint(run, tool, image_of, tmp_path):
     assert np.array_equal(image_of(path, "-m", out / "checkpoints/best.pyth"), helpers.reconstruction(out, "a.h5"))
     assert relative_error(image_of(path, "-m", "tv", "--set", "weight=0.1"), image_of(path, "-m", "tv")) > 0.01
     assert "needs trained weights" in tool("reconstruct", path, "-m", "rim", fails=True)
-    assert "weight?" in tool("reconstruct", path, "--set", "wieght=1", fails=True)
+    assert "weight?" in tool("reconstruct", path, "-m", "tv", "--set", "wieght=1", fails=True)
     assert "reconstruct?" in tool("reconstuct", path, fails=True)
 
 

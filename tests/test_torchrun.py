@@ -1,5 +1,6 @@
 """Real launches, with several processes."""
 
+import json
 import os
 import signal
 import socket
@@ -149,3 +150,30 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     )
     assert result.returncode == 0 and "git unknown" in result.stdout, result.stderr
     assert (tmp_path / "output/demo/test/simulated_4x/comparison.png").exists()
+
+
+def test_every_model_and_option_on_two_processes(run, tmp_path):
+    common = ["SOLVER.MAX_EPOCH=1", "SOLVER.OPTIMIZING_METHOD=sgd", "TRAIN.BATCH_SIZE=5", "TEST.ENABLE=False"]
+    common += ["SIMULATED.SIZES=16", "MASK.CENTER_FRACTIONS=0.2", "DATA.VAL=[]"]  # the second batch has one slice
+    runs = {name: helpers.named(name) for name in helpers.SMALL}
+    runs["modl"] += ["BN.NORM_TYPE=sync_batchnorm", "MODEL.LOW_MEMORY=True", "SOLVER.BASE_LR=0.01"]
+    runs["precise"] = [*helpers.named("modl", steps=1, depth=1), "BN.USE_PRECISE_STATS=True", "SOLVER.BASE_LR=0"]
+    runs["rim"] += ["DEBUG=True", "DDP.BUCKET_MB=1", "MULTIGRID.SHORT_CYCLE=True", "SOLVER.EMA_DECAY=0.5"]
+    runs["varnet"] += ["SSDU.ENABLE=True", "DATA.VAL=simulated"]
+    runs["half"] = [*RIM, "MODEL.FP16_ALLREDUCE=True", "SOLVER.BASE_LR=0.1"]
+    lines = [[*TINY, *common, *words, f"OUTPUT_DIR={tmp_path / 'two' / name}"] for name, words in runs.items()]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
+    subprocess.run([*launch, ROOT / "tests/several_runs.py", json.dumps(lines)], check=True, timeout=400)
+    for name, words in runs.items():
+        one = run(*common, *words, "BN.NORM_TYPE=batchnorm", out=name)
+        ours, expected = (
+            torch.cat([x.flatten() for x in stored(out)["model_state"].values()])
+            for out in (tmp_path / "two" / name, one)
+        )
+        error = (ours - expected).abs().max()
+        assert (1e-7 < error < 1e-3) if name == "half" else error < 1e-5, name
+    assert helpers.records(tmp_path / "two/varnet", "val") == [
+        pytest.approx(helpers.records(tmp_path / "varnet", "val")[0])
+    ]
+    logs = [(tmp_path / f"two/rim/rank_{rank}.log").read_text() for rank in (0, 1)]
+    assert [log.count(", slice ") for log in logs] == [4, 2]

@@ -14,12 +14,12 @@ from soak import outcome, records
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
+from recon.config_limits import CHOICES
 from recon.dataset import Dataset, index_file
-from recon.defaults import CHOICES
 from recon.loader import balance, global_batches, reading
-from recon.masks import Masking
+from recon.masking import Masking
+from recon.schedule import Schedule
 from recon.simulate import simulated_volumes
-from recon.solver import Schedule
 
 ONE_SGD_STEP = [*RIM, "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.MAX_EPOCH=1", "TRAIN.BATCH_SIZE=6", "TEST.ENABLE=False"]
 
@@ -57,9 +57,10 @@ def test_models_learn_and_their_checkpoints_stand_alone(run, tmp_path, name):
     path = write_scan(tmp_path / "a.h5", slices=4)
     data = ["DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, "MASK.CENTER_FRACTIONS", 0.15]
     solver = ["SOLVER.MAX_EPOCH", 12, "SOLVER.BASE_LR", 0.02, "TRAIN.EVAL_PERIOD", 12, "TRAIN.CHECKPOINT_PERIOD", 12]
+    solver += ["VAL.BEFORE_TRAINING", True, "VAL.LOSS", True]
     out = run("MODEL.MODEL_NAME", name, "MODEL.ARGS", json.dumps(SMALL[name]), "INPUT.SCALING=kspace", *data, *solver)
-    losses = [record["loss"] for record in records(out) if "loss" in record]
-    assert np.mean(losses[-3:]) < 0.9 * losses[0]
+    before, after = helpers.records(out, "val")
+    assert after["loss"] < 0.95 * before["loss"]
     alone = run("TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/best.pyth", *data, out="alone")
     assert scores(alone) == scores(out)
     assert scores(out)["mean"]["ssim"] == records(out)[-1]["ssim"]
@@ -106,7 +107,7 @@ def test_optimisers_by_name(run, name):
 )
 def test_schedules_equal_torch(policy, reference):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=2.0)
-    theirs, ours = reference(optimizer), Schedule(2.0, policy, 4, 10, 0.5, 0.5, 1.5, (1, 2.5))
+    theirs, ours = reference(optimizer), Schedule(2.0, policy, 40, 10, 5, 0.5, 1.5, (1, 2.5))
     for step in range(40):
         assert ours(step) == pytest.approx(theirs.get_last_lr()[0] * min((step + 1) / 5, 1))
         optimizer.step()

@@ -7,7 +7,7 @@ import torch
 from helpers import relative_error, write_scan
 
 from recon.dataset import Dataset, index_file
-from recon.masks import Masking
+from recon.masking import Masking
 from recon.physics import cut, rss
 from recon.structures import Sample
 from recon.transforms import Preprocessing, make_example
@@ -19,15 +19,15 @@ def volume(request, tmp_path):
     return index_file("a.h5", write_scan(tmp_path / "a.h5", rows=rows, columns=columns, size=size))
 
 
-def batch(volume, rate, crop=None, epoch=0):
-    dataset = Dataset([volume], Masking("random", ((rate, 0.2),)), crop=crop)
+def batch(volume, rate, crop=None, strip_rows=0, epoch=0):
+    dataset = Dataset([volume], Masking("random", ((rate, 0.2),)), crop=crop, strip_rows=strip_rows)
     return Sample.join([dataset.training_sample(volume, index, epoch) for index in range(2)])
 
 
 @pytest.mark.parametrize("crop", [None, (19, 26), (10, 11), (500, 500)])
 @pytest.mark.parametrize(("strip_rows", "remove"), [(0, False), (0, True), (7, False), (100, False)])
 def test_image_and_target_stay_aligned(volume, crop, strip_rows, remove):
-    example = make_example(batch(volume, 1, crop), Preprocessing(remove_oversampling=remove), True, strip_rows)
+    example = make_example(batch(volume, 1, crop, strip_rows), Preprocessing(remove_oversampling=remove), "maps")
     image = cut(example.y.crop(rss(example.y.coil_images)), example.scored) * example.scale
     assert relative_error(image, example.target) < 1e-5
     rows = min(volume.crop[0], (crop or volume.crop)[0], strip_rows or 1000)
@@ -37,7 +37,7 @@ def test_image_and_target_stay_aligned(volume, crop, strip_rows, remove):
 
 def test_a_strip_has_the_operator_of_the_whole_slice(volume):
     sample = batch(volume, 3)
-    whole, strip = (make_example(sample, Preprocessing(), True, rows) for rows in (0, 7))
+    whole, strip = (make_example(batch(volume, 3, None, rows), Preprocessing(), "maps") for rows in (0, 7))
     x = torch.from_numpy(helpers.noise(2, 1, 1, *volume.shape[-2:]))
     assert torch.equal(whole.scale, strip.scale)
     starts = whole.y.window[0].start + (sample.strip_position * (volume.crop[0] - 6)).long()

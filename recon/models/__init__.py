@@ -1,9 +1,14 @@
 """Reconstruction methods: each is an `nn.Module` with `forward(y: Measurement) -> Estimate`.
 
-Importing a model's file registers it.
+Every file of this folder is imported, which registers its model.
 """
 
-from recon.models import cg_sense, grappa, rim, sparsity, unet, varnet, zero_filled  # noqa: F401
+import importlib
+import pkgutil
+
 from recon.models.base import MODELS
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["MODELS"]

@@ -1,10 +1,12 @@
 """What all models share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from recon.errors import ReconError
@@ -14,8 +16,23 @@ MODELS: Registry[Callable[..., nn.Module]] = Registry("model")
 
 
 def needs(model: nn.Module) -> str:
-    """What a model reads of a Measurement: `maps` unless its `needs` attribute says `calibration` or `kspace`."""
+    """What a model reads of a Measurement: `maps`, unless its `needs` says `espirit`, `calibration` or `kspace`."""
     return getattr(model, "needs", "maps")
+
+
+def adjacent(model: nn.Module) -> int:
+    """How many neighbouring slices a model sees at once, along the time axis."""
+    return adjacent(model.wrapped) if hasattr(model, "wrapped") else getattr(model, "adjacent", 1)  # type: ignore[arg-type]
+
+
+def ramp(count: int) -> tuple[float, ...]:
+    """Weights for so many iterates, which rise by a constant factor from 0.1 to 1."""
+    return tuple(10 ** ((t + 1 - count) / max(count - 1, 1)) for t in range(count))
+
+
+def positive_normal(count: int, std: float) -> nn.Parameter:
+    """Step sizes or penalties that start at random between 0 and 2."""
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(count), 0, std, 0, 2))
 
 
 def require_positive(**options: float) -> None:
@@ -46,9 +63,24 @@ def _parts(module: nn.Module) -> list[nn.Module]:
     return parts
 
 
+@contextmanager
+def _statistics_held(module: nn.Module) -> Iterator[None]:
+    """Or batch normalisation would count a recomputed batch twice."""
+    norms = [(m, m.momentum, m.num_batches_tracked) for m in module.modules() if isinstance(m, _BatchNorm)]
+    for norm, _, _ in norms:
+        norm.momentum, norm.num_batches_tracked = 0.0, None
+    try:
+        yield
+    finally:
+        for norm, momentum, count in norms:
+            norm.momentum, norm.num_batches_tracked = momentum, count
+
+
 def _recomputed(module: nn.Module, *args: object, **kwargs: object) -> object:
     forward = partial(type(module).forward, module, **kwargs)
-    return checkpoint(forward, *args, use_reentrant=False) if torch.is_grad_enabled() else forward(*args)
+    if not torch.is_grad_enabled():
+        return forward(*args)
+    return checkpoint(forward, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_held(module)))
 
 
 def save_memory(model: nn.Module) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from recon.espirit import espirit
@@ -14,7 +15,8 @@ def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: i
     """Solves `operator(x) = b` for each sample, from zero. A fixed number of steps needs no host sync."""
 
     def dot(u: Tensor, v: Tensor) -> Tensor:
-        return (u.conj() * v).real.sum(tuple(range(1, u.ndim)), keepdim=True)
+        products = torch.view_as_real(u) * torch.view_as_real(v) if u.is_complex() else u * v
+        return products.flatten(1).sum(1).reshape(-1, *[1] * (u.ndim - 1))
 
     x, residual, direction, size = 0 * b, b, b, dot(b, b)
     for _ in range(steps):
@@ -47,5 +49,4 @@ class Classical(nn.Module):
             return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
         if y.maps is None and y.calibration is not None:
             y = y.with_maps(espirit(y.calibration, self.sets, soft=True))
-        coil_images = y.expand(self.solve(y))
-        return Estimate((y.coil_images + coil_images - y.project(coil_images),), maps=y.maps)
+        return Estimate((y.fill(y.expand(self.solve(y))),), maps=y.maps)

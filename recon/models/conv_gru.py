@@ -9,8 +9,10 @@ from torch.nn import functional as F
 from recon.models.base import require_positive
 from recon.tiling import bands, convolve, join
 
+INITIALISER = ((2, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 4))  # inputs, outputs and dilation of each layer
 
-def _conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Conv2d:
+
+def replicate_conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Conv2d:
     conv = nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, padding_mode="replicate")
     return conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -63,7 +65,7 @@ class ConvGRU(nn.Module):
         self.channels = channels
         widths = [inputs, *[channels] * layers, outputs]
         self.convs = nn.ModuleList(
-            _conv(widths[i], widths[i + 1], 5 if i == 0 else 3, 2 if i == 1 else 1) for i in range(layers + 1)
+            replicate_conv(widths[i], widths[i + 1], 5 if i == 0 else 3, 2 if i == 1 else 1) for i in range(layers + 1)
         )
         self.grus = nn.ModuleList(PixelGRU(channels) for _ in range(layers))
 
@@ -79,18 +81,20 @@ class ConvGRU(nn.Module):
 
 
 class InitialStates(nn.Module):
-    """Predicts the first state of each layer from a two-channel image."""
+    """Predicts the first state of each layer from a two-channel image, through its last `scales` feature maps."""
 
     real_valued = True
 
-    def __init__(self, channels: int, layers: int) -> None:
+    def __init__(self, channels: int, layers: int, scales: int = 1) -> None:
         super().__init__()
-        self.channels = channels
-        self.convs = nn.ModuleList([_conv(2, 32, 3), _conv(32, 32, 3), _conv(32, 64, 3, 2), _conv(64, 64, 3, 4)])
-        self.heads = nn.ModuleList(nn.Conv2d(64, channels, 1) for _ in range(layers))
+        self.channels, self.scales = channels, scales
+        self.convs = nn.ModuleList(replicate_conv(i, o, 3, dilation) for i, o, dilation in INITIALISER)
+        width = sum(outputs for _, outputs, _ in INITIALISER[-scales:])
+        self.heads = nn.ModuleList(nn.Conv2d(width, channels, 1) for _ in range(layers))
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        x = bands(image, self.channels)
+        features = [bands(image, self.channels)]
         for conv in self.convs:
-            x = [band.relu_() for band in convolve(conv, x)]
+            features = [*features, [band.relu_() for band in convolve(conv, features[-1])]][-self.scales :]
+        x = [join(band, 1) for band in zip(*features, strict=True)]
         return [join(map(head, x), 2).relu() for head in self.heads]

@@ -5,17 +5,16 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from recon.coils import normalise
-from recon.models.base import to_channels, to_complex
+from recon.models.denoisers import denoise
 from recon.models.unet import UNet
 from recon.physics import Measurement
 from recon.structures import Estimate
-from recon.tiling import join, split
 
 
 def predict_maps(network: nn.Module, coils: Tensor) -> Tensor:
     """Normalised maps from [batch, set, coil, time, readout, phase] images. An empty coil gets an empty map."""
     live = (coils != 0).flatten(-2).any(-1)[..., None, None]
-    return normalise(to_complex(join(map(network, split(to_channels(coils), 0, growth=4)), 0), coils) * live)
+    return normalise(denoise(network, coils.flatten(1, 2)).reshape(coils.shape) * live)
 
 
 class LearnedMaps(nn.Module):

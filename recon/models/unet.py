@@ -1,5 +1,8 @@
 """The U-Net (Ronneberger et al., MICCAI 2015) in fastMRI's form, and their image-domain baseline."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,7 +12,7 @@ from recon.physics import Measurement, nonzero, rss
 from recon.structures import Estimate
 
 
-def _activate(x: Tensor) -> Tensor:
+def normalise_and_activate(x: Tensor) -> Tensor:
     """Instance normalisation, then a leaky ReLU, with the channels staying last in memory.
 
     torch's instance_norm reorders them, and its group_norm loses digits in this layout.
@@ -27,51 +30,71 @@ def _activate(x: Tensor) -> Tensor:
     return lines.view(count, rows, columns, channels).permute(0, 3, 1, 2).to(x.dtype)
 
 
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        self.second = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
-        self.dropout = nn.Dropout2d(dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        for conv in (self.first, self.second):
-            x = self.dropout(_activate(conv(x)))
-        return x
+def pad_around(x: Tensor, extra: Sequence[int]) -> tuple[Tensor, tuple[Any, ...]]:
+    """Adds so many zeros to the last axes, the smaller half in front. Also returns the index that removes them."""
+    inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(extra, x.shape[-len(extra) :], strict=True)))
+    return F.pad(x, [side for n in reversed(extra) for side in (n // 2, n - n // 2)]) if any(extra) else x, inside
 
 
 class UNet(nn.Module):
-    """Maps [N, inputs, H, W] to [N, outputs, H, W], at any size. The width doubles with each pooling."""
+    """Maps [N, inputs, H, W] to [N, outputs, H, W], at any size. The width doubles with each pooling.
+
+    Its variants override `stride`, the layers and the activation.
+    """
 
     real_valued = True
+    stride: tuple[int, ...] = (2, 2)
+    activate = staticmethod(normalise_and_activate)
 
     def __init__(self, inputs: int, outputs: int, channels: int, pools: int, dropout: float = 0.0) -> None:
         super().__init__()
         require_positive(channels=channels, pools=pools)
         widths = [channels * 2**level for level in range(pools)]
-        self.down = nn.ModuleList(Block(i, o, dropout) for i, o in zip([inputs, *widths], widths, strict=False))
-        self.bottom = Block(widths[-1], 2 * widths[-1], dropout)
-        self.upsample = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, 2, bias=False) for w in reversed(widths))
-        self.up = nn.ModuleList(Block(2 * w, w, dropout) for w in reversed(widths))
-        self.head = nn.Conv2d(channels, outputs, 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        def block(inputs: int, outputs: int) -> nn.ModuleDict:
+            return nn.ModuleDict({"first": self.conv(inputs, outputs), "second": self.conv(outputs, outputs)})
+
+        self.down = nn.ModuleList(block(i, o) for i, o in zip([inputs, *widths], widths, strict=False))
+        self.bottom = block(widths[-1], 2 * widths[-1])
+        self.upsample = nn.ModuleList(self.transposed_conv(2 * w, w) for w in reversed(widths))
+        self.up = nn.ModuleList(block(2 * w, w) for w in reversed(widths))
+        is_flat = len(self.stride) == 2
+        self.head = (nn.Conv2d if is_flat else nn.Conv3d)(channels, outputs, 1)
+        self.dropout = (nn.Dropout2d if is_flat else nn.Dropout3d)(dropout)
+        self.to(memory_format=torch.channels_last if is_flat else torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def conv(self, inputs: int, outputs: int) -> nn.Module:
+        return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+
+    def transposed_conv(self, inputs: int, outputs: int) -> nn.Module:
+        return nn.ConvTranspose2d(inputs, outputs, 2, 2, bias=False)
+
+    def pool(self, x: Tensor) -> Tensor:
+        return F.avg_pool2d(x, 2)
+
+    def _block(self, block: Any, x: Tensor) -> Tensor:
+        for conv in block.values():
+            x = self.dropout(self.activate(conv(x)))
+        return x
 
     def forward(self, x: Tensor) -> Tensor:
-        rows, columns = x.shape[-2:]
-        least = 2 ** len(self.down)
-        if min(rows, columns) < least:
-            x = F.pad(x, (0, max(least - columns, 0), 0, max(least - rows, 0)))
+        least = [stride ** len(self.down) for stride in self.stride]
+        x, inside = pad_around(x, [max(size - n, 0) for size, n in zip(least, x.shape[2:], strict=True)])
         skips = []
         for block in self.down:
-            skips.append(block(x))
-            x = F.avg_pool2d(skips[-1], 2)
-        x = self.bottom(x)
+            skips.append(self._block(block, x))
+            x = self.pool(skips[-1])
+        x = self._block(self.bottom, x)
         for upsample, block in zip(self.upsample, self.up, strict=True):
-            x, skip = _activate(upsample(x)), skips.pop()
+            x, skip = self.activate(upsample(x)), skips.pop()
             if x.shape != skip.shape:
-                x = F.pad(x, (0, skip.shape[-1] % 2, 0, skip.shape[-2] % 2), "reflect")
-            x = block(torch.cat([x, skip], 1))
-        return self.head(x)[..., :rows, :columns]
+                x = F.pad(
+                    x,
+                    [n for axis in range(x.ndim - 1, 1, -1) for n in (0, skip.shape[axis] - x.shape[axis])],
+                    "reflect",
+                )
+            x = self._block(block, torch.cat([x, skip], 1))
+        return self.head(x)[inside]
 
 
 class NormUNet(UNet):
@@ -79,13 +102,9 @@ class NormUNet(UNet):
 
     def forward(self, x: Tensor) -> Tensor:
         halves = x.unflatten(1, (2, -1))
-        std, mean = torch.std_mean(halves, (2, 3, 4), keepdim=True)
-        x = ((halves - mean) / nonzero(std)).flatten(1, 2)
-        rows, columns = x.shape[-2:]
-        top, left = -rows % 16 // 2, -columns % 16 // 2
-        x = super().forward(F.pad(x, (left, -columns % 16 - left, top, -rows % 16 - top)))
-        x = x[..., top : top + rows, left : left + columns]
-        return (x.unflatten(1, (2, -1)) * std + mean).flatten(1, 2)
+        std, mean = torch.std_mean(halves, (2, -2, -1), keepdim=True)
+        x, inside = pad_around(((halves - mean) / nonzero(std)).flatten(1, 2), [-n % 16 for n in x.shape[-2:]])
+        return (super().forward(x)[inside].unflatten(1, (2, -1)) * std + mean).flatten(1, 2)
 
 
 @MODELS.register("unet")

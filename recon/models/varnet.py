@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from recon.models.base import MODELS, require_positive, to_channels, to_complex
+from recon.models.base import MODELS, require_positive
+from recon.models.denoisers import Denoiser, denoise, networks
 from recon.models.learned_maps import predict_maps
 from recon.models.unet import NormUNet
 from recon.physics import Measurement, fftc, ifftc
@@ -13,14 +14,13 @@ from recon.structures import Estimate
 class Cascade(nn.Module):
     """k ← k − η M (k − y) − F S N(Sᴴ F⁻¹ k), carried out on the coil images v = F⁻¹k, where it needs no 2-D FFT."""
 
-    def __init__(self, channels: int, pools: int) -> None:
+    def __init__(self, net: nn.Module) -> None:
         super().__init__()
-        self.unet = NormUNet(2, 2, channels, pools)
+        self.net = net
         self.eta = nn.Parameter(torch.ones(1))
 
     def forward(self, v: Tensor, y: Measurement) -> Tensor:
-        x = y.combine(v)
-        return v - self.eta * (y.project(v) - y.coil_images) - y.expand(to_complex(self.unet(to_channels(x)), x))
+        return v - self.eta * (y.project(v) - y.coil_images) - y.expand(denoise(self.net, y.combine(v)))
 
 
 @MODELS.register("varnet")
@@ -30,12 +30,18 @@ class VarNet(nn.Module):
     needs = "calibration"
 
     def __init__(
-        self, cascades: int = 12, channels: int = 18, pools: int = 4, map_channels: int = 8, map_pools: int = 4
+        self,
+        cascades: int = 12,
+        denoiser: Denoiser = "norm_unet",
+        channels: int = 18,
+        depth: int = 0,
+        map_channels: int = 8,
+        map_pools: int = 4,
     ) -> None:
         super().__init__()
         require_positive(cascades=cascades, map_channels=map_channels, map_pools=map_pools)
         self.map_net = NormUNet(2, 2, map_channels, map_pools)
-        self.cascades = nn.ModuleList(Cascade(channels, pools) for _ in range(cascades))
+        self.cascades = nn.ModuleList(map(Cascade, networks(cascades, denoiser, 2, 2, channels, depth)))
 
     def forward(self, y: Measurement) -> Estimate:
         if y.maps is None and y.calibration is not None:

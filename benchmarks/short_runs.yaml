@@ -1,0 +1,25 @@
+# The data and the solver that the short comparisons share.
+DEVICE: auto
+LOG_MODEL_INFO: False
+SIMULATED:
+  VOLUMES: [1000, 1, 12]
+  SLICES: 2
+  SIZES: [64]
+  COILS: [4]
+MASK:
+  TYPE: equispaced_fraction
+  ACCELERATIONS: [4]
+  CENTER_FRACTIONS: [0.125]
+DATA:
+  VAL: []
+TRAIN:
+  BATCH_SIZE: 2
+SOLVER:
+  OPTIMIZING_METHOD: muon
+  BASE_LR: 0.01
+  WARMUP_FRACTION: 0.05
+  CLIP_GRAD_L2NORM: 1.0
+DATA_LOADER:
+  NUM_WORKERS: 0
+TENSORBOARD:
+  ENABLE: False

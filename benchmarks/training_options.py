@@ -1,0 +1,83 @@
+"""What self-supervision, a temporal network, multigrid and augmented testing each do, in short runs."""
+
+import argparse
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+from scipy import ndimage, stats
+from short_runs import cells, model, run, seconds
+
+from recon.simulate import simulated_volumes
+
+RIM = model("rim", steps=6, hidden_channels=16)
+
+
+def ssdu(work):
+    words = [*model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5), "SOLVER.MAX_STEPS=900"]
+    for name, more in {"supervised": [], "ssdu": ["SSDU.ENABLE=True"]}.items():
+        scores, _ = run(work / name, *words, *more)
+        print(f"| {name} | {cells(scores)} |", flush=True)
+    print(f"| zero-filled | {cells(scores['zero_filled'])} |")
+
+
+def cine(work):
+    words = ["SIMULATED.KIND=cine", "SIMULATED.FRAMES=6", "MASK.TYPE=kt_uniform", "MASK.ACCELERATIONS=5"]
+    words += ["SOLVER.MAX_STEPS=250", "TRAIN.BATCH_SIZE=1", "DATA.TRAIN_STRIP_ROWS=32"]
+    for denoiser in ("unet", "temporal_unet"):
+        scores, _ = run(
+            work / denoiser, *words, *model("vsharp", steps=3, data_steps=4, denoiser=denoiser, channels=8, depth=2)
+        )
+        print(f"| {denoiser} | {cells(scores)} |", flush=True)
+    print(f"| zero-filled | {cells(scores['zero_filled'])} |")
+
+
+def multigrid(work):
+    """Each run has its own whole schedule, so the PSNR at equal time can be read between the rows."""
+    cycles = [
+        "MULTIGRID.LONG_CYCLE=True",
+        "MULTIGRID.FINAL_FRACTION=0.05",
+        "MULTIGRID.LONG_CYCLE_ROWS=0.125,0.25,0.25,0.5",
+    ]
+    for name, more, lengths in (("plain", [], (300, 600)), ("multigrid", cycles, (700, 1400))):
+        for length in lengths:
+            scores, records = run(work / f"{name}_{length}", *RIM, *more, f"SOLVER.MAX_STEPS={length}")
+            print(
+                f"| {name} | {2 * length} | {records[-1]['step']} | {seconds(records):.0f} | {cells(scores)} |",
+                flush=True,
+            )
+
+
+def augmented_test(work):
+    trained = work / "plain_600"
+    plain, _ = run(trained, *RIM, "SOLVER.MAX_STEPS=600")
+    weights = max((trained / "checkpoints").glob("checkpoint_*.pyth"))
+    views, _ = run(
+        work / "views", "TRAIN.ENABLE=False", "TEST.AUGMENT_TEST=True", f"TEST.CHECKPOINT_FILE_PATH={weights}"
+    )
+    errors, spreads, inside = [], [], []
+    for volume in simulated_volumes("test", 12, 2, [64], [4]):
+        target = np.concatenate([volume.read(index).target for index in range(volume.slices)])
+        with h5py.File(next(work.glob(f"views/test/*/reconstructions/{volume.name}"))) as file:
+            errors.append(abs(file["reconstruction"][()] - target) / target.max())
+            spreads.append(file["uncertainty"][()] / target.max())
+        inside.append(target > 0.15 * target.max())
+    error, spread, body = map(np.concatenate, (errors, spreads, inside))
+    local = [ndimage.uniform_filter(x, (1, 5, 5))[body] for x in (error, spread)]
+    found = {
+        "rank correlation in the body": stats.spearmanr(error[body], spread[body]).statistic,
+        "the same for 5x5 means": stats.spearmanr(*local).statistic,
+        "mean spread over mean error": float(spread[body].mean() / error[body].mean()),
+    }
+    print(f"plain {cells(plain)}; augmented {cells(views)}; {json.dumps(found)}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (ssdu, cine, multigrid, augmented_test)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the runs")
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    args = parser.parse_args()
+    for name in args.parts:
+        parts[name](args.work)

@@ -1,0 +1,5 @@
+_BASE_: [calgary.yaml, direct_recipe.yaml]
+OUTPUT_DIR: output/calgary_rim
+MODEL:
+  MODEL_NAME: rim
+  ARGS: {steps: 16, hidden_channels: 128}

@@ -1,0 +1,5 @@
+_BASE_: direct_recipe.yaml
+MODEL:
+  MODEL_NAME: conj_grad_net
+SOLVER:
+  BASE_LR: 1e-3

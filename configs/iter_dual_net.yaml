@@ -1,0 +1,3 @@
+_BASE_: direct_recipe.yaml
+MODEL:
+  MODEL_NAME: iter_dual_net

@@ -1,0 +1,5 @@
+_BASE_: direct_recipe.yaml
+MODEL:
+  MODEL_NAME: recurrent_varnet
+SOLVER:
+  STEP_SIZE: 10000

@@ -1,0 +1,37 @@
+"""KIKI-Net (Eo et al., Magnetic Resonance in Medicine 80(5), 2018)."""
+
+import torch
+from torch import nn
+
+from recon.models.base import MODELS, require_positive
+from recon.models.denoisers import Denoiser, denoise, network
+from recon.physics import Measurement, fftc, ifftc
+from recon.structures import Estimate
+
+
+@MODELS.register("kikinet")
+class KIKINet(nn.Module):
+    """A k-space network and an image network take turns. After each, the acquired samples are put back."""
+
+    def __init__(
+        self,
+        steps: int = 2,
+        denoiser: Denoiser = "unet",
+        channels: int = 16,
+        depth: int = 0,
+        kspace_denoiser: Denoiser = "unet",
+        kspace_channels: int = 16,
+        kspace_depth: int = 0,
+    ) -> None:
+        super().__init__()
+        require_positive(steps=steps)
+        self.steps, self.net = steps, network(denoiser, 2, 2, channels, depth)
+        self.kspace_net = network(kspace_denoiser, 2, 2, kspace_channels, kspace_depth)
+
+    def forward(self, y: Measurement) -> Estimate:
+        k = y.kspace
+        for _ in range(self.steps):
+            k = torch.where(y.mask, y.kspace, denoise(self.kspace_net, k))
+            x = denoise(self.net, y.combine(ifftc(k)))
+            k = torch.where(y.mask, y.kspace, fftc(y.expand(x)))
+        return Estimate((ifftc(k),), kspace=k)

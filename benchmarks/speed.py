@@ -109,6 +109,16 @@ def varnet_inference(is_ours, device, scratch):
     return torch.no_grad()(lambda: varnet(oracles.pairs(kspace * mask), oracles.five_axes(mask)))
 
 
+def directs_network(name, is_ours, device, scratch):
+    """At the reference size, with given maps."""
+    (network, *recipe), (kspace, _, mask, _) = oracles.direct_network(name), scan(8, 192, 160, device)
+    maps = some_maps(kspace)
+    if is_ours:
+        network = oracles.copy_of(name, network, *recipe, scratch.parent)
+    image = oracles.our_image if is_ours else oracles.direct_image
+    return torch.no_grad()(partial(image, network.to(device).eval(), kspace, mask, maps))
+
+
 CASES = {
     "gradient": ("data gradient, 15×640×368 (fastMRI)", gradient),
     "rim": ("RIM inference, 16×320×320 (DIRECT)", rim_inference),
@@ -119,6 +129,7 @@ CASES = {
         "RIM inference, 12×218×170, 2-D mask (DIRECT)",
         partial(rim_inference, shape=(12, 218, 170), lines=False),
     ),
+    **{name: (f"`{name}` inference, 8×192×160 (DIRECT)", partial(directs_network, name)) for name in oracles.AS_DIRECT},
 }
 
 

@@ -16,10 +16,10 @@ RIM = model("rim", steps=6, hidden_channels=16)
 
 def ssdu(work):
     words = [*model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5), "SOLVER.MAX_STEPS=900"]
-    for name, more in {"supervised": [], "ssdu": ["SSDU.ENABLE=True"]}.items():
-        scores, _ = run(work / name, *words, *more)
-        print(f"| {name} | {cells(scores)} |", flush=True)
-    print(f"| zero-filled | {cells(scores['zero_filled'])} |")
+    splits = {"supervised": [], "points": ["SSDU.ENABLE=True"], "lines": ["--cfg=ssdu.yaml"]}
+    for title, data in {"random": ["MASK.TYPE=random", "SIMULATED.COILS=8"], "equispaced": []}.items():
+        results = [run(work / f"{title}_{name}", *split, *words, *data)[0] for name, split in splits.items()]
+        print(f"| {title} |", " | ".join(map(cells, [results[0]["zero_filled"], *results])), "|", flush=True)
 
 
 def cine(work):

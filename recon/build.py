@@ -108,7 +108,7 @@ def build_multigrid(cfg: Config, can_cut_rows: bool, can_cut_frames: bool) -> Mu
     m = cfg.MULTIGRID
     with cfg.blame("MULTIGRID.SHORT_CYCLE" if m.SHORT_CYCLE else "MULTIGRID.LONG_CYCLE"):
         if not can_cut_rows and (m.SHORT_CYCLE or (m.LONG_CYCLE and not can_cut_frames)):
-            raise ReconError("needs strips of rows, which only line masks without SSDU allow")
+            raise ReconError("needs strips of rows, which only line masks allow; SSDU must hold out whole lines")
     stages = zip(m.LONG_CYCLE_ROWS, m.LONG_CYCLE_FRAMES, strict=True) if m.LONG_CYCLE else [(1.0, 1.0)]
     return Multigrid(
         [(rows if can_cut_rows else 1.0, frames if can_cut_frames else 1.0) for rows, frames in stages],

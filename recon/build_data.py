@@ -104,7 +104,7 @@ def _output_crop(cfg: Config) -> tuple[int, int] | None:
 
 
 def _dataset(cfg: Config, model: nn.Module, crop: tuple[int, int] | None) -> Dataset:
-    hold_out = HoldOut(tuple(cfg.SSDU.RATIOS), cfg.SSDU.NARROWNESS)
+    hold_out = HoldOut(tuple(cfg.SSDU.RATIOS), cfg.SSDU.NARROWNESS, cfg.SSDU.WHOLE_LINES)
     return Dataset([], None, cfg.INPUT.CALIBRATION, needs(model) != "kspace", crop, adjacent(model), hold_out=hold_out)
 
 

@@ -95,6 +95,8 @@ _C.SSDU.ENABLE = False
 _C.SSDU.RATIOS = [0.4]
 # Held-out points follow a normal law whose standard deviation is the size over this. 0: uniform.
 _C.SSDU.NARROWNESS = 4.0
+# Under a line mask, hold out whole lines instead of points. The input then looks as it will in a test.
+_C.SSDU.WHOLE_LINES = False
 # As LOSS.NAMES, for these samples. Image terms compare the images of the held-out points.
 _C.SSDU.LOSS_NAMES = ["ssdu"]
 # One weight for each term. Empty: all 1.

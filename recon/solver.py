@@ -82,7 +82,13 @@ class Solver:
             is_real = number < len(groups)
             for norm in self.sync_norms:
                 norm.muted = not is_real
-            group = groups[number] if is_real else [_blank()] if self.sync_norms else []
+            group = (
+                groups[number]
+                if is_real
+                else [_blank(held_out=not self.objective.criterion.weights)]
+                if self.sync_norms
+                else []
+            )
             with distributed.accumulating(self.parallel, number + 1 < passes):
                 loss, *details = self.parallel(to_device(group, self.device) if group else None)
                 # DDP takes the mean over the ranks, but each sample must count the same whichever rank has it.
@@ -127,9 +133,10 @@ class Solver:
         return StepResult(dict(zip(self.names, means, strict=True)), [count > 0 for count in counts])
 
 
-def _blank() -> Sample:
+def _blank(held_out: bool) -> Sample:
+    """A stand-in that the loss applies to, so that its backward pass meets the other ranks too."""
     kspace, mask = torch.ones(1, 2, 1, 16, 16, dtype=torch.complex64), torch.ones(1, 1, 1, 1, 16, dtype=torch.bool)
-    return Sample(("",), kspace, mask, mask, (16, 16), (16, 16), True)
+    return Sample(("",), kspace, mask, mask, (16, 16), (16, 16), True, held_out=~mask if held_out else None)
 
 
 def _blame(labels: list[str], terms: Tensor, finite: Tensor) -> ReconError:

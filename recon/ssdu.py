@@ -19,9 +19,11 @@ class HoldOut:
 
     ratios: tuple[float, ...] = (0.4,)
     narrowness: float = 4.0
+    whole_lines: bool = False
 
     def draw(self, seed: int, mask: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """Points of each of the [frame, 1 or readout, phase] masks, as [frame, readout, phase]."""
+        """Points of each of the [frame, 1 or readout, phase] masks, as [frame, readout, phase], or else whole lines."""
+        shape = (1, shape[1]) if self.whole_lines and mask.shape[1] == 1 else shape
         rng, (u, v) = RandomState(seed), offsets(shape)
         ratio = self.ratios[rng.randint(len(self.ratios))]
         log_density = -((u / max(shape[0] - 1, 1)) ** 2 + (v / max(shape[1] - 1, 1)) ** 2) * self.narrowness**2 / 2

@@ -100,7 +100,7 @@ def _model(cfg: Config, resume: tuple[Path, Checkpoint] | None) -> tuple[Config,
 
 def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
     sample = train_set.training_sample(train_set.volumes[0], 0, epoch=0)
-    can_cut_rows = sample.mask.shape[-2] == 1 and sample.held_out is None
+    can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
     if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
         logger.warning("DATA.TRAIN_STRIP_ROWS: samples with a 2-D mask or with held-out points stay whole")
     return build.build_multigrid(cfg, can_cut_rows, sample.kspace.shape[2] > 1 and not sample.neighbours)

@@ -150,9 +150,9 @@ def make_example(sample: Sample, preprocessing: Preprocessing, needs: str, with_
     count = min(sample.strip_rows or height, height)
     if mask.shape[READOUT] == 1 and count < sample.grid[0] and (sample.strip_rows or preprocessing.remove_oversampling):
         rows = torch.arange(count, device=kspace.device).expand(len(kspace), -1)
-        if count < height and target is not None and sample.strip_position is not None:
+        if count < height and sample.strip_position is not None:
             rows = rows + (sample.strip_position * (height - count + 1)).long()[:, None]
-            target, scored = _take_rows(target, rows), (slice(0, count), scored[1])
+            (target,), scored = _each(_take_rows, rows, target), (slice(0, count), scored[1])
         rows, window = rows + window[0].start, (slice(0, count), window[1])
         kspace, calibration, known = _each(_kspace_of_rows, rows, kspace, calibration, known)
         (maps,) = _each(_take_rows, rows, maps)

@@ -1,3 +1,5 @@
+import re
+
 import helpers
 import numpy as np
 import pytest
@@ -36,12 +38,20 @@ def test_python_and_the_command_line_agree(run, tmp_path):
     assert recon.load_model(str(out / "checkpoints/best.pyth"), steps=5).steps == 5
 
 
-def test_the_model_in_the_docs(run, tmp_path, monkeypatch):
-    source = (helpers.ROOT / "docs/models.md").read_text().partition("# my_lab.py")[2].partition("```")[0]
-    (tmp_path / "documented.py").write_text(f"import recon, torch\n#{source}")
+def test_the_examples_in_the_docs(tool, tmp_path, monkeypatch):
+    page, data = (helpers.ROOT / "docs/extending.md").read_text(), helpers.kspace()
+    (tmp_path / "documented.py").write_text("".join(re.findall("```python(.*?)```", page, re.DOTALL)))
     monkeypatch.syspath_prepend(tmp_path)
-    result = helpers.scores(run("MODEL.MODEL_NAME=documented.MyNet", "MODEL.ARGS.steps=8", "MASK.CENTER_FRACTIONS=0.2"))
+    (tmp_path / "scans").mkdir()
+    (tmp_path / "scans/a.raw").write_bytes(np.array(data.shape, np.int32).tobytes() + data.tobytes())
+    for command in re.findall("^recon (.*)", page.replace("my_lab", "documented"), re.MULTILINE):
+        tool(*(helpers.TINY if command.startswith("OUTPUT_DIR") else []), *command.split())
+    result = helpers.scores(tmp_path / "model")
     assert result["mean"]["psnr"] > result["zero_filled"]["mean"]["psnr"]
+    assert helpers.scores(tmp_path / "mask")["mean"] != result["zero_filled"]["mean"]
+    assert helpers.records(tmp_path / "loss")[0]["loss_documented.charbonnier"] > 0
+    assert list(helpers.scores(tmp_path / "format")["volumes"]) == ["a.raw"]
+    assert helpers.relative_error(np.load(tmp_path / "reconstructions/a.npy"), helpers.rss(data)) < 1e-5
 
 
 def test_outside_models_need_naming(run):

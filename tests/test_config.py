@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import recon
 from recon import cli
 from recon.config import flatten, masking, resolve, resolve_model
+from recon.config_text import read_layers
 from recon.errors import ReconError
 
 
@@ -208,3 +209,9 @@ def test_the_reference_is_current():
     page = (ROOT / "docs/config-reference.md").read_text()
     assert generated.stdout == page, "run: python docs/config_reference.py > docs/config-reference.md"
     assert all(f"`{key}`" in page for key in flatten(recon.get_cfg()))
+
+
+def test_every_key_is_set_by_a_test_or_a_shipped_config():
+    used = {s.key.upper() for path in (ROOT / "configs").glob("*.yaml") for layer in read_layers(path) for s in layer}
+    text = "".join(path.read_text() for path in [*(ROOT / "tests").glob("*.py"), ROOT / "docs/extending.md"])
+    assert [key for key in flatten(recon.get_cfg()) if key not in used and key not in text] == []

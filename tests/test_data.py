@@ -205,3 +205,16 @@ def test_real_scans_give_the_reference_zero_filled_scores(run, real_data):
         target = helpers.read(real_data / "scans/full" / name, "reconstruction_rss")
         found = helpers.reference_scores(reconstruction(out, name), target)
         assert found["psnr"] == pytest.approx(psnr, abs=0.006) and found["ssim"] == pytest.approx(ssim, abs=6e-5)
+
+
+def test_evaluation_masks_and_the_rule_for_the_calibration_region(run, tmp_path):
+    words = ["VAL.MASK.TYPE=equispaced", "TEST.MASK.TYPE=equispaced", "TEST.MASK.CENTER_FRACTIONS=0.08"]
+    out = run(*RIM, *words, "SOLVER.MAX_EPOCH=1", "DATA.VAL", path := write_scan(tmp_path / "a.h5"), "DATA.TEST", path)
+    assert helpers.records(out, "val")[0]["psnr"] == scores(out)["mean"]["psnr"]
+
+    mask = line_mask(32, 5, 4) | (abs(np.arange(32) - 19) < 3)  # a centre that reaches further to one side
+    words = ["MODEL.MODEL_NAME=cg_sense", "DATA.TEST", write(tmp_path / "u.h5", kspace=kspace() * mask)]
+    widest, fastmri = (
+        helpers.reconstruction(run(*words, f"INPUT.CALIBRATION={x}", out=x), "u.h5") for x in ("widest", "fastmri")
+    )
+    assert helpers.relative_error(widest, fastmri) > 1e-3

@@ -157,6 +157,7 @@ def test_every_model_and_option_on_two_processes(run, tmp_path):
     common += ["SIMULATED.SIZES=16", "MASK.CENTER_FRACTIONS=0.2", "DATA.VAL=[]"]  # the second batch has one slice
     runs = {name: helpers.named(name) for name in helpers.SMALL}
     runs["modl"] += ["BN.NORM_TYPE=sync_batchnorm", "MODEL.LOW_MEMORY=True", "SOLVER.BASE_LR=0.01"]
+    runs["ssdu"] = [*runs["modl"], "SSDU.ENABLE=True", "DDP.TIMEOUT_MINUTES=2"]
     runs["precise"] = [*helpers.named("modl", steps=1, depth=1), "BN.USE_PRECISE_STATS=True", "SOLVER.BASE_LR=0"]
     runs["rim"] += ["DEBUG=True", "DDP.BUCKET_MB=1", "MULTIGRID.SHORT_CYCLE=True", "SOLVER.EMA_DECAY=0.5"]
     runs["varnet"] += ["SSDU.ENABLE=True", "DATA.VAL=simulated"]

@@ -38,6 +38,14 @@ def test_held_out_points_are_acquired_and_spare_the_centre(rows, columns, ratio,
     assert not held[0, rows // 2 - 2 : rows // 2 + 2, columns // 2 - 2 : columns // 2 + 2].any()
 
 
+def test_whole_lines_can_be_held_out_of_a_strip():
+    volume = replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
+    sample = Dataset([volume], LINES, strip_rows=8, hold_out=HoldOut(whole_lines=True)).training_sample(volume, 0, 0)
+    example = example_of(sample)
+    assert example.y.has_line_mask and example.y.kspace.shape == example.kspace.shape == (1, 3, 1, 8, 32)
+    assert torch.equal((example.kspace != 0).any(3, keepdim=True)[:, :1], sample.mask & ~example.y.mask)
+
+
 def test_held_out_samples_reach_the_maps_and_the_loss_alone():
     volume = replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
     first, second = (Dataset([volume], LINES).training_sample(volume, 0, epoch) for epoch in (0, 1))

@@ -11,11 +11,11 @@ from short_runs import cells, model, run, seconds
 
 from recon.simulate import simulated_volumes
 
-RIM = model("rim", steps=6, hidden_channels=16)
+MODL = model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5)
 
 
 def ssdu(work):
-    words = [*model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5), "SOLVER.MAX_STEPS=900"]
+    words = [*MODL, "SOLVER.MAX_STEPS=900"]
     splits = {"supervised": [], "points": ["SSDU.ENABLE=True"], "lines": ["--cfg=ssdu.yaml"]}
     for title, data in {"random": ["MASK.TYPE=random", "SIMULATED.COILS=8"], "equispaced": []}.items():
         results = [run(work / f"{title}_{name}", *split, *words, *data)[0] for name, split in splits.items()]
@@ -35,23 +35,17 @@ def cine(work):
 
 def multigrid(work):
     """Each run has its own whole schedule, so the PSNR at equal time can be read between the rows."""
-    cycles = [
-        "MULTIGRID.LONG_CYCLE=True",
-        "MULTIGRID.FINAL_FRACTION=0.05",
-        "MULTIGRID.LONG_CYCLE_ROWS=0.125,0.25,0.25,0.5",
-    ]
-    for name, more, lengths in (("plain", [], (300, 600)), ("multigrid", cycles, (700, 1400))):
-        for length in lengths:
-            scores, records = run(work / f"{name}_{length}", *RIM, *more, f"SOLVER.MAX_STEPS={length}")
-            print(
-                f"| {name} | {2 * length} | {records[-1]['step']} | {seconds(records):.0f} | {cells(scores)} |",
-                flush=True,
-            )
+    cycles = {"plain": [], "long": ["MULTIGRID.LONG_CYCLE=True"], "short": ["MULTIGRID.SHORT_CYCLE=True"]}
+    for name, length in (("plain", 200), ("plain", 400), ("long", 400), ("short", 400)):
+        scores, records = run(work / f"{name}_{length}", *MODL, *cycles[name], f"SOLVER.MAX_STEPS={length}")
+        print(
+            f"| {name} | {2 * length} | {records[-1]['step']} | {seconds(records):.0f} | {cells(scores)} |", flush=True
+        )
 
 
 def augmented_test(work):
-    trained = work / "plain_600"
-    plain, _ = run(trained, *RIM, "SOLVER.MAX_STEPS=600")
+    trained = work / "plain_400"
+    plain, _ = run(trained, *MODL, "SOLVER.MAX_STEPS=400")
     weights = max((trained / "checkpoints").glob("checkpoint_*.pyth"))
     views, _ = run(
         work / "views", "TRAIN.ENABLE=False", "TEST.AUGMENT_TEST=True", f"TEST.CHECKPOINT_FILE_PATH={weights}"

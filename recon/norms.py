@@ -93,7 +93,7 @@ def set_training(model: nn.Module) -> None:
 def measuring_statistics(model: nn.Module) -> Iterator[None]:
     """Precise BN: sets the running statistics to those of all that the layers see in this block, on all ranks.
 
-    fvcore's version keeps only the last call of a layer in each pass, and unrolled models call theirs many times.
+    fvcore's version refuses a layer that is called twice in a pass, as those of unrolled models are.
     """
     set_training(model)
     norms = [norm for norm in batch_norms(model) if norm.training and norm.track_running_stats]

@@ -129,7 +129,8 @@ def seed_everything(seed: int) -> None:
 
 def log_model_info(run: Run) -> None:
     sample = run.train_set.training_sample(run.train_set.volumes[0], 0, epoch=0).to(run.job.device)
-    with torch.no_grad():
+    # Not under no_grad, where the counter fails on a view of a weight. Saving nothing keeps the memory as low.
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing):
         flops = meters.count_flops(lambda: predict(run.model.eval(), sample, "fp32"))
     parameters = sum(parameter.numel() for parameter in run.model.parameters())
     logger.info(

@@ -151,7 +151,7 @@ def test_no_stray_cpu_tensor_or_host_sync(variant):
 @pytest.mark.parametrize("name", SMALL)
 def test_it_trains_by_name_and_its_checkpoint_gives_the_tested_image(run, tmp_path, name):
     path = helpers.write_scan(tmp_path / "a.h5", helpers.kspace() * line_mask(32))
-    out = run(*helpers.named(name), "SOLVER.MAX_STEPS=1", "DATA.VAL=[]", "DATA.TEST", path)
+    out = run(*helpers.named(name), "SOLVER.MAX_STEPS=1", "LOG_MODEL_INFO=True", "DATA.VAL=[]", "DATA.TEST", path)
     model = recon.load_model(out / "checkpoints/checkpoint_epoch_00001.pyth")
     image = recon.reconstruct(helpers.kspace(), model, line_mask(32))
     assert relative_error(image, helpers.reconstruction(out, "a.h5")) < 1e-5

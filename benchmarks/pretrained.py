@@ -65,8 +65,8 @@ def stored(data):
 
 def sampling(data):
     scans = full_scans(data)
-    for rate in (2, 6, 8):
-        means(f"every {rate}th line", scans, "equispaced", rate, 0.08)
+    for rate, fraction in ((2, 0.16), (6, 0.06), (8, 0.05)):
+        means("equispaced lines", scans, "equispaced_fraction", rate, fraction)
     means("random lines", scans, "random", 4, 0.08)
     for rate in (4, 8):
         means("Poisson disc", scans, "poisson", rate, 0.04)
@@ -74,7 +74,7 @@ def sampling(data):
         images, width = ifftc(kspace), kspace.shape[-1] * 2 // 3
         wrapped = (torch.arange(kspace.shape[-1]) - (kspace.shape[-1] - width) // 2) % width
         scans[name] = fftc(images.new_zeros(*images.shape[:-1], width).index_add_(-1, wrapped, images))
-    means("folded over, every 4th line", scans, "equispaced", 4, 0.12)
+    means("folded over, equispaced lines", scans, "equispaced_fraction", 4, 0.12)
     errors = [(recon.reconstruct(k, MODELS["pretrained"]) - rss(ifftc(k))).norm() / k.norm() for k in scans.values()]
     print(f"fully sampled: relative error {max(errors):.0e}")
 
@@ -85,8 +85,8 @@ def anatomy(data):
         volume = nibabel.load(path).get_fdata(dtype=np.float32)
         image = volume[..., volume.shape[2] // 2].T / np.quantile(volume[volume > 0], 0.99)
         scans[path.name] = torch.from_numpy(acquire(image.copy(), seed, 0, coils=8, noise=0.015).kspace[None, :, 0])
-    for rate in (4, 8):
-        means(f"anatomy, every {rate}th line", scans, "equispaced", rate, 0.08)
+    for rate, fraction in ((4, 0.08), (8, 0.04)):
+        means("anatomy, equispaced lines", scans, "equispaced_fraction", rate, fraction)
 
 
 def lesions(data):

@@ -116,7 +116,7 @@ def directs_network(name, is_ours, device, scratch):
     if is_ours:
         network = oracles.copy_of(name, network, *recipe, scratch.parent)
     image = oracles.our_image if is_ours else oracles.direct_image
-    return torch.no_grad()(partial(image, network.to(device).eval(), kspace, mask, maps))
+    return torch.no_grad()(partial(image, network.to(device).eval().requires_grad_(False), kspace, mask, maps))
 
 
 CASES = {

@@ -7,6 +7,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).pare
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
+import torch  # noqa: E402
 from helpers import TINY  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -14,6 +15,18 @@ from recon import cli  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.addoption("--device", choices=("cpu", "cuda"), default=default, help="default: cuda if there is a GPU")
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """The GPU where there is one. A test marked `cpu` compares bits or counts CPU processes, and stays on the CPU."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # The tolerances are those of float32.
+    return torch.device("cpu" if request.node.get_closest_marker("cpu") else request.config.getoption("--device"))
 
 
 @pytest.fixture
@@ -24,11 +37,11 @@ def real_data():
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, device):
     """Runs a tiny job through the command line, in this process, and returns its folder."""
 
     def run(*words, out="out"):
-        cli.main([*TINY, "OUTPUT_DIR", str(tmp_path / out), *map(str, words)])
+        cli.main([*TINY, f"DEVICE={device.type}", "OUTPUT_DIR", str(tmp_path / out), *map(str, words)])
         return tmp_path / out
 
     return run

@@ -7,16 +7,13 @@ import shutil
 import signal
 import time
 
-import helpers
-import numpy as np
 import pytest
 import torch
-from helpers import RIM, ROOT, ZERO_FILLED, kspace, scores, stored, write_scan
+from helpers import RIM, ZERO_FILLED, scores, stored, write_scan
 from my_lab import Eventful, at_call
 from soak import assert_same_run, outcome, records
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-import recon
 from recon import checkpoint, job
 from recon.errors import ReconError
 
@@ -219,17 +216,6 @@ def test_a_newer_format_is_refused_not_skipped(run, refused):
     out = run(*RIM)
     torch.save({**stored(out), "format_version": 99}, out / "checkpoints/checkpoint_epoch_00002.pyth")
     assert "newer recon" in refused(*RIM)
-
-
-def test_format_1_still_opens(run, tmp_path):
-    fixture = ROOT / "tests/fixtures/format_1"
-    image = recon.reconstruct(
-        kspace(1), recon.load_model(fixture / "checkpoint_epoch_00001.pyth"), helpers.line_mask(32)
-    )
-    assert helpers.relative_error(image, np.load(fixture / "image.npy")) < 1e-4
-    shutil.copytree(fixture, tmp_path / "out/checkpoints")
-    out = run("--cfg", fixture / "config.yaml")
-    assert [record["step"] for record in records(out)] == [4, 6, 6]
 
 
 def test_a_stopped_test_keeps_its_volumes_and_goes_on(run, interrupted, tmp_path):

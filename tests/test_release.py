@@ -1,0 +1,110 @@
+"""What the first release offered still works, and gives the results that it gave."""
+
+import inspect
+import json
+import operator
+import re
+import shutil
+
+import helpers
+import numpy as np
+import pytest
+import release_runs
+from helpers import ROOT, kspace, line_mask, records, relative_error
+from release_runs import COMMANDS, RUNS, STORED
+
+import recon
+from recon import cli
+from recon.config import flatten, resolve, resolve_model
+
+FIXTURES = ROOT / "tests/fixtures"
+INTERFACE = json.loads((STORED / "interface.json").read_text())
+
+# Between a CPU's vector instructions and its scalar ones, the results differ by up to 1e-5. Two runs amplify rounding,
+# and differ by up to 2e-4.
+TOLERANCE = 2e-4
+AMPLIFIED = {"lpdnet": 3e-3, "reconstruct_adapted": 3e-3}
+
+
+def assert_as_stored(name, result):
+    with np.load(STORED / f"{name}.npz") as stored:
+        errors = {key: relative_error(result[key], stored[key]) for key in stored}
+    assert result.keys() == errors.keys()
+    assert all(error < AMPLIFIED.get(name, TOLERANCE) for error in errors.values()), errors
+
+
+def settings(*words, file=None):
+    cfg = recon.get_cfg()
+    if file:
+        cfg.merge_from_file(file)
+    cfg.merge_from_list(words)
+    return flatten(resolve_model(resolve(cfg)).to_dict())
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_curves_and_images(tmp_path, device, name):
+    assert_as_stored(name, release_runs.run(name, tmp_path, f"DEVICE={device.type}"))
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_images_of_the_command(tmp_path, device, name):
+    assert_as_stored(name, release_runs.command(name, tmp_path, "--device", device.type))
+
+
+@pytest.mark.parametrize("name", INTERFACE["exports"])
+def test_exports_keep_their_arguments(name):
+    export, arguments = operator.attrgetter(name)(recon), INTERFACE["exports"][name]
+    assert name.partition(".")[0] in recon.__all__
+    if arguments is not None:
+        assert list(inspect.signature(export).parameters)[: len(arguments)] == arguments
+
+
+@pytest.mark.parametrize("command", INTERFACE["flags"])
+def test_flags(capsys, command):
+    with pytest.raises(SystemExit):
+        cli.main([*command.split(), "--help"])
+    assert set(re.findall(r"--?[a-z][a-z-]*", capsys.readouterr().out)) >= set(INTERFACE["flags"][command])
+
+
+def test_keys_keep_their_defaults_and_choices():
+    assert settings().items() >= INTERFACE["keys"].items()
+    for key, names in INTERFACE["names"].items():
+        assert all(name in settings(key, name)[key] for name in names)
+    for name, options in INTERFACE["models"].items():
+        found = settings("MODEL.MODEL_NAME", name)
+        assert {option: found[f"MODEL.ARGS.{option}"] for option in options} == options
+
+
+@pytest.mark.parametrize("name", INTERFACE["configs"])
+def test_bundled_configs_say_what_they_said(name):
+    assert settings(file=name).items() >= (INTERFACE["keys"] | INTERFACE["configs"][name]).items()
+
+
+def test_a_checkpoint_opens_and_resumes(run, tmp_path):
+    fixture = FIXTURES / "format_1"
+    image = recon.reconstruct(kspace(1), recon.load_model(fixture / "checkpoint_epoch_00001.pyth"), line_mask(32))
+    assert relative_error(image, np.load(fixture / "image.npy")) < 1e-4
+    shutil.copytree(fixture, tmp_path / "out/checkpoints")
+    out = run("--cfg", fixture / "config.yaml")
+    assert [record["step"] for record in records(out)] == [4, 6]
+    assert [record["step"] for record in records(out, "val")] == [6]
+
+
+def test_a_fine_tuning_of_pretrained_opens_and_resumes(tool, tmp_path, device):
+    out = shutil.copytree(FIXTURES / "fine_tuned_1", tmp_path / "fine_tuned")
+    model = recon.load_model(out / "checkpoints/checkpoint_epoch_00001.pyth").to(device)
+    tool("report", out)
+    assert "simulated_2.5x" in (tmp_path / "report.html").read_text()
+    tool("--cfg", out / "config.yaml", "SOLVER.MAX_EPOCH=3", f"DEVICE={device.type}")
+    result = {
+        "image": recon.reconstruct(kspace(1), model, line_mask(32)),
+        "resumed_loss": [record["loss"] for record in records(out)],
+        "resumed_image": helpers.reconstruction(out, "test_0000.h5"),
+    }
+    assert_as_stored("fine_tuned", result)
+
+
+def test_prepared_data_opens(run):
+    words = ["MODEL.MODEL_NAME=cg_sense", "TRAIN.ENABLE=False", "DATA.MAPS=file", "MASK.ACCELERATIONS=2"]
+    out = run(*words, "DATA.TEST", FIXTURES / "prepared_1")
+    assert_as_stored("prepared", {name: helpers.reconstruction(out, f"{name}.h5") for name in ("raw", "full")})

@@ -1,7 +1,7 @@
 import runpy
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 
@@ -12,7 +12,7 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
-    packages=["recon", "recon.models", "recon.configs"],
+    packages=[*find_packages(include=["recon", "recon.*"]), "recon.configs"],
     package_dir={"recon.configs": "configs"},
     package_data={"recon": ["py.typed"], "recon.models": ["*.pyth"], "recon.configs": ["*.yaml"]},
     install_requires=[

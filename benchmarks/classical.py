@@ -12,7 +12,7 @@ import torch
 from speed import scan
 
 import recon
-from recon.metrics import mean_scores, score_volume
+from recon.metrics.quality import mean_scores, score_volume
 
 
 def read(path, *names):

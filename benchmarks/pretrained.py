@@ -13,12 +13,12 @@ from speed import scan
 
 import recon
 from recon.adaptation import adapt
-from recon.formats import open_volume
+from recon.formats.opening import open_volume
 from recon.inference import Reconstructor
-from recon.masking import Masking, evaluation_seed
-from recon.metrics import mean_scores, score_volume
+from recon.masks.masking import Masking, evaluation_seed
+from recon.metrics.quality import mean_scores, score_volume
 from recon.physics import fftc, ifftc, rss
-from recon.simulate import acquire
+from recon.simulation.volumes import acquire
 
 MODELS = {name: recon.load_model(name) for name in ("l1_wavelet", "pretrained")}
 CPU = torch.device("cpu")

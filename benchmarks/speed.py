@@ -14,12 +14,12 @@ import torch
 
 import recon
 from recon.build import build_solver
-from recon.coils import normalise
-from recon.masking import Masking
+from recon.coils.maps import normalise
+from recon.masks.masking import Masking
 from recon.meters import count_flops, peak_memory_mib
 from recon.models.base import save_memory
-from recon.phantom import Canvas, head
-from recon.simulate import acquire
+from recon.simulation.phantom import Canvas, head
+from recon.simulation.volumes import acquire
 from recon.structures import Sample
 
 # Each case takes (is_ours, device, a scratch file) and returns the work, which returns what the two must agree on.

@@ -14,9 +14,9 @@ import h5py
 import numpy as np
 import torch
 
-from recon.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset, index_file
 from recon.loader import global_batches, reading, to_device
-from recon.masking import Masking
+from recon.masks.masking import Masking
 
 
 def write_volumes(folder, count, shape, crop):

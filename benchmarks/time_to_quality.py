@@ -13,9 +13,9 @@ from pathlib import Path
 
 import soak
 
-from recon import prepare
-from recon.format_arrays import ArrayOptions
-from recon.virtual_coils import CoilOptions
+from recon.coils.virtual import CoilOptions
+from recon.commands import prepare
+from recon.formats.arrays import ArrayOptions
 
 HERE = Path(__file__).parent
 RATES = (0.001, 0.003, 0.01)

@@ -12,11 +12,11 @@ import numpy as np
 import oracles
 import torch
 
-from recon.formats import open_volume
-from recon.masking import Masking, evaluation_seed
-from recon.metrics import score_volume
+from recon.files.sources import find_files
+from recon.formats.opening import open_volume
+from recon.masks.masking import Masking, evaluation_seed
+from recon.metrics.quality import score_volume
 from recon.physics import centre, cut
-from recon.sources import find_files
 
 MASKING = Masking("equispaced_fraction", ((4, 0.08),))
 STEPS, HIDDEN_CHANNELS = 8, 16

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage, stats
 from short_runs import cells, model, run, seconds
 
-from recon.simulate import simulated_volumes
+from recon.simulation.volumes import simulated_volumes
 
 MODL = model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5)
 

@@ -6,9 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import recon
-from recon.masking import Masking
-from recon.masks import MASKS
-from recon.simulate import simulated_volumes
+from recon.masks.lines import MASKS
+from recon.masks.masking import Masking
+from recon.simulation.volumes import simulated_volumes
 
 
 def save(name, panels, columns, size):

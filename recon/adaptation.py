@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from tqdm import trange
 
-from recon.criterion import Criterion
+from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError
 from recon.inference import Reconstructor
-from recon.solver import Objective, Solver, build_optimizer
-from recon.ssdu import HoldOut
+from recon.losses.criterion import Criterion
+from recon.optimizer import build_optimizer
+from recon.solver import Objective, Solver
 from recon.structures import Sample, Volume, derive_seed
 
 LEARNING_RATE = 2e-4

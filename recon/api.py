@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon import checkpoint, peer_weights, storage
+from recon import checkpoint, peer_weights
 from recon.build import build_model
 from recon.config import ARGS, NAME, adopt, get_cfg, resolve, resolve_model
 from recon.errors import ReconError
+from recon.files import storage
 from recon.inference import Reconstructor
+from recon.masks.sampling import simplify
 from recon.models import MODELS
 from recon.registry import canonical
-from recon.sampling import simplify
 from recon.structures import Slice, Volume
 
 Array = TypeVar("Array", np.ndarray, Tensor)

@@ -3,19 +3,20 @@
 import torch
 from torch import nn
 
-from recon import norms
+from recon import batch_norm
+from recon.checkpoint import freeze
 from recon.config import ARGS, NAME, Config
-from recon.criterion import Criterion
 from recon.errors import ReconError, first_line
+from recon.losses.criterion import Criterion
 from recon.models import MODELS
 from recon.models.base import compile_networks, needs, save_memory
 from recon.models.learned_maps import LearnedMaps
+from recon.models.views import Ensemble
+from recon.multigrid import Multigrid
+from recon.optimizer import Schedule, build_optimizer
 from recon.registry import canonical
-from recon.schedule import Multigrid, Schedule
-from recon.solver import Objective, Solver, build_optimizer
-from recon.starting_weights import freeze
-from recon.transforms import Preprocessing
-from recon.views import Ensemble
+from recon.solver import Objective, Solver
+from recon.structures import Preprocessing
 
 
 def build_model(cfg: Config) -> nn.Module:
@@ -52,10 +53,10 @@ def build_trainable(cfg: Config) -> nn.Module:
         ("BN.USE_PRECISE_STATS", cfg.BN.USE_PRECISE_STATS),
     ):
         with cfg.blame(key):
-            if is_set and not norms.batch_norms(model):
+            if is_set and not batch_norm.batch_norms(model):
                 raise ReconError(f"{cfg.MODEL.MODEL_NAME} has no batch normalisation with these options")
     if cfg.BN.NORM_TYPE != "batchnorm":
-        norms.convert(model, cfg.BN.NORM_TYPE, cfg.BN.NUM_SPLITS)
+        batch_norm.convert(model, cfg.BN.NORM_TYPE, cfg.BN.NUM_SPLITS)
     return model
 
 

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from torch import nn
 
-from recon import distributed, formats, storage
-from recon.augment import Augmentation
+from recon import distributed
 from recon.config import Config, masking
-from recon.dataset import Dataset, index_file
+from recon.datasets.augment import Augmentation
+from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError
-from recon.format_arrays import ArrayOptions, parse_axes
+from recon.files import storage
+from recon.files.sources import find_files, output_names, source_names
+from recon.formats import opening
+from recon.formats.arrays import ArrayOptions, parse_axes
 from recon.logs import logger
 from recon.models.base import adjacent, needs
-from recon.simulate import simulated_volumes
-from recon.sources import find_files, output_names, source_names
-from recon.ssdu import HoldOut
+from recon.simulation.volumes import simulated_volumes
 from recon.structures import Volume
 
 SPLITS = ("TRAIN", "VAL", "TEST")
@@ -38,7 +40,7 @@ def _index_source(cfg: Config, split: str, source: str) -> list[Volume | ReconEr
         count = min(s.VOLUMES[SPLITS.index(section)], limit or 2**30)
         return [*simulated_volumes(split.lower(), count, s.SLICES, s.SIZES, s.COILS, s.KIND, s.FRAMES, s.MAX_ROWS)]
     options = ArrayOptions(cfg.DATA.ARRAY.VARIABLE, cfg.DATA.ARRAY.AXES, cfg.DATA.ARRAY.CONTENT, cfg.DATA.READER)
-    files = dict(list(find_files(source, formats.suffixes(options)).items())[:limit])
+    files = dict(list(find_files(source, opening.suffixes(options)).items())[:limit])
     outputs, choice = output_names(files), cfg.DATA.MAPS
 
     def maps_path(name: str) -> Path | None:

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from recon.commands import TOOLS, Parser
+from recon.commands import TOOLS
+from recon.commands.options import Parser
 from recon.config import for_job, get_cfg, resolve_model
 from recon.errors import ReconError, first_line, is_out_of_memory, suggest
 from recon.evaluation import test

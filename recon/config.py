@@ -8,14 +8,25 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
-from recon import storage
-from recon.config_text import COMMAND_LINE, Setting, find_config, parse_value, read_layers, read_overrides
-from recon.config_values import convert, convert_option, is_nothing, options, plain
+from recon.config_parsing import (
+    COMMAND_LINE,
+    Setting,
+    convert,
+    convert_option,
+    find_config,
+    is_nothing,
+    options,
+    parse_value,
+    plain,
+    read_layers,
+    read_overrides,
+)
 from recon.defaults import DEFAULTS
 from recon.errors import ReconError, suggest
-from recon.losses import LOSSES
-from recon.mask_files import banks_near
-from recon.masking import Masking, is_mask_file, mask_function
+from recon.files import storage
+from recon.losses.terms import LOSSES
+from recon.masks.banks import banks_near
+from recon.masks.masking import Masking, is_mask_file, mask_function
 from recon.models import MODELS
 from recon.registry import canonical, is_import_path
 

@@ -14,20 +14,22 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, peer_weights, scores, storage
+from recon import checkpoint, distributed, peer_weights
 from recon.build import build_ensemble, build_model
 from recon.build_data import EvaluationSet, evaluation_sets, index_sources
 from recon.config import Config, adopt, for_job, resolve_model
 from recon.errors import ReconError, summarise
-from recon.files import write_json, write_text
+from recon.files import storage
+from recon.files.local import write_json, write_text
 from recon.inference import Reconstructor
 from recon.job import Job, running
 from recon.loader import balance
 from recon.logs import logger, progress_bar, progress_logger
+from recon.metrics import scores
+from recon.metrics.pictures import panels, save_comparison
+from recon.metrics.saved_volumes import SavedVolumes
+from recon.metrics.scores import VolumeScores
 from recon.models.pretrained import PRETRAINED
-from recon.pictures import panels, save_comparison
-from recon.saved_volumes import SavedVolumes
-from recon.scores import VolumeScores
 from recon.stopping import Suspended
 
 UNFINISHED = ".test_unfinished"

@@ -2,28 +2,22 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import torch
 from torch import Tensor, nn
 
-from recon.dataset import Dataset
+from recon.datasets.dataset import Dataset
+from recon.datasets.examples import make_example
 from recon.errors import ReconError, suggest
 from recon.loader import reading, to_device
-from recon.models.base import adjacent, needs
-from recon.physics import Measurement, Window, fftc, rss
+from recon.models.base import adjacent, needs, preprocessing_of
+from recon.physics import Measurement, fftc, rss
 from recon.stopping import StopRequest
-from recon.structures import Estimate, Sample, Volume
-from recon.transforms import Example, Preprocessing, make_example
+from recon.structures import UNCERTAINTY, Estimate, Example, Reconstruction, Sample, Volume
 
-UNCERTAINTY = "uncertainty"
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def preprocessing_of(model: nn.Module) -> Preprocessing:
-    """What `build_model` attached to the model. A bare module gets the defaults."""
-    return getattr(model, "preprocessing", Preprocessing())
 
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
@@ -63,22 +57,6 @@ def _extra(name: str, estimate: Estimate, y: Measurement) -> dict[str, Tensor]:
     raise ReconError(
         f"VAL.IMAGES: the model has no {name!r}; {suggest(name, ['iterates', 'phase', 'kspace', *estimate.extras])}"
     )
-
-
-@dataclass
-class Reconstruction:
-    """One volume on the CPU, at the original scale. Images are [slice, time, rows, columns]."""
-
-    volume: Volume
-    image: Tensor
-    zero_filled: Tensor
-    target: Tensor | None
-    scored: Window  # where the target lies in the image
-    acceleration: float = 0.0  # as achieved in the centre slice, not counting zero padding
-    mask: Tensor = field(default_factory=torch.Tensor)  # of the centre slice, [readout, phase]
-    maps: Tensor | None = None  # magnitudes in the centre slice, [coil, rows, columns]
-    uncertainty: Tensor | None = None  # like the image, from augmented testing
-    extras: dict[str, Tensor] = field(default_factory=dict)  # [rows, columns] of the centre slice, by name
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import torch
 
-from recon import distributed, storage
+from recon import distributed
 from recon.config import Config
 from recon.errors import ReconError, first_line, is_out_of_memory
-from recon.files import remove_partial_files
+from recon.files import storage
+from recon.files.local import remove_partial_files
 from recon.logs import logger, logging_to, versions
 from recon.stopping import Outcome, StopRequest, Suspended
 

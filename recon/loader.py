@@ -15,8 +15,8 @@ import torch
 from torch.utils import data
 
 from recon import distributed
-from recon.arena import Arena
 from recon.errors import ReconError
+from recon.formats.arena import Arena
 from recon.stopping import SIGNALS
 from recon.structures import Sample, Volume, derive_seed
 

@@ -75,6 +75,18 @@ def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
     return rss(cut(ifftc(kspace), window).to(torch.complex128), dim).float()
 
 
+def image_scale(kspace: Tensor) -> Tensor:
+    """The RMS brightness of the zero-filled image, with each pixel weighted by its energy.
+
+    It ignores the empty part of the field of view, the matrix size and the number of coils.
+    """
+    parts = torch.view_as_real(kspace).flatten(1)
+    peak = parts.amax(1).maximum(-parts.amin(1))  # keeps the fourth powers within float32
+    unit = kspace * nonzero(peak).reciprocal()[:, None, None, None, None]
+    energy = rss(torch.fft.ifft2(unit, norm="ortho")).flatten(1).square()
+    return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
+
+
 def _once(method: Callable[["Measurement"], T]) -> "cached_property[T]":
     """A cached property that is still right if it is first used under no_grad or in a recomputed block."""
 

@@ -8,21 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from recon import distributed
-from recon.criterion import Criterion
+from recon.batch_norm import SyncNorm
 from recon.errors import ReconError, summarise
 from recon.inference import non_finite, predict
 from recon.loader import group_by_shape, to_device
-from recon.muon import Muon
-from recon.norms import SyncNorm
+from recon.losses.criterion import Criterion
 from recon.structures import Sample
-
-
-def build_optimizer(model: nn.Module, name: str, weight_decay: float, momentum: float) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if name == "muon":
-        return Muon(parameters, weight_decay, momentum)
-    kind = next(getattr(torch.optim, known) for known in dir(torch.optim) if known.lower() == name and known != name)
-    return kind(parameters, weight_decay=weight_decay, **({"momentum": momentum} if name == "sgd" else {}))
 
 
 class Objective(nn.Module):

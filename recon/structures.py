@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.physics import rss
+from recon.physics import Measurement, Window, rss
 
 
 def derive_seed(*identity: int | str) -> int:
@@ -141,3 +141,44 @@ class Estimate:
         """An iterate as a real [batch, time, readout, phase] image. One real channel is taken as it is."""
         x = self.iterates[index]
         return rss(x) if x.is_complex() or x.shape[1] > 1 else x[:, 0].float()
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model's input is made. The fields are the config's INPUT keys, which describe them."""
+
+    scaling: str = "image"
+    scaling_quantile: float = 0.99
+    calibration: str = "widest"
+    remove_oversampling: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    y: Measurement  # divided by the scale
+    scale: Tensor  # [batch, 1, 1, 1]; zero for an empty slice, so that its output is empty too
+    finite: Tensor  # bool [batch]: whether all that was read is a number
+    target: Tensor | None  # [batch, time, rows, columns], at the original scale
+    scored: Window  # where the target lies in y.crop(image)
+    peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
+    kspace: Tensor | None = None  # what k-space losses compare with, divided by the scale
+    held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+
+
+@dataclass
+class Reconstruction:
+    """One volume on the CPU, at the original scale. Images are [slice, time, rows, columns]."""
+
+    volume: Volume
+    image: Tensor
+    zero_filled: Tensor
+    target: Tensor | None
+    scored: Window  # where the target lies in the image
+    acceleration: float = 0.0  # as achieved in the centre slice, not counting zero padding
+    mask: Tensor = field(default_factory=torch.Tensor)  # of the centre slice, [readout, phase]
+    maps: Tensor | None = None  # magnitudes in the centre slice, [coil, rows, columns]
+    uncertainty: Tensor | None = None  # like the image, from augmented testing
+    extras: dict[str, Tensor] = field(default_factory=dict)  # [rows, columns] of the centre slice, by name
+
+
+UNCERTAINTY = "uncertainty"

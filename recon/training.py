@@ -6,23 +6,26 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, meters, norms
+from recon import batch_norm, checkpoint, distributed, meters
 from recon.config import for_job
+from recon.datasets.dataset import Dataset
+from recon.evaluation import eval_epoch
 from recon.inference import predict
 from recon.job import running
 from recon.loader import global_batches, group_by_shape, own_share, reading, to_device
 from recon.logs import logger, progress_bar, progress_logger
-from recon.run import Run
-from recon.solver import update_average
-from recon.start import start
+from recon.metrics import scores
+from recon.metrics.quality import EXTRA_METRICS, HIGHER_IS_BETTER, Scores
+from recon.solver import Objective, update_average
 from recon.stopping import Suspended
 from recon.structures import derive_seed
-from recon.validation import is_best_so_far, validate
+from recon.train_state import Run, start
 
 
 def train(cfg: CfgNode) -> None:
@@ -67,7 +70,7 @@ def train_epoch(run: Run, after_step: Callable[[], None]) -> None:
     end = progress.time + sum(step.batches for step in steps)
     read = partial(run.train_set.training_sample, epoch=progress.epoch, progress=end / schedule.length)
     title = f"epoch {progress.epoch + 1}/{progress.epoch + 1 - (end - schedule.length) // len(batches)}"
-    norms.set_training(run.model)
+    batch_norm.set_training(run.model)
     with (
         reading(read, volumes, [own_share(s.slices) for s in steps], cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded,
         progress_bar(title, progress.position + end - progress.time, "batch", progress.position) as bar,
@@ -110,7 +113,7 @@ def update_precise_statistics(run: Run) -> None:
     read = partial(run.train_set.training_sample, epoch=epoch)
     seed_everything(derive_seed(cfg.RNG_SEED, epoch, distributed.rank(), "statistics"))
     with (
-        norms.measuring_statistics(run.result),
+        batch_norm.measuring_statistics(run.result),
         reading(read, volumes, list(map(own_share, batches)), cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded,
     ):
         for share in itertools.takewhile(lambda _: not job.stop, loaded):
@@ -140,3 +143,56 @@ def log_model_info(run: Run) -> None:
         flops / 1e9,
         "x".join(map(str, (sample.kspace.shape[1], *sample.grid))),
     )
+
+
+def _best_metric(run: Run) -> str:
+    if run.cfg.VAL.BEST_METRIC != "auto":
+        return run.cfg.VAL.BEST_METRIC
+    return "ssim" if all(subset.has_targets for subset in run.val_sets) else "loss"
+
+
+@torch.no_grad()
+def _loss(run: Run, dataset: Dataset) -> float:
+    """The mean over all slices."""
+    objective, job = Objective(run.result.eval(), run.solver.objective.criterion, run.cfg.PRECISION), run.job
+    slices = [(place, index) for place, volume in enumerate(dataset.volumes) for index in range(volume.slices)]
+    batches = [[index] for index in own_share(slices)]
+    with reading(dataset.loss_sample, dataset.volumes, batches, run.cfg.DATA_LOADER.NUM_WORKERS, job.device) as loaded:
+        own = [
+            objective(to_device(s, job.device))[0].item() for s in itertools.takewhile(lambda _: not job.stop, loaded)
+        ]
+    losses = [loss for share in distributed.gather(own) for loss in share]
+    if len(losses) < len(slices):
+        raise Suspended
+    return fmean(losses)
+
+
+def validate(run: Run, epoch: int) -> list[Scores]:
+    """Logs the mean scores of every validation set, and returns them."""
+    cfg, metric, results = run.cfg, _best_metric(run), {}
+    extra = list(dict.fromkeys(name for name in (*cfg.TEST.METRICS, metric) if name in EXTRA_METRICS))
+    distributed.share_buffers(run.result)
+    for subset in run.val_sets:
+        result = eval_epoch(cfg, run.job, run.result, subset, extra)
+        has_loss = cfg.VAL.LOSS or cfg.SSDU.ENABLE or metric == "loss"
+        results[subset.name] = (
+            result.summary["mean"] | ({"loss": _loss(run, subset.dataset)} if has_loss else {}),
+            result.views,
+        )
+    # Nothing is logged until all sets are done, for a suspended validation starts again.
+    for name, (mean, views) in results.items():
+        run.writers.scalars("val", run.progress.step, epoch, mean, name)
+        run.writers.images(f"val/{name}", run.progress.step, views)
+        logger.info("epoch %d  val %s  %s", epoch, name, scores.describe(mean) or "all targets are empty")
+    return [mean for mean, _ in results.values()]
+
+
+def is_best_so_far(run: Run, means: list[Scores]) -> bool:
+    """By the mean over the sets. If so, it becomes the score to beat."""
+    metric, best = _best_metric(run), run.progress.best_score
+    is_max = {"auto": metric in HIGHER_IS_BETTER, "max": True, "min": False}[run.cfg.VAL.BEST_DIRECTION]
+    score = fmean([mean.get(metric, 0.0) for mean in means])
+    is_best = best is None or (score > best if is_max else score < best)
+    if is_best:
+        run.progress.best_score = score
+    return is_best

@@ -11,7 +11,7 @@ import torch  # noqa: E402
 from helpers import TINY  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-from recon import cli  # noqa: E402
+from recon import cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -9,9 +9,10 @@ from helpers import RIM, ZERO_FILLED, crop, kspace, line_mask, noise, oracle, re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon import formats
-from recon.dataset import index_file, own_sampling
-from recon.format_arrays import ArrayOptions
+from recon.datasets.dataset import index_file
+from recon.formats import opening
+from recon.formats.arrays import ArrayOptions
+from recon.masks.sampling import own_sampling
 
 
 def write_mat73(path, **arrays):
@@ -48,7 +49,7 @@ def test_any_axis_order_and_size(tmp_path_factory, name, shape, order, as_images
     data, path = noise(*shape), tmp_path_factory.mktemp("arrays") / name
     SAVERS[name](path, (helpers.ifft(data) if as_images else data).transpose(order))
     options = ArrayOptions(axes="".join("scthw"[axis] for axis in order), content="images" if as_images else "kspace")
-    assert relative_error(whole(formats.open_volume(path, name, options)), data) < 1e-5
+    assert relative_error(whole(opening.open_volume(path, name, options)), data) < 1e-5
 
 
 @given(shapes)

@@ -8,12 +8,12 @@ from helpers import CLASSICAL, kspace, line_mask, oracle, read, read_cfl, relati
 from skimage.restoration import denoise_tv_chambolle
 
 import recon
-from recon.coil_mixing import geometric_matrices, mix, svd_matrix, whitening_matrix
-from recon.espirit import espirit
+from recon.coils.espirit_maps import espirit
+from recon.coils.mixing import geometric_matrices, mix, svd_matrix, whitening_matrix
 from recon.models.classical import conjugate_gradient
 from recon.models.sparsity import TVProx, shrink_wavelets
 from recon.physics import Measurement, ifftc, rss
-from recon.simulate import acquire, simulated_volumes
+from recon.simulation.volumes import acquire, simulated_volumes
 
 TUNED_BART = {"brain_16ch.h5": 30.59, "brain_7ch.h5": 34.22, "prescan_16ch.h5": 22.19}
 

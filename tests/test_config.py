@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import recon
 from recon import cli
 from recon.config import flatten, masking, resolve, resolve_model
-from recon.config_text import read_layers
+from recon.config_parsing import read_layers
 from recon.errors import ReconError
 
 

@@ -18,9 +18,9 @@ from helpers import (
     write_scan,
 )
 
-from recon.dataset import Dataset, index_file
-from recon.masking import Masking
-from recon.sources import find_files, source_names
+from recon.datasets.dataset import Dataset, index_file
+from recon.files.sources import find_files, source_names
+from recon.masks.masking import Masking
 
 FULL = [*ZERO_FILLED, "MASK.ACCELERATIONS", 1]
 

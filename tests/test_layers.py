@@ -1,26 +1,18 @@
-"""The rules of the architecture."""
+"""The rules of the architecture. A part is a flat module of `recon`, or a folder with all that is in it."""
 
 import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
-import pytest
 from helpers import ROOT
 
 import recon
 
-LAYERS = [
-    "arena errors files physics registry storage structures tiling version",
-    "augment coil_mixing coils criterion dataset espirit hdf5 losses mask_files masking masks masks_2d masks_kt "
-    "metrics models outputs phantom protocols raw_lines sampling scans simulate simulate_varied sources ssdu "
-    "transforms virtual_coils formats format_arrays format_bart format_calgary format_cmrxrecon format_fastmri "
-    "format_ismrmrd format_outside format_twix",
-    "adaptation checkpoint distributed inference loader logs meters muon norms peer_weights pictures saved_volumes "
-    "schedule scores solver starting_weights stopping views writers",
-    "build build_data config config_limits config_text config_values defaults",
-    "checking evaluation job prepare reconstruction report run scoring start training validation",
-    "__init__ __main__ api cli commands",
-]
-LEVEL = {module: level for level, names in enumerate(LAYERS) for module in names.split()}
-FILES = sorted(path.relative_to(ROOT / "recon") for path in (ROOT / "recon").rglob("*.py"))
+TREES = {path.relative_to(ROOT / "recon"): ast.parse(path.read_text()) for path in (ROOT / "recon").rglob("*.py")}
+
+
+def part_of(path):
+    return path.parts[0].removesuffix(".py")
 
 
 def imports(tree):
@@ -32,18 +24,34 @@ def imports(tree):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("path", FILES, ids=str)
-def test_module_keeps_to_its_layer(path):
-    module, tree = path.parts[0].removesuffix(".py"), ast.parse((ROOT / "recon" / path).read_text())
-    used = list(imports(tree))
-    assert not [name for name in used if name.startswith("recon.") and LEVEL[name.split(".")[1]] > LEVEL[module]]
-    if module != "distributed":
-        assert "torch.distributed" not in " ".join(
-            [*used, *(ast.unparse(n) for n in ast.walk(tree) if isinstance(n, ast.Attribute))]
-        )
-    if LEVEL[module] < LEVEL["config"]:
-        assert not [name for name in used if name.startswith("yacs")]
-        assert not [n for n in ast.walk(tree) if getattr(n, "id", None) == "cfg" or getattr(n, "arg", None) == "cfg"]
+def dependencies():
+    """The other parts that each part imports."""
+    used = defaultdict(set)
+    for path, tree in TREES.items():
+        parts = {name.split(".")[1] for name in imports(tree) if name.startswith("recon.")}
+        used[part_of(path)] |= parts - {part_of(path)}
+    return used
+
+
+def test_imports_have_no_cycle():
+    assert set(TopologicalSorter(dependencies()).static_order()) == set(map(part_of, TREES))
+
+
+def test_only_what_stands_on_the_config_sees_it():
+    used, wiring = dependencies(), {"defaults"}
+    for part in TopologicalSorter(used).static_order():
+        if used[part] & wiring:
+            wiring.add(part)
+    assert {path.parts[0] for path in TREES if len(path.parts) > 1} & wiring == {"commands"}
+    for path, tree in TREES.items():
+        if part_of(path) not in wiring:
+            names = {getattr(node, "id", None) or getattr(node, "arg", None) for node in ast.walk(tree)}
+            assert "cfg" not in names and not any(name.startswith("yacs") for name in imports(tree)), path
+
+
+def test_one_module_touches_torch_distributed():
+    touching = {str(path) for path, tree in TREES.items() if "torch.distributed" in ast.unparse(tree)}
+    assert touching == {"distributed.py"}
 
 
 def test_exports():

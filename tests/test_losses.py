@@ -11,10 +11,10 @@ from skimage.metrics import structural_similarity
 from test_models import make, sample
 
 from recon import Estimate
-from recon.criterion import Criterion
 from recon.inference import predict
-from recon.losses import LOSSES, domain_of
-from recon.metrics import EXTRA_METRICS, score_volume
+from recon.losses.criterion import Criterion
+from recon.losses.terms import LOSSES, domain_of
+from recon.metrics.quality import EXTRA_METRICS, score_volume
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recon.errors import ReconError
-from recon.masking import Masking, evaluation_seed
-from recon.masks import MASKS
-from recon.sampling import find_calibration, find_mask, is_undersampled
+from recon.masks.lines import MASKS
+from recon.masks.masking import Masking, evaluation_seed
+from recon.masks.sampling import find_calibration, find_mask, is_undersampled
 
 # fastMRI's masks for file1000000.h5 at a width of 368: the count, the sum of the indices, and the first four.
 VECTORS = {

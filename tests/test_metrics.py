@@ -5,8 +5,8 @@ from helpers import reference_scores
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon.losses import LOSSES
-from recon.metrics import score_volume
+from recon.losses.terms import LOSSES
+from recon.metrics.quality import score_volume
 
 
 def pair(slices, rows, columns, scale=1.0):

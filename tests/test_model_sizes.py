@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import recon
-from recon.models.denoisers import network
+from recon.models.blocks.denoisers import network
 
 JOINT = {"steps": 2, "denoiser": "norm_unet", "channels": 4, "kspace_channels": 4, "map_channels": 2}
 

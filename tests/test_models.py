@@ -12,11 +12,11 @@ from helpers import CLASSICAL, ROOT, SMALL, line_mask, relative_error
 import recon
 from recon import build, tiling
 from recon.config import resolve, resolve_model
-from recon.criterion import Criterion
 from recon.inference import predict
+from recon.losses.criterion import Criterion
 from recon.models import MODELS
 from recon.models.base import needs
-from recon.models.denoisers import DENOISERS
+from recon.models.blocks.denoisers import DENOISERS
 from recon.solver import Objective
 from recon.structures import Sample
 

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 import recon
 from recon import peer_weights
-from recon.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset, index_file
 from recon.errors import ReconError
 from recon.inference import predict
-from recon.losses import LOSSES
-from recon.masking import Masking, evaluation_seed
-from recon.models import denoisers
+from recon.losses.terms import LOSSES
+from recon.masks.masking import Masking, evaluation_seed
+from recon.models.blocks import denoisers
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

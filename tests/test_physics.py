@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recon import Measurement, tiling
-from recon.coils import normalise
+from recon.coils.maps import normalise
 from recon.physics import centre, cut, fftc, ifftc, overlap, rss
 
 sizes = st.integers(1, 12)

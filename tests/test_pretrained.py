@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import recon
 from recon import adaptation
-from recon.coils import normalise
-from recon.espirit import espirit
-from recon.formats import open_volume
+from recon.coils.espirit_maps import espirit
+from recon.coils.maps import normalise
+from recon.formats.opening import open_volume
 from recon.inference import Reconstructor
-from recon.masking import Masking
-from recon.simulate import simulated_volumes
-from recon.simulate_varied import varied_slice
+from recon.masks.masking import Masking
+from recon.simulation.varied import varied_slice
+from recon.simulation.volumes import simulated_volumes
 
 TUNED_BART = {"brain_16ch.h5": (30.59, 0.8231), "brain_7ch.h5": (34.22, 0.8673), "prescan_16ch.h5": (22.19, 0.7177)}
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import crop, kspace, line_mask, oracle, relative_error, shape_error
 from raw_files import lines_of, write_ismrmrd, write_twix
 
-from recon.dataset import index_file
+from recon.datasets.dataset import index_file
 
 ZERO_FILLED = ["-m", "zero_filled"]
 WRITERS = {"ismrmrd": write_ismrmrd, "twix VD": write_twix, "twix VB": partial(write_twix, is_vd=False)}

@@ -14,9 +14,9 @@ from soak import assert_same_run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
-from recon import norms
-from recon.muon import orthogonalise
-from recon.schedule import Multigrid, Schedule
+from recon import batch_norm
+from recon.multigrid import Multigrid
+from recon.optimizer import Schedule, orthogonalise
 
 ONLY_TRAIN = ["TEST.ENABLE=False", "DATA.VAL=[]"]
 
@@ -26,9 +26,9 @@ def weights(folder, name=None, key="model_state"):
 
 
 def test_precise_statistics_are_those_of_every_call(run, monkeypatch):
-    inputs, forward = [], norms._Variant.forward
+    inputs, forward = [], batch_norm._Variant.forward
     monkeypatch.setattr(
-        norms._Variant, "forward", lambda m, x: (m.num_features == 4 and inputs.append(x)) or forward(m, x)
+        batch_norm._Variant, "forward", lambda m, x: (m.num_features == 4 and inputs.append(x)) or forward(m, x)
     )
     out = run(
         *named("modl"), *ONLY_TRAIN, "SOLVER.MAX_EPOCH=1", "BN.USE_PRECISE_STATS=True", "BN.NUM_BATCHES_PRECISE=2"
@@ -42,7 +42,7 @@ def test_precise_statistics_are_those_of_every_call(run, monkeypatch):
 
 def test_split_normalisation_is_that_of_the_parts_and_saves_as_plain(run, refused):
     split, x = torch.nn.BatchNorm2d(3), torch.randn(5, 3, 4, 4)[:4] * torch.arange(1, 5)[:, None, None, None]
-    norms.convert(split, "sub_batchnorm", 2)
+    batch_norm.convert(split, "sub_batchnorm", 2)
     plain = [torch.nn.BatchNorm2d(3) for _ in range(2)]
     torch.testing.assert_close(split(x), torch.cat([norm(part) for norm, part in zip(plain, x.chunk(2), strict=True)]))
     torch.testing.assert_close(split.running_var, (plain[0].running_var + plain[1].running_var) / 2)

@@ -19,8 +19,8 @@ from PIL import Image
 from raw_files import lines_of, write_twix
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from recon.metrics import vif
-from recon.report import interval
+from recon.commands.report import interval
+from recon.metrics.quality import vif
 
 
 def test_every_output_format(tool, tmp_path):

@@ -14,12 +14,12 @@ from soak import outcome, records
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
-from recon.config_limits import CHOICES
-from recon.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset, index_file
+from recon.defaults import CHOICES
 from recon.loader import balance, global_batches, reading
-from recon.masking import Masking
-from recon.schedule import Schedule
-from recon.simulate import simulated_volumes
+from recon.masks.masking import Masking
+from recon.optimizer import Schedule
+from recon.simulation.volumes import simulated_volumes
 
 ONE_SGD_STEP = [*RIM, "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.MAX_EPOCH=1", "TRAIN.BATCH_SIZE=6", "TEST.ENABLE=False"]
 

@@ -12,16 +12,17 @@ from hypothesis import strategies as st
 from test_models import make
 
 import recon
-from recon.augment import Augmentation
-from recon.criterion import Criterion
-from recon.dataset import Dataset, index_file
+from recon.datasets.augment import Augmentation
+from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.examples import make_example
+from recon.datasets.ssdu import HoldOut
 from recon.inference import predict
-from recon.masking import Masking
+from recon.losses.criterion import Criterion
+from recon.masks.masking import Masking
 from recon.physics import rss
-from recon.simulate import simulated_volumes
+from recon.simulation.volumes import simulated_volumes
 from recon.solver import Objective
-from recon.ssdu import HoldOut
-from recon.transforms import Preprocessing, make_example
+from recon.structures import Preprocessing
 
 LINES = Masking("random", ((2, 0.2),))
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from helpers import relative_error, write_scan
 
-from recon.dataset import Dataset, index_file
-from recon.masking import Masking
+from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.examples import make_example
+from recon.masks.masking import Masking
 from recon.physics import cut, rss
-from recon.structures import Sample
-from recon.transforms import Preprocessing, make_example
+from recon.structures import Preprocessing, Sample
 
 
 @pytest.fixture(params=[((40, 32), (20, 24)), ((37, 31), (18, 21))], ids=["even", "odd"])

@@ -11,8 +11,8 @@ from test_models import make, sample
 
 from recon import Estimate, Measurement
 from recon.inference import predict
+from recon.models.views import TURNS, Ensemble, turned
 from recon.models.zero_filled import ZeroFilled
-from recon.views import TURNS, Ensemble, turned
 
 
 def measurement(frames, rows, columns, lines=True):

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from recon.errors import ReconError
 from recon.registry import Registry
+from recon.structures import Preprocessing
 
 MODELS: Registry[Callable[..., nn.Module]] = Registry("model")
 
@@ -23,6 +24,11 @@ def needs(model: nn.Module) -> str:
 def adjacent(model: nn.Module) -> int:
     """How many neighbouring slices a model sees at once, along the time axis."""
     return adjacent(model.wrapped) if hasattr(model, "wrapped") else getattr(model, "adjacent", 1)  # type: ignore[arg-type]
+
+
+def preprocessing_of(model: nn.Module) -> Preprocessing:
+    """What `build_model` attached to the model. A bare module gets the defaults."""
+    return getattr(model, "preprocessing", Preprocessing())
 
 
 def ramp(count: int) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS, ramp, require_positive, to_channels, to_complex
-from recon.models.conv_gru import replicate_conv
+from recon.models.blocks.conv_gru import replicate_conv
 from recon.physics import Measurement
 from recon.structures import Estimate
 

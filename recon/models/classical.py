@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from recon.espirit import espirit
+from recon.coils.espirit_maps import espirit
 from recon.models.base import require_positive
 from recon.physics import Measurement, nonzero
 from recon.structures import Estimate

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from recon.models.base import MODELS
-from recon.models.data_steps import Solve
-from recon.models.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.data_steps import Solve
+from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.physics import Measurement
 from recon.structures import Estimate
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon.coils.espirit_maps import calibration_block, patches
 from recon.errors import ReconError
-from recon.espirit import calibration_block, patches
 from recon.models.base import MODELS, require_positive
 from recon.physics import Measurement, cut, ifftc, nonzero
 from recon.structures import Estimate

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS
-from recon.models.denoisers import Denoiser, denoise, network, networks
+from recon.models.blocks.denoisers import Denoiser, denoise, network, networks
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recon.coils import normalise
+from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
-from recon.models.denoisers import Denoiser, denoise, network
+from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement, fftc, ifftc, nonzero
 from recon.structures import Estimate
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from recon.models.base import MODELS, require_positive
-from recon.models.denoisers import Denoiser, denoise, network
+from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 

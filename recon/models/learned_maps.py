@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from recon.coils import normalise
-from recon.models.denoisers import denoise
-from recon.models.unet import UNet
+from recon.coils.maps import normalise
+from recon.models.blocks.denoisers import denoise
+from recon.models.blocks.unet import UNet
 from recon.physics import Measurement
 from recon.structures import Estimate
 

@@ -3,7 +3,7 @@
 from torch import nn
 
 from recon.models.base import MODELS, require_positive
-from recon.models.denoisers import Denoiser, denoise_all, networks
+from recon.models.blocks.denoisers import Denoiser, denoise_all, networks
 from recon.physics import Measurement
 from recon.structures import Estimate
 

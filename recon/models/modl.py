@@ -3,8 +3,8 @@
 from torch import nn
 
 from recon.models.base import MODELS, require_positive
-from recon.models.data_steps import Solve
-from recon.models.denoisers import Denoiser, denoise, network
+from recon.models.blocks.data_steps import Solve
+from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement
 from recon.structures import Estimate
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS
-from recon.models.denoisers import denoise
-from recon.models.unet import UNet
+from recon.models.blocks.denoisers import denoise
+from recon.models.blocks.unet import UNet
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recon.coils import normalise
+from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
-from recon.models.prompt_unet import History, PromptUNet
+from recon.models.blocks.prompt_unet import History, PromptUNet
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 from recon.tiling import join, split

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS, require_positive, to_channels, to_complex
-from recon.models.conv_gru import ConvGRU, InitialStates
+from recon.models.blocks.conv_gru import ConvGRU, InitialStates
 from recon.physics import Measurement, fftc
 from recon.structures import Estimate
 

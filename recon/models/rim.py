@@ -5,7 +5,7 @@ from typing import Literal
 from torch import nn
 
 from recon.models.base import MODELS, require_positive, to_channels, to_complex
-from recon.models.conv_gru import ConvGRU, InitialStates
+from recon.models.blocks.conv_gru import ConvGRU, InitialStates
 from recon.physics import Measurement
 from recon.structures import Estimate
 

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from recon.models.base import MODELS
 from recon.models.classical import Classical
-from recon.physics import PLANE, Measurement
-from recon.transforms import image_scale
+from recon.physics import PLANE, Measurement, image_scale
 
 LEVELS = 3
 TINY = 1e-30

@@ -1,110 +1,12 @@
-"""The U-Net (Ronneberger et al., MICCAI 2015) in fastMRI's form, and their image-domain baseline."""
-
-from collections.abc import Sequence
-from typing import Any
+"""fastMRI's image-domain baseline."""
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
-from recon.models.base import MODELS, require_positive
-from recon.physics import Measurement, nonzero, rss
+from recon.models.base import MODELS
+from recon.models.blocks.unet import UNet
+from recon.physics import Measurement, rss
 from recon.structures import Estimate
-
-
-def normalise_and_activate(x: Tensor) -> Tensor:
-    """Instance normalisation, then a leaky ReLU, with the channels staying last in memory.
-
-    torch's instance_norm reorders them, and its group_norm loses digits in this layout.
-    """
-    count, channels, rows, columns = x.shape
-
-    def mean(lines: Tensor) -> Tensor:
-        return lines.mean(1).view(count, columns, channels).mean(1).repeat(1, columns)[:, None]
-
-    lines = x.permute(0, 2, 3, 1).reshape(count, rows, -1)  # whole lines vectorise, where a few channels do not
-    lines = lines.to(torch.promote_types(x.dtype, torch.float32))
-    reusable = None if lines.requires_grad else lines  # without gradients, all of it happens in place
-    lines = torch.sub(lines, mean(lines), out=reusable)
-    lines = F.leaky_relu_(torch.mul(lines, (mean(lines * lines) + 1e-5).rsqrt(), out=reusable), 0.2)
-    return lines.view(count, rows, columns, channels).permute(0, 3, 1, 2).to(x.dtype)
-
-
-def pad_around(x: Tensor, extra: Sequence[int]) -> tuple[Tensor, tuple[Any, ...]]:
-    """Adds so many zeros to the last axes, the smaller half in front. Also returns the index that removes them."""
-    inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(extra, x.shape[-len(extra) :], strict=True)))
-    return F.pad(x, [side for n in reversed(extra) for side in (n // 2, n - n // 2)]) if any(extra) else x, inside
-
-
-class UNet(nn.Module):
-    """Maps [N, inputs, H, W] to [N, outputs, H, W], at any size. The width doubles with each pooling.
-
-    Its variants override `stride`, the layers and the activation.
-    """
-
-    real_valued = True
-    stride: tuple[int, ...] = (2, 2)
-    activate = staticmethod(normalise_and_activate)
-
-    def __init__(self, inputs: int, outputs: int, channels: int, pools: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        require_positive(channels=channels, pools=pools)
-        widths = [channels * 2**level for level in range(pools)]
-
-        def block(inputs: int, outputs: int) -> nn.ModuleDict:
-            return nn.ModuleDict({"first": self.conv(inputs, outputs), "second": self.conv(outputs, outputs)})
-
-        self.down = nn.ModuleList(block(i, o) for i, o in zip([inputs, *widths], widths, strict=False))
-        self.bottom = block(widths[-1], 2 * widths[-1])
-        self.upsample = nn.ModuleList(self.transposed_conv(2 * w, w) for w in reversed(widths))
-        self.up = nn.ModuleList(block(2 * w, w) for w in reversed(widths))
-        is_flat = len(self.stride) == 2
-        self.head = (nn.Conv2d if is_flat else nn.Conv3d)(channels, outputs, 1)
-        self.dropout = (nn.Dropout2d if is_flat else nn.Dropout3d)(dropout)
-        self.to(memory_format=torch.channels_last if is_flat else torch.channels_last_3d)  # type: ignore[call-overload]
-
-    def conv(self, inputs: int, outputs: int) -> nn.Module:
-        return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-
-    def transposed_conv(self, inputs: int, outputs: int) -> nn.Module:
-        return nn.ConvTranspose2d(inputs, outputs, 2, 2, bias=False)
-
-    def pool(self, x: Tensor) -> Tensor:
-        return F.avg_pool2d(x, 2)
-
-    def _block(self, block: Any, x: Tensor) -> Tensor:
-        for conv in block.values():
-            x = self.dropout(self.activate(conv(x)))
-        return x
-
-    def forward(self, x: Tensor) -> Tensor:
-        least = [stride ** len(self.down) for stride in self.stride]
-        x, inside = pad_around(x, [max(size - n, 0) for size, n in zip(least, x.shape[2:], strict=True)])
-        skips = []
-        for block in self.down:
-            skips.append(self._block(block, x))
-            x = self.pool(skips[-1])
-        x = self._block(self.bottom, x)
-        for upsample, block in zip(self.upsample, self.up, strict=True):
-            x, skip = self.activate(upsample(x)), skips.pop()
-            if x.shape != skip.shape:
-                x = F.pad(
-                    x,
-                    [n for axis in range(x.ndim - 1, 1, -1) for n in (0, skip.shape[axis] - x.shape[axis])],
-                    "reflect",
-                )
-            x = self._block(block, torch.cat([x, skip], 1))
-        return self.head(x)[inside]
-
-
-class NormUNet(UNet):
-    """A U-Net between a standardisation of each half of the channels and its inverse. It pads to multiples of 16."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        halves = x.unflatten(1, (2, -1))
-        std, mean = torch.std_mean(halves, (2, -2, -1), keepdim=True)
-        x, inside = pad_around(((halves - mean) / nonzero(std)).flatten(1, 2), [-n % 16 for n in x.shape[-2:]])
-        return (super().forward(x)[inside].unflatten(1, (2, -1)) * std + mean).flatten(1, 2)
 
 
 @MODELS.register("unet")

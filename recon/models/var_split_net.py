@@ -3,8 +3,8 @@
 from torch import nn
 
 from recon.models.base import MODELS, positive_normal
-from recon.models.data_steps import Descent
-from recon.models.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.data_steps import Descent
+from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 

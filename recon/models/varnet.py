@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS, require_positive
-from recon.models.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.unet import NormUNet
 from recon.models.learned_maps import predict_maps
-from recon.models.unet import NormUNet
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 

@@ -3,9 +3,9 @@
 from torch import nn
 
 from recon.models.base import MODELS, positive_normal, ramp
-from recon.models.conv_gru import INITIALISER
-from recon.models.data_steps import Descent
-from recon.models.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.conv_gru import INITIALISER
+from recon.models.blocks.data_steps import Descent
+from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.physics import Measurement
 from recon.structures import Estimate
 

@@ -1,0 +1,1 @@
+"""Coil maps, noise whitening and coil compression."""

@@ -1,0 +1,1 @@
+"""From volumes to what a model sees and a loss compares."""

@@ -1,0 +1,1 @@
+"""Finds, fetches and safely writes files."""

@@ -1,0 +1,119 @@
+"""Finds the files of a source (a file, a folder or a text list), and names them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from recon.errors import ReconError, suggest
+from recon.files import storage
+from recon.files.local import read_text
+
+LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
+MAX_LIST_MIB = 16
+
+
+def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+    """The files of a source by name, in the order of their names. A listed file may turn out not to exist."""
+    if storage.is_remote(source):
+        return _remote_files(source, suffixes)
+    path = Path(source).expanduser()
+    if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out
+        path = Path(f"{path}.cfl")
+    if path.is_dir():
+        root, files = path, _search(path, suffixes, set())
+    elif not path.exists():
+        hint = f"; {suggest(source, ['simulated'])}" if source.lower().startswith("sim") else ""
+        raise ReconError(f"{source}: no such file or folder{hint}")
+    elif path.suffix.lower() in LIST_SUFFIXES:
+        files = _read_list(path)
+        root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [Path(os.sep)]))
+    else:
+        root, files = path.parent, [path]
+    if not files:
+        raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
+    return dict(sorted((Path(os.path.relpath(file, root)).as_posix(), file) for file in files))
+
+
+def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+    """They are all fetched. A remote list names files relative to itself."""
+    root, _, name = source.rstrip("/").rpartition("/")
+    if source.lower().endswith(LIST_SUFFIXES):
+        names = _entries(storage.local(source), source)
+    elif source.lower().endswith(suffixes) or not storage.is_folder(source):
+        names = [name]
+    else:
+        root, names = source.rstrip("/"), [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
+        names = [name for name in names if "/" not in name] or names
+    if not names:
+        raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
+    paths = sorted(name if storage.is_remote(name) else f"{root}/{name}" for name in names)
+    shared = os.path.commonprefix(paths).rpartition("/")[0]
+    return {path[len(shared) :].lstrip("/"): storage.local(path) for path in paths}
+
+
+def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Path]:
+    """The data files of a folder. Subfolders count only where it has none of its own."""
+    if folder.resolve() in seen:
+        return []
+    seen.add(folder.resolve())
+    entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith((".", "__MACOSX"))]
+    files = [entry for entry in entries if entry.name.lower().endswith(suffixes) and not entry.is_dir()]
+    return files or [file for entry in entries if entry.is_dir() for file in _search(entry, suffixes, seen)]
+
+
+def _entries(path: Path, name: str) -> list[str]:
+    entries = []
+    for line in read_text(path, MAX_LIST_MIB).splitlines():
+        if name.lower().endswith((".csv", ".tsv")):  # the first column
+            line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
+        entries.append(line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/"))
+    return [entry for entry in entries if entry and not entry.startswith("#")]
+
+
+def _read_list(path: Path) -> list[Path]:
+    """A path on each line: remote, absolute, relative to the list, or else relative to the working folder."""
+    files = []
+    for entry in _entries(path, path.name):
+        given = storage.local(entry)
+        beside = path.parent / given
+        files.append(Path(os.path.abspath(given if os.path.exists(given) and not os.path.exists(beside) else beside)))
+    return files
+
+
+def find_all(sources: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, Path]:
+    """The files of several sources, named by their paths below the folder that they all share."""
+    found = [find_files(source, suffixes) for source in sources]
+    if len(found) == 1:
+        return found[0]
+    paths = {Path(os.path.abspath(path)): path for files in found for path in files.values()}
+    root = os.path.commonpath([path.parent for path in paths])
+    return {absolute.relative_to(root).as_posix(): path for absolute, path in paths.items()}
+
+
+def output_stems(names: Iterable[str]) -> dict[str, str]:
+    """Each volume's name without its suffix, or with it where two would collide on a disk that ignores case."""
+    stems = {name: re.sub(r"(?<=[^/])\.[^./]+(\.gz)?$", "", name, flags=re.IGNORECASE) for name in names}
+    uses = Counter(stem.lower() for stem in stems.values())
+    stems = {name: stem if uses[stem.lower()] == 1 else name for name, stem in stems.items()}
+    owners: dict[str, str] = {}
+    for name, stem in stems.items():
+        if (owner := owners.setdefault(stem.lower(), name)) != name:
+            raise ReconError(f"{owner} and {name} would both be written to {stem}; rename one")
+    return stems
+
+
+def output_names(names: Iterable[str]) -> dict[str, str]:
+    return {name: f"{stem}.h5" for name, stem in output_stems(names).items()}
+
+
+def source_names(sources: Iterable[str]) -> list[str]:
+    """A short name for each source: its last component, with as many parents as it takes to tell them apart."""
+    paths = [Path(os.path.abspath(os.path.expanduser(source))) for source in sources]
+    parts = [(*path.parent.parts[1:], path.name if path.is_dir() else path.stem) for path in paths]
+    for depth in range(1, max(map(len, parts), default=0) + 1):
+        names = ["_".join(part[-depth:]) for part in parts]
+        if len({name.lower() for name in names}) == len(names):
+            return names
+    return [f"{part[-1]}_{number}" for number, part in enumerate(parts, 1)]

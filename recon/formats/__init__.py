@@ -1,0 +1,1 @@
+"""Reads every file format into a Volume, and writes images."""

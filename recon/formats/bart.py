@@ -1,0 +1,61 @@
+"""Reads and writes BART's pairs of .cfl and .hdr files."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from recon.errors import ReconError
+from recon.files.local import atomic, read_text, write_text
+from recon.formats.scans import Scan, check_allocation, open_scan, to_planes
+from recon.structures import Volume
+
+COILS, MAPS, TIME, SLICES, AXES = 3, 4, 10, 13, 16
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The array with all of BART's 16 axes, mapped from the file."""
+    header, data = path.with_suffix(".hdr"), path.with_suffix(".cfl")
+    if missing := [file.name for file in (header, data) if not file.is_file()]:
+        raise ReconError(f"needs {missing[0]} beside it")
+    found = re.search(
+        r"#\s?Dimensions\s+((?:\d{1,18}[ \t]+){0,31}\d{1,18})[ \t\r]*$", read_text(header, 1), re.I | re.M
+    )
+    shape = [int(size) for size in found[1].split()] if found else []
+    if not shape or 0 in shape or math.prod(shape[AXES:]) > 1:
+        raise ReconError(f"{header.name} has no usable `# Dimensions`")
+    check_allocation(shape, data)
+    size, expected = data.stat().st_size, 8 * math.prod(shape)
+    if size != expected:
+        raise ReconError(
+            f"{'truncated' if size < expected else 'too long'}: {size:,} bytes, but its header says {expected:,}"
+        )
+    return np.memmap(data, np.complex64, "r", shape=tuple((shape + [1] * AXES)[:AXES]), order="F")
+
+
+def _load(path: Path) -> Scan:
+    array = read_array(path)
+    spatial = [size for size in array.shape[:3] if size > 1]
+    if len(spatial) < 2 or array.shape[MAPS] > 1:
+        raise ReconError(f"has the sizes {array.shape[:5]}; Cartesian k-space needs two axes of space and no maps")
+    others = [axis for axis in reversed(range(MAPS, AXES)) if axis not in (TIME, SLICES)]
+    kspace = array.transpose(*others, SLICES, COILS, TIME, 0, 1, 2).reshape(
+        -1, array.shape[COILS], array.shape[TIME], *spatial
+    )
+    return Scan(kspace if len(spatial) == 2 else to_planes(kspace), series=len(kspace) // array.shape[SLICES])
+
+
+def open_volume(path: Path) -> Volume:
+    return open_scan(
+        _load, path if path.suffix == ".cfl" or not path.with_suffix(".cfl").exists() else path.with_suffix(".cfl")
+    )
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    """Of [slice, time, rows, columns]."""
+    shape = [1] * AXES
+    shape[SLICES], shape[TIME], shape[0], shape[1] = image.shape
+    with atomic(path) as partial:
+        image.swapaxes(2, 3).astype(np.complex64, order="C").tofile(partial)
+    write_text(path.with_suffix(".hdr"), f"# Dimensions\n{' '.join(map(str, shape))}\n")

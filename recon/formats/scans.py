@@ -1,0 +1,106 @@
+"""What all readers share: the limits on size, and the step from an array in memory to a Volume."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from recon.errors import ReconError
+from recon.masks.sampling import find_masks, is_undersampled, simplify
+from recon.structures import Slice, Volume
+
+MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
+MAX_SLICES = 2**14
+MAX_VOLUME_PIXELS = 2**30
+MAX_SCAN_SAMPLES = 2**31  # for formats that are read whole: 16 GiB
+MAX_EXPANSION = 1000  # of such an array over its file, once it is larger than 64 MiB
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Of a volume: slices, coils, frames, readout, phase."""
+    if math.prod(shape[1:]) > MAX_SLICE_SAMPLES:
+        raise ReconError(f"a slice of shape {tuple(shape[1:])} is past the limit of {MAX_SLICE_SAMPLES:,} samples")
+    if shape[0] > MAX_SLICES or shape[0] * math.prod(shape[2:]) > MAX_VOLUME_PIXELS:
+        limits = f"{MAX_SLICES:,} slices or {MAX_VOLUME_PIXELS:,} pixels"
+        raise ReconError(f"a volume of shape {tuple(shape)} is past the limit of {limits}")
+
+
+def check_allocation(shape: Sequence[int], path: Path) -> None:
+    """Before an array of the shape that a file declares is made."""
+    samples = math.prod(map(int, shape))
+    if samples > MAX_SCAN_SAMPLES or 8 * samples > max(MAX_EXPANSION * path.stat().st_size, 2**26):
+        raise ReconError(
+            f"declares an array of shape {tuple(map(int, shape))}, which is past the limit of "
+            f"{MAX_SCAN_SAMPLES:,} samples or {MAX_EXPANSION} times the size of the file"
+        )
+
+
+def with_found_sampling(volume: Volume) -> Volume:
+    """Finds from the slices nearest the middle whether a volume is undersampled, and else how it is padded."""
+    for index in sorted(range(volume.slices), key=lambda i: abs(i - volume.slices // 2))[:8]:
+        data = volume.read(index)
+        if data.kspace.any():
+            masks = find_masks(data.kspace) if data.mask is None else data.mask
+            if any(map(is_undersampled, masks)):
+                return replace(volume, undersampled=True)
+            columns = np.flatnonzero(masks.any((0, 1)))
+            return replace(volume, columns=volume.columns or (int(columns[0]), int(columns[-1]) + 1))
+    return volume
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A whole scan, in memory or mapped from its file."""
+
+    kspace: np.ndarray  # [slice, coil, time, readout, phase]
+    mask: np.ndarray | None = None  # bool [slice, time, 1 or readout, phase]
+    calibration: np.ndarray | None = None  # k-space of a separate scan, [slice, coil, 1, readout, phase]
+    crop: tuple[int, int] | None = None
+    voxel_size: tuple[float, ...] | None = None
+    noise: np.ndarray | None = None  # the covariance of the coils
+    series: int = 1
+    assumption: str = ""
+
+
+def to_planes(kspace: np.ndarray) -> np.ndarray:
+    """3-D [series, coil, time, readout, phase, partition] k-space as a slice for each position along the readout."""
+    planes = np.empty((len(kspace), kspace.shape[3], *kspace.shape[1:3], *kspace.shape[4:]), np.complex64)
+    for coil in range(kspace.shape[1]):  # which bounds the temporaries
+        shifted = np.fft.ifftshift(kspace[:, coil], 2)
+        planes[:, :, coil] = np.fft.fftshift(np.fft.ifft(shifted, axis=2, norm="ortho"), 2).swapaxes(1, 2)
+    return planes.reshape(-1, *planes.shape[2:])
+
+
+Loader = Callable[..., Scan]
+
+
+@lru_cache(maxsize=1)
+def _load(load: Loader, path: Path, stamp: tuple[int, int], options: tuple[object, ...]) -> Scan:
+    return load(path, *options)
+
+
+def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> Scan:
+    status = path.stat()
+    return _load(load, path, (status.st_size, status.st_mtime_ns), options)
+
+
+def _read(load: Loader, path: Path, options: tuple[object, ...], index: int) -> Slice:
+    scan = _cached(load, path, options)
+    return Slice(
+        np.array(scan.kspace[index], np.complex64, order="C"),
+        mask=None if scan.mask is None else simplify(scan.mask[index]),
+        calibration=None if scan.calibration is None else np.array(scan.calibration[index], order="C"),
+    )
+
+
+def open_scan(load: Loader, path: Path, *options: object) -> Volume:
+    """The volume of `load(path, *options)`. Each process keeps only the scan that it used last."""
+    scan = _cached(load, path, options)
+    shape = scan.kspace.shape
+    check_shape(shape)
+    read = partial(_read, load, path, options)
+    volume = Volume(path.name, path, shape, scan.crop or shape[-2:], read, voxel_size=scan.voxel_size, noise=scan.noise)
+    return with_found_sampling(replace(volume, series=scan.series, assumption=scan.assumption))

@@ -1,0 +1,1 @@
+"""The terms of a loss, and their weighted sum."""

@@ -1,0 +1,1 @@
+"""Draws sampling patterns, and finds those of data that is undersampled already."""

@@ -1,0 +1,111 @@
+"""Masks that sample points of a plane, as 3-D scans do. Their calibration region is a disc."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.random import RandomState
+
+from recon.masks.lines import MASKS, Pattern, pick
+
+GOLDEN = (1 + 5**0.5) / 2
+
+
+def offsets(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(shape[0])[:, None] - shape[0] // 2, np.arange(shape[1])[None] - shape[1] // 2
+
+
+def centre_disc(shape: tuple[int, int], fraction: float) -> np.ndarray:
+    u, v = offsets(shape)
+    return u**2 + v**2 < int((shape[0] * shape[1] * fraction / np.pi) ** 0.5) ** 2
+
+
+def _first(order: np.ndarray, disc: np.ndarray, rate: float) -> np.ndarray:
+    """The disc, and the first of these flat indices that bring it to the acceleration."""
+    order = order[np.sort(np.unique(order, return_index=True)[1])]
+    mask = disc.copy()
+    mask.flat[order[~disc.flat[order]][: max(round(disc.size / rate) - disc.sum(), 0)]] = True
+    return mask
+
+
+@MASKS.register("gaussian_2d")
+def gaussian_2d(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    u, v = offsets(shape)
+    disc = centre_disc(shape, fraction)
+    log_density = -(u**2 / max(shape[0] // 2, 1) + v**2 / max(shape[1] // 2, 1)) / (2 * 6**2)
+    return pick(rng, log_density, disc, round(disc.size / rate)), disc
+
+
+def _throw_darts(rng: RandomState, shape: tuple[int, int], slope: float) -> np.ndarray:
+    """Flat indices of points, tried in a random order and kept unless an earlier one excludes them."""
+    u, v = offsets(shape)
+    radius = 1 + slope * np.hypot(u / (shape[0] / 2), v / (shape[1] / 2))
+    pad = int(radius.max()) + 1
+    du, dv = offsets((2 * pad + 1, 2 * pad + 1))
+    distances, stride = ((du**2 + dv**2).ravel(), shape[1] + 2 * pad)
+    nearest = np.argsort(distances, kind="stable")
+    steps = (du * stride + dv).ravel()[nearest].tolist()
+    # On a grid only a few radii differ in effect. A jitter blends them, or the density would fall in steps.
+    reach = np.searchsorted(distances[nearest], radius**2 - rng.uniform(size=shape) * radius).ravel()
+    order = rng.permutation(radius.size)
+    places = (order // shape[1] + pad) * stride + order % shape[1] + pad
+    excluded, kept = bytearray((shape[0] + 2 * pad) * stride), []
+    for index, place, count in zip(order.tolist(), places.tolist(), reach[order].tolist(), strict=True):
+        if not excluded[place]:
+            kept.append(index)
+            for step in steps[:count]:
+                excluded[place + step] = 1
+    return np.array(kept)
+
+
+@lru_cache(maxsize=256)
+def _slope(shape: tuple[int, int], rate: float, fraction: float) -> float:
+    """How fast the radius may grow, so that a few more points fit than are wanted."""
+    outside, low, high = ~centre_disc(shape, fraction).ravel(), 0.0, 3 * rate**0.5
+    wanted = outside.size / rate - (~outside).sum()
+    for _ in range(8):
+        middle = (low + high) / 2
+        found = outside[_throw_darts(RandomState(0), shape, middle)].sum()
+        low, high = (middle, high) if found > wanted + 3 * abs(wanted) ** 0.5 else (low, middle)
+    return low
+
+
+@MASKS.register("poisson")
+def poisson(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    """A Poisson disc whose radius grows linearly with the distance from the centre."""
+    disc = centre_disc(shape, fraction)
+    return _first(_throw_darts(rng, shape, _slope(shape, rate, fraction)), disc, rate), disc
+
+
+def _circus(shape: tuple[int, int], rate: float, fraction: float, start: int, twist: float | None) -> Pattern:
+    """Spokes a golden angle apart, each with a point on every concentric square (Liu and Saloner, 2014).
+
+    Spokes are added until the acceleration is met.
+    """
+    half = (max(shape) + 1) // 2
+    side = 2 * np.arange(1, half + 1)
+    spokes = np.arange(int(16 * half * min(1, 2 / rate)) + 1)[:, None]
+    place = (4 * (side - 1) * ((spokes + start) / GOLDEN % 1)).astype(int)
+    place = place if twist is None else (place + np.ceil(side**twist).astype(int) - 1) % (4 * (side - 1))
+    edge, along = np.divmod(place, side - 1)  # clockwise from the top left corner
+    rows = np.choose(edge, [0, along, side - 1, side - 1 - along]) - side // 2 + shape[0] // 2
+    columns = np.choose(edge, [along, side - 1, side - 1 - along, 0]) - side // 2 + shape[1] // 2
+    inside = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
+    disc = centre_disc(shape, fraction)
+    return _first((rows * shape[1] + columns)[inside], disc, rate), disc
+
+
+@MASKS.register("radial")
+def radial(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    return _circus(shape, rate, fraction, rng.randint(10**6), None)
+
+
+@MASKS.register("spiral")
+def spiral(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    return _circus(shape, rate, fraction, 0, rng.uniform(1.1, 1.3))
+
+
+@MASKS.register("mixed")
+def mixed(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
+    """One of the masks that scanners use, for a model that must take them all."""
+    lines = ["equispaced" if rate == int(rate) else "equispaced_fraction"] * 4 + ["equispaced_fraction"] * 2
+    return MASKS.get(rng.choice([*lines, "random", "gaussian_1d", "poisson", "poisson"]))(rng, shape, rate, fraction)

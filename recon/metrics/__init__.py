@@ -1,0 +1,1 @@
+"""Image quality, and the scores and pictures of a test."""

@@ -1,0 +1,70 @@
+"""The scores of a set of volumes: as scores.json, and as a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from recon.metrics.quality import Scores, mean_scores, score_volume
+from recon.physics import cut
+from recon.structures import Reconstruction
+
+
+@dataclass(frozen=True)
+class VolumeScores:
+    """Both scores are empty where there is no target, or one that is all zero."""
+
+    model: Scores
+    zero_filled: Scores
+    acceleration: float
+
+
+def score(result: Reconstruction, with_zero_filled: bool, extra: Sequence[str] = ()) -> VolumeScores:
+    target = result.target
+    if target is None or target.max() <= 0:
+        return VolumeScores({}, {}, result.acceleration)
+    zero_filled = score_volume(cut(result.zero_filled, result.scored), target, extra) if with_zero_filled else {}
+    return VolumeScores(score_volume(cut(result.image, result.scored), target, extra), zero_filled, result.acceleration)
+
+
+def summary(volumes: dict[str, VolumeScores], skipped: list[str]) -> dict[str, Any]:
+    """The content of scores.json."""
+
+    def block(scores: dict[str, Scores]) -> dict[str, Any]:
+        scored = {name: values for name, values in scores.items() if values}
+        return {"mean": mean_scores(scored.values()), "volumes": scored}
+
+    volumes = dict(sorted(volumes.items()))
+    rates = {name: scores.acceleration for name, scores in volumes.items()}
+    return {
+        **block({name: scores.model for name, scores in volumes.items()}),
+        "zero_filled": block({name: scores.zero_filled for name, scores in volumes.items()}),
+        "acceleration": {"mean": fmean(rates.values()), "volumes": rates},
+        "unscored": [name for name, scores in volumes.items() if not scores.model],
+        "skipped": skipped,
+    }
+
+
+def describe(scores: Scores) -> str:
+    usual = [f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}"] if "psnr" in scores else []
+    return ", ".join(usual + [f"{name} {x:.4f}" for name, x in scores.items() if name not in ("ssim", "psnr", "nmse")])
+
+
+def table(summaries: dict[str, dict[str, Any]], model_name: str) -> str:
+    rows = [["set", "volumes", "achieved", "method", "SSIM", "PSNR", "NMSE"]]
+    for name, content in summaries.items():
+        rates, mean = content["acceleration"], content["mean"]
+        count = f"{len(content['volumes'])} of " if mean and content["unscored"] else ""
+        head = [name, f"{count}{len(rates['volumes'])}", f"{rates['mean']:.2f}x"]
+        if not mean:
+            rows.append([*head, model_name, "no target", "", ""])
+            continue
+        for method, scores in {"zero_filled": content["zero_filled"]["mean"], model_name: mean}.items():
+            rows.append([*head, method, f"{scores['ssim']:.4f}", f"{scores['psnr']:.2f}", f"{scores['nmse']:.4f}"])
+            head = [""] * 3
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,1 @@
+"""The networks and data steps that the models are made of."""

@@ -1,0 +1,95 @@
+"""PromptMR's U-Net of channel-attention blocks, whose decoder is conditioned on a mixture of fixed prompts."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from recon.models.blocks.resnet import conv
+from recon.models.blocks.unet import pad_around
+from recon.physics import nonzero
+
+History = list[list[Tensor]]  # for each level, the decoder's inputs in earlier cascades, the newest first
+PROMPTS, PROMPT_SIZES = 5, (64, 32, 16)
+ENCODER_BLOCKS, DECODER_BLOCKS = (2, 3, 3), (2, 2, 3)
+
+
+def _mix(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 1, bias=False)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, slope: nn.PReLU, attention: bool) -> None:
+        super().__init__()
+        self.body = nn.Sequential(conv(width, width, bias=False), slope, conv(width, width, bias=False))
+        narrow = max(width // 4, 1)
+        self.gate = (
+            nn.Sequential(_mix(width, narrow), nn.ReLU(), _mix(narrow, width), nn.Sigmoid()) if attention else None
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        r = self.body(x)
+        return x + (r * self.gate(r.mean((2, 3), keepdim=True)) if self.gate else r)
+
+
+class Prompt(nn.Module):
+    bank: Tensor
+
+    def __init__(self, inputs: int, width: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("bank", torch.rand(PROMPTS, width, size, size))
+        self.choose, self.conv = nn.Linear(inputs, PROMPTS), conv(width, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixture = (self.choose(x.mean((2, 3))).softmax(1) @ self.bank.flatten(1)).unflatten(1, self.bank.shape[1:])
+        return self.conv(F.interpolate(mixture, x.shape[2:], mode="bilinear"))
+
+
+class PromptUNet(nn.Module):
+    """`channels` is the first of four widths, which grow by half of it. Its blocks share `slope`, but for the first."""
+
+    real_valued = True
+
+    def __init__(self, inputs: int, channels: int, slope: nn.PReLU, attention: bool, history: int = 0) -> None:
+        super().__init__()
+        widths, self.history = [channels * (2 + level) // 2 for level in range(4)], history
+
+        def blocks(width: int, count: int = 1) -> list[nn.Module]:
+            return [Block(width, slope, attention) for _ in range(count)]
+
+        self.stem = nn.Sequential(conv(inputs, channels, bias=False), Block(channels, nn.PReLU(), attention))
+        self.levels = nn.ModuleList()
+        for level, (outer, inner) in enumerate(zip(widths, widths[1:], strict=False)):
+            prompt = channels * (level + 1) // 2
+            decode = [*blocks(inner + prompt, DECODER_BLOCKS[level]), _mix(inner + prompt, inner)]
+            parts = {
+                "encode": nn.Sequential(*blocks(outer, ENCODER_BLOCKS[level] - (level == 0))),
+                "down": conv(outer, inner, stride=2),
+                "prompt": Prompt(inner, prompt, PROMPT_SIZES[level]),
+                # The paper narrows after the upsampling. Both are linear, and this order is four times cheaper.
+                "decode": nn.Sequential(*decode, _mix(inner, outer), nn.Upsample(scale_factor=2, mode="bilinear")),
+                "skip": Block(outer, slope, attention),
+                "merge": Block(outer, slope, attention),
+            }
+            if history:
+                parts["recall"] = nn.Sequential(_mix((history + 1) * inner, inner), *blocks(inner))
+            self.levels.append(nn.ModuleDict(parts))
+        self.bottom = nn.Sequential(*blocks(widths[-1], 3))
+        self.head = nn.Conv2d(channels, inputs, 5, padding=2, bias=False)
+
+    def forward(self, x: Tensor, past: Sequence[Sequence[Tensor]] = ((), (), ())) -> tuple[Tensor, History]:
+        std, mean = torch.std_mean(x, (1, 2, 3), keepdim=True)
+        x, inside = pad_around((x - mean) / nonzero(std), [-n % 8 for n in x.shape[-2:]])
+        x, skips, history = self.stem(x), [], []
+        levels: list = list(self.levels)
+        for level in levels:
+            skips.append(level.encode(x))
+            x = level.down(skips[-1])
+        x = self.bottom(x)
+        for level, earlier in zip(reversed(levels), past, strict=True):
+            prompt, recent = level.prompt(x), [x, *(earlier or [x] * self.history)]
+            history.append(recent[:-1])
+            x = level.recall(torch.cat(recent, 1)) if self.history else x
+            x = level.merge(level.decode(torch.cat([x, prompt], 1)) + level.skip(skips.pop()))
+        return self.head(x)[inside].float() * std + mean, history

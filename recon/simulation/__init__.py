@@ -1,0 +1,1 @@
+"""Simulated scans: procedural anatomy, coils and noise."""

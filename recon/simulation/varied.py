@@ -1,0 +1,112 @@
+"""Simulated scans that differ as widely as real ones do, for training a model that must work on any of them."""
+
+import numpy as np
+from numpy.random import Generator, default_rng
+from scipy import fft
+
+from recon.simulation.phantom import Canvas, chest, head, jumble
+from recon.structures import Slice
+
+FINE = 1.5  # the body is drawn on a finer grid, so that its edges ring as in a scan
+NOISE_RANGE = (0.002, 0.07)  # the standard deviation in each coil, for tissue of brightness 1
+
+
+def phasor(angle: np.ndarray) -> np.ndarray:
+    return np.cos(angle) + 1j * np.sin(angle)
+
+
+def _log_uniform(rng: Generator, low: float, high: float) -> float:
+    return low * (high / low) ** rng.uniform()
+
+
+def _body(canvas: Canvas) -> np.ndarray:
+    """A complex image: anatomy with vessels, specks, grain and phase."""
+    rng, field = canvas.rng, canvas.field
+    fat_phase = complex(np.exp(1j * rng.uniform(-np.pi, np.pi))) if rng.uniform() < 0.4 else 1
+    image = (head, head, chest, jumble)[rng.integers(4)](canvas, fat_phase)
+
+    cells = rng.uniform(5, 16)
+    vessels = np.exp(-np.minimum((field(cells) / cells / rng.uniform(0.004, 0.012)) ** 2, 20))
+    image = image * (1 + rng.uniform(-0.8, 0.8) * vessels * np.clip(field(9) - rng.uniform(0, 1.5), 0, 1))
+    image = image * (1 + rng.uniform(-0.9, 1.2) * np.clip(4 * (field(44) - rng.uniform(2.2, 3.2)), 0, 1))
+    image = image * (1 + _log_uniform(rng, 0.01, 0.15) * field(rng.uniform(12, 40)))
+    image = image * (1 + _log_uniform(rng, 0.01, 0.12) * rng.standard_normal(image.shape, np.float32))
+
+    # A ramp moves the k-space peak. Air cavities turn the phase fast, and flow or susceptibility roughens it.
+    steepness = _log_uniform(rng, 0.3, 5)
+    phase = rng.normal(0, steepness) * canvas.u + rng.normal(0, steepness / 2) * canvas.v + rng.uniform(0, 1) * field(3)
+    for _ in range(rng.integers(4)):
+        distance = canvas.distance(canvas.u, canvas.v, 0.8, 2) / _log_uniform(rng, 0.05, 0.4)
+        phase = phase + rng.normal(0, 6) / (1 + distance**2) ** 1.5
+    phase = phase + _log_uniform(rng, 0.01, 0.4) * field(rng.uniform(8, 40))
+    return image * phasor(phase + _log_uniform(rng, 0.03, 1.5) * np.abs(image))
+
+
+def _coils(rng: Generator, u: np.ndarray, v: np.ndarray, count: int) -> np.ndarray:
+    """Loops in a ring or in two facing pads, some of them above or below the slice."""
+
+    def draw(low: float, high: float) -> np.ndarray:
+        return rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
+
+    place = (np.arange(count, dtype=np.float32)[:, None, None] + draw(-0.4, 0.4)) * (2 * np.pi / count)
+    angle = place - (rng.uniform(0.1, 0.35) * np.sin(2 * place) if rng.uniform() < 0.3 else 0) + rng.uniform(0, 7)
+    distance = rng.uniform(1, 1.6) * draw(0.9, 1.15)
+    du, dv, dz = u - distance * np.cos(angle), v - distance * np.sin(angle), rng.uniform(0, 0.9) * draw(-1, 1)
+    size = rng.uniform(0.3, 1.1) * draw(0.8, 1.3)
+    field = (du + 1j * dv - size * phasor(angle) / 2) * (size**2 + du**2 + dv**2 + dz**2) ** -rng.uniform(1.2, 2.2)
+    wave = rng.uniform(0.1, 1.4)  # at high field, the phase also travels
+    maps = field * (phasor(draw(0, 7) + draw(-wave, wave) * u) * draw(0.5, 1.5)) * phasor(draw(-wave, wave) * v)
+    strength = np.linalg.norm(maps, axis=0)
+    return maps * ((strength / np.median(strength)) ** rng.uniform(0, 0.6) / strength)
+
+
+def _resample(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """The image as the centre of its k-space shows it."""
+    spectrum = fft.fft2(image, norm="forward")
+    kept = np.ix_(*(np.rint(fft.fftfreq(n) * n).astype(int) for n in (rows, columns)))
+    return fft.ifft2(spectrum[kept], norm="forward")
+
+
+def _flaws(rng: Generator, rows: int, columns: int) -> np.ndarray:
+    """A weight for k-space: a filter against ringing, lines that disagree, and an asymmetric echo."""
+    ku, kv = np.linspace(-1, 1, rows)[:, None], np.linspace(-1, 1, columns)[None]
+    weight = np.ones((rows, columns), np.complex64)
+    if rng.uniform() < 0.3:
+        weight *= np.exp(-rng.uniform(0, 1.2) * (rng.uniform() * ku**2 + kv**2) ** rng.uniform(1, 2))
+    if rng.uniform() < 0.25:
+        weight *= 1 + _log_uniform(rng, 0.003, 0.04) * rng.standard_normal((columns, 2)).view(complex).T
+    if rng.uniform() < 0.08:
+        weight *= ku * rng.choice([-1, 1]) < rng.uniform(0.4, 0.8)
+    return weight
+
+
+def varied_slice(seed: int, z: float, coils: int, rows: int, columns: int) -> Slice:
+    """Fully sampled k-space. Fewer rows than columns show a band of the body."""
+    rng = default_rng(seed)
+    half_width = rng.uniform(0.5, 0.75) if rng.uniform() < 0.2 else rng.uniform(0.75, 1.15)
+    pixel = 2 * half_width / columns
+    margin = max(0, round((1.05 - half_width) / pixel))  # the columns on each side that fold over
+    height = rows * pixel * rng.uniform(0.8, 1.25)
+    top = rng.uniform(-1, 1) * max(0.85 - height / 2, 0.05) - height / 2
+    width = columns + 2 * margin
+
+    def grid(fine: float) -> tuple[np.ndarray, np.ndarray]:
+        u, v = (np.linspace(0, 1, round(n * fine), endpoint=False, dtype=np.float32) for n in (rows, width))
+        return top + height * u, (v - 0.5) * width * pixel
+
+    image = _resample(_body(Canvas(rng, *grid(FINE), z)), rows, width)
+    u, v = grid(1)
+    wide = (_coils(rng, u[:, None], v[None], coils) * image).astype(np.complex64)
+    images = wide[..., margin : margin + columns].copy()
+    images[..., columns - margin :] += wide[..., :margin]
+    images[..., :margin] += wide[..., margin + columns :]
+
+    coupling = np.eye(coils) + rng.uniform(0, 0.4) * rng.standard_normal((coils, coils, 2)).view(complex)[..., 0] / 2
+    coupling *= rng.uniform(0.75, 1.25, (coils, 1)) / np.linalg.norm(coupling, axis=1, keepdims=True)
+    coupling *= _log_uniform(rng, *NOISE_RANGE) / 2**0.5
+    draws = rng.standard_normal((*images.shape, 2), np.float32).view(np.complex64)[..., 0]
+    images += np.einsum("ab,bhw->ahw", coupling.astype(np.complex64), draws)
+    if rng.uniform() < 0.2:  # the receiver's filter dims both ends of the readout
+        images *= 1 - rng.uniform(0.3, 0.9) * np.linspace(-1, 1, rows, dtype=np.float32)[:, None] ** 6
+    kspace = fft.fftshift(fft.fft2(fft.ifftshift(images, (1, 2)), norm="ortho"), (1, 2)) * _flaws(rng, rows, columns)
+    return Slice(kspace[:, None])

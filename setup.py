@@ -17,6 +17,7 @@ setup(
     package_data={"recon": ["py.typed"], "recon.models": ["*.pyth"], "recon.configs": ["*.yaml"]},
     install_requires=[
         "defusedxml>=0.7",
+        "fvcore>=0.1.5.post20221221,<0.2",
         "h5py>=3.10,<4",
         "iopath>=0.1.10,<0.2",
         "ismrmrd>=1.14",

@@ -12,16 +12,12 @@ from classical import bart, read
 from speed import scan
 
 import recon
-from recon.adaptation import adapt
-from recon.formats.opening import open_volume
-from recon.inference import Reconstructor
 from recon.masks.masking import Masking, evaluation_seed
 from recon.metrics.quality import mean_scores, score_volume
 from recon.physics import fftc, ifftc, rss
 from recon.simulation.volumes import acquire
 
 MODELS = {name: recon.load_model(name) for name in ("l1_wavelet", "pretrained")}
-CPU = torch.device("cpu")
 
 
 def cell(scores):
@@ -52,15 +48,12 @@ def stored(data):
     """The scans of r4/, as they are, and then after adaptation."""
     paths = sorted((data / "scans/r4").glob("*.h5"))
     targets = [read(data / "scans/full" / path.name, "reconstruction_rss")[0] for path in paths]
-    volumes = [open_volume(path, path.name) for path in paths]
-    began = time.perf_counter()
-    adapted, steps = zip(*(adapt(Reconstructor(MODELS["pretrained"], CPU), v, 100) for v in volumes), strict=True)
-    print(f"adaptation kept the steps {steps}, and took {time.perf_counter() - began:.0f} s in all")
-    for name, each in {**{n: [Reconstructor(m, CPU)] * 3 for n, m in MODELS.items()}, "adapted": adapted}.items():
-        row(
-            name,
-            [score_volume(r.as_acquired(v).image[:, 0], t) for r, v, t in zip(each, volumes, targets, strict=True)],
-        )
+    scans = [recon.read(path) for path in paths]
+    methods = {name: (model, 0) for name, model in MODELS.items()} | {"adapted": (MODELS["pretrained"], 100)}
+    for name, (model, steps) in methods.items():
+        began = time.perf_counter()
+        images = [recon.reconstruct(each, model, adapt_steps=steps) for each in scans]
+        row(f"{name}, in {time.perf_counter() - began:.0f} s", list(map(recon.metrics.score, images, targets)))
 
 
 def sampling(data):

@@ -17,7 +17,8 @@ from recon.build import build_solver
 from recon.coils.maps import normalise
 from recon.masks.masking import Masking
 from recon.meters import count_flops, peak_memory_mib
-from recon.models.base import save_memory
+from recon.models.base import pipeline_of
+from recon.models.blocks.execution import save_memory
 from recon.simulation.phantom import Canvas, head
 from recon.simulation.volumes import acquire
 from recon.structures import Sample
@@ -82,10 +83,10 @@ def rim_training(is_ours, device, scratch, low_memory=False):
         model = imported({"model": rim.state_dict()}, "direct", scratch, device).train()
         if low_memory:
             save_memory(model)
-        solver = build_solver(recon.get_cfg(), model, device)
+        solver = build_solver(recon.get_cfg(), model, pipeline_of(model), device)
         masks = mask[None, None, None], centre[None, None, None]
         sample = Sample(("",), kspace[:, :, None], *masks, (320, 320), (320, 320), True, target[None])
-        return lambda: torch.tensor(sum(solver.step([sample], 1, 2e-4, lambda: ()).terms.values()))
+        return lambda: torch.tensor(sum(solver.step([sample], 1, 2e-4).terms.values()))
     optimizer = torch.optim.Adam(rim.to(device).parameters(), 2e-4)
 
     def work():

@@ -14,7 +14,8 @@ import h5py
 import numpy as np
 import torch
 
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
+from recon.formats.opening import open_volume
 from recon.loader import global_batches, reading, to_device
 from recon.masks.masking import Masking
 
@@ -33,7 +34,7 @@ def write_volumes(folder, count, shape, crop):
 
 def loader(root, device):
     paths = write_volumes(root / "knee", 20, (16, 15, 640, 368), (320, 320))
-    dataset = Dataset([index_file(path.name, path) for path in paths], Masking("random", ((4, 0.08),)))
+    dataset = Dataset([open_volume(path, path.name) for path in paths], Masking("random", ((4, 0.08),)))
     batches = global_batches(dataset.volumes, 1, seed=0, epoch=0)
 
     def bare():

@@ -11,6 +11,7 @@ from short_runs import HERE, cells, model, run, seconds
 import recon
 from recon import build, build_data
 from recon.config import resolve, resolve_model
+from recon.models.base import needs_of
 
 UNET = {"channels": 8, "depth": 2}
 BOTH = {**UNET, "kspace_channels": 8, "kspace_depth": 1}
@@ -42,11 +43,14 @@ def measure(words):
     cfg.merge_from_list(words)
     cfg, device = resolve_model(resolve(cfg)), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     net = build.build_model(cfg).to(device)
-    data = build_data.training_set(cfg, build_data.index_sources(cfg, "TRAIN", "TRAIN_SUPERVISED"), net)
-    solver, times = build.build_solver(cfg, net, device), []
+    pipeline, needs = build.build_pipeline(cfg), needs_of(net)
+    data = build_data.training_set(
+        cfg, build_data.index_sources(cfg, ["TRAIN", "TRAIN_SUPERVISED"], pipeline, needs), needs
+    )
+    solver, times = build.build_solver(cfg, net, pipeline, device), []
     for volume in data.volumes[:24]:
         times.append(time.perf_counter())
-        solver.step([data.training_sample(volume, index, 0) for index in range(2)], 2, 1e-4, tuple)
+        solver.step([data.training_sample(volume, index, 0) for index in range(2)], 2, 1e-4)
     return (times[-1] - times[3]) / 20, sum(parameter.numel() for parameter in net.parameters())
 
 

@@ -6,54 +6,93 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from tqdm import trange
 
+from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError
-from recon.inference import Reconstructor
 from recon.losses.criterion import Criterion
-from recon.optimizer import build_optimizer
-from recon.solver import Objective, Solver
-from recon.structures import Sample, Volume, derive_seed
+from recon.pipeline import non_finite, predict
+from recon.stopping import StopRequest
+from recon.structures import Pipeline, Sample, Volume, derive_seed
 
+DEFAULT_STEPS = 100
 LEARNING_RATE = 2e-4
-CHECKED = HoldOut((0.1,), narrowness=0)  # the points that decide when to stop; no step learns from them
-TAUGHT = HoldOut((0.1, 0.2), narrowness=0)
-CHECKED_SLICES, CHECK_PERIOD, PATIENCE = 4, 5, 4
+CLIP_NORM = 1.0
+VALIDATION_POINTS = HoldOut(ratios=(0.1,), narrowness=0)  # These decide when to stop. No step learns from them.
+TRAINING_POINTS = HoldOut(ratios=(0.1, 0.2), narrowness=0)  # Each step draws them anew, from the rest.
+VALIDATION_SLICES = 4
+VALIDATION_PERIOD = 5
+PATIENCE = 20  # So many steps without a gain end it.
+CRITERION = Criterion(weights={}, held_out_weights={"ssdu": 1.0})
 
 
-def adapt(reconstructor: Reconstructor, volume: Volume, steps: int) -> tuple[Reconstructor, int]:
-    """A copy of the model at the step that best predicted the held-out samples, and that step, which may be 0."""
-    model, dataset, device = (
-        copy.deepcopy(reconstructor.model).eval(),
-        reconstructor.acquired(volume),
-        reconstructor.device,
-    )
-    if not list(model.parameters()):
-        raise ReconError("--adapt needs a model with weights")
-    objective = Objective(model, Criterion({}, {"ssdu": 1.0}), reconstructor.precision)
-    solver = Solver(objective, build_optimizer(model, "adam", 0.0, 0.0), device, clip_norm=1.0)
+@torch.inference_mode(False)
+@torch.enable_grad()
+def adapt(
+    model: nn.Module,
+    dataset: Dataset,
+    volume: Volume,
+    pipeline: Pipeline,
+    device: torch.device,
+    stop: StopRequest | None = None,
+) -> tuple[nn.Module, int]:
+    """A copy of the model at the step that best predicted held-out samples, and that step, which may be 0.
 
-    def checked(index: int) -> Sample:
-        return CHECKED.split(dataset.evaluation_sample(dataset.volumes[0], index), index)
+    It sees what the data set's mask leaves of the volume, and no target.
+    """
+    model = copy.deepcopy(model).eval()
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise ReconError("adaptation needs a model with weights")
+    optimizer = torch.optim.Adam(parameters, LEARNING_RATE)
+    in_float32 = replace(pipeline, precision="fp32")  # In fp16, gradients would need a scaler.
+
+    def validation_sample(index: int) -> Sample:
+        return VALIDATION_POINTS.split(dataset.evaluation_sample(volume, index), index)
+
+    def training_sample(index: int, step: int) -> Sample:
+        sample = validation_sample(index)
+        assert sample.held_out is not None
+        rest = replace(sample, mask=sample.mask & ~sample.held_out)
+        return TRAINING_POINTS.split(rest, derive_seed("adapt", step))
+
+    def loss_of(sample: Sample) -> Tensor:
+        example, estimate = predict(model, sample.to(device), in_float32)
+        if not example.finite:
+            raise non_finite(sample.labels[0], data_is_finite=False, what="the loss")
+        return CRITERION(estimate, example).sum()
 
     @torch.no_grad()
-    def error() -> float:
-        count = min(CHECKED_SLICES, volume.slices)
-        indices = (volume.slices * (2 * part + 1) // (2 * count) for part in range(count))
-        return fmean(objective(checked(index).to(device))[0].item() for index in indices)
+    def validate() -> float:
+        return fmean(loss_of(validation_sample(index)).item() for index in _spread(volume.slices))
 
-    best = error(), 0, copy.deepcopy(model.state_dict())
+    best_loss = validate()
+    best_step = 0
+    best_weights = copy.deepcopy(model.state_dict())
     order = np.random.RandomState(0).permutation(volume.slices).tolist()
-    for step in trange(1, steps + 1, desc="adapting", unit="step", leave=False, disable=None):
-        sample = checked(order[step % len(order)])
-        assert sample.held_out is not None
-        sample = TAUGHT.split(replace(sample, mask=sample.mask & ~sample.held_out), derive_seed("adapt", step))
-        solver.step([sample], 1, LEARNING_RATE, vote=tuple)
-        if step % CHECK_PERIOD == 0 or step == steps:
-            if (now := error()) < best[0]:
-                best = now, step, copy.deepcopy(model.state_dict())
-            elif step - best[1] >= PATIENCE * CHECK_PERIOD:
-                break
-    model.load_state_dict(best[2])
-    return replace(reconstructor, model=model), best[1]
+    for step in trange(1, pipeline.adapt_steps + 1, desc="adapting", unit="step", leave=False, disable=None):
+        optimizer.zero_grad()
+        loss = loss_of(training_sample(order[step % len(order)], step))
+        if loss.requires_grad:
+            loss.backward()
+        nn.utils.clip_grad_norm_(parameters, CLIP_NORM)
+        optimizer.step()
+
+        if step % VALIDATION_PERIOD == 0 or step == pipeline.adapt_steps:
+            validation_loss = validate()
+            if validation_loss < best_loss:  # Weights that have diverged give NaN, which is never less.
+                best_loss = validation_loss
+                best_step = step
+                best_weights = copy.deepcopy(model.state_dict())
+        if stop or step - best_step >= PATIENCE:
+            break
+    model.load_state_dict(best_weights)
+    return model, best_step
+
+
+def _spread(slices: int) -> list[int]:
+    """The middles of equal parts of a volume."""
+    count = min(VALIDATION_SLICES, slices)
+    return [slices * (2 * part + 1) // (2 * count) for part in range(count)]

@@ -1,112 +1,313 @@
-"""Reconstruction from Python, with no config and no files."""
+"""The library's entry points: read a scan, load a model, and reconstruct, with no config."""
 
 import os
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon import checkpoint, peer_weights
-from recon.build import build_model
-from recon.config import ARGS, NAME, adopt, get_cfg, resolve, resolve_model
-from recon.errors import ReconError
-from recon.files import storage
-from recon.inference import Reconstructor
-from recon.masks.sampling import simplify
-from recon.models import MODELS
-from recon.registry import canonical
-from recon.structures import Slice, Volume
+from recon.build import with_options
+from recon.coils.virtual import compressed
+from recon.datasets.examples import make_example
+from recon.errors import ReconError, about
+from recon.files.sources import find_files, output_names
+from recon.formats import in_memory, opening
+from recon.formats.arrays import ReadOptions
+from recon.formats.in_memory import ArrayLike
+from recon.formats.scans import target_of
+from recon.inference import CPU, Reconstructor, acquired_dataset
+from recon.logs import warn_about
+from recon.masks.sampling import own_sampling
+from recon.model_loading import Constructor, ModelSource, find_model
+from recon.models.base import needs_of, pipeline_of
+from recon.physics import Measurement
+from recon.pipeline import check_maps, prepare_volume
+from recon.structures import Needs, Pipeline, Sample, Volume
 
-Array = TypeVar("Array", np.ndarray, Tensor)
-CHECKPOINT_SUFFIXES = (".pyth", ".pt", ".pth", ".ckpt")
+Maps = ArrayLike | str | os.PathLike[str] | None
 
 
 def load_model(
-    name_or_path: str | os.PathLike[str],
+    name_or_path: ModelSource,
     checkpoint_type: str = "recon",
     *,
-    model_name: str | None = None,
+    model_name: str | Constructor | None = None,
     **model_args: Any,
 ) -> nn.Module:
-    """A model on the CPU and in eval mode: from a checkpoint, or by name or import path with fresh weights.
+    """A model on the CPU and in eval mode.
 
-    The name `pretrained` gives the model that ships with recon, with its weights.
+    `name_or_path` is one of these:
 
-    `checkpoint_type` is recon, fastmri or direct. `model_args` override the checkpoint's options. A checkpoint never
-    imports code, so one of your own model needs that model's import path as `model_name`.
+    - a checkpoint, whose `checkpoint_type` is recon, fastmri or direct;
+    - `pretrained`, the checkpoint that ships;
+    - a plain state dict, or a file of one, with its model as `model_name`;
+    - the name, the import path or the class of a model, which then has fresh weights.
+
+    `model_args` are the model's options, and override a checkpoint's. A checkpoint never imports code, so one of your
+    own model needs that model's class or import path as `model_name`.
     """
-    text = os.fspath(name_or_path)
-    looks_like_file = os.path.isfile(text) or os.sep in text or text.lower().endswith(CHECKPOINT_SUFFIXES)
-    is_file = not isinstance(name_or_path, str) or (looks_like_file and canonical(text) not in MODELS.entries)
-    settings = {"TEST.CHECKPOINT_TYPE": checkpoint_type, **{f"{ARGS}.{k}": v for k, v in model_args.items()}}
-    if name := model_name if is_file else text:
-        settings[NAME] = name
-    cfg = get_cfg()
-    cfg.merge_from_list([word for setting in settings.items() for word in setting])
-    try:
-        if not is_file:
-            return build_model(resolve_model(resolve(cfg))).eval()
-        content = peer_weights.load(storage.local(text), cfg.TEST.CHECKPOINT_TYPE)
-        model = build_model(adopt(resolve(cfg), content["cfg"], text))
-    except ReconError as error:
-        raise ReconError(str(error).removeprefix("command line: ")) from None
-    checkpoint.load_weights(model, content["model_state"], text)
-    return model.eval()
+    model, _ = find_model(name_or_path, checkpoint_type, model_name, model_args)
+    return model
 
 
-def _numpy(x: Any) -> np.ndarray:
-    return x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
+class Scan:
+    """A scan as `recon.read` returns it. Its arrays are NumPy's, and are read when they are first asked for.
+
+    They have an axis of frames before H only if the scan has several frames.
+    """
+
+    def __init__(self, volume: Volume, options: dict[str, Any]) -> None:
+        self._volume = volume
+        self._options = options
+
+    def __repr__(self) -> str:
+        return f"<Scan of {self._volume.path}: {self._volume.format}, k-space {self.shape}, image {self.crop}>"
+
+    @cached_property
+    def _shown(self) -> Volume:
+        """The volume with its stored maps and the user's choice of coils."""
+        pipeline = with_options(Pipeline(), self._options)
+        return compressed(_prepared(self._volume, pipeline, Needs()), pipeline.compress, pipeline.compression)
+
+    def _stacked(self, part_of_slice: Any) -> Any:
+        """Joins a part of each slice, whose last three axes are time, H and W. None if the scan lacks it."""
+        with about(self._volume.path):
+            parts = [part_of_slice(index) for index in range(self._volume.slices)]
+        if parts[0] is None:
+            return None
+        whole = np.stack(np.broadcast_arrays(*parts))
+        return whole.squeeze(-3) if self._volume.frames == 1 else whole
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of `kspace`, without reading it."""
+        slices, coils, frames, rows, columns = self._shown.shape
+        return (slices, coils, rows, columns) if frames == 1 else self._shown.shape
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        """The (rows, columns) of the image that the file asks for."""
+        return self._volume.crop
+
+    @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        """The millimetres between (slices, rows, columns), if the file tells them."""
+        return self._volume.voxel_size
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was in doubt when the file was read."""
+        return self._shown.warnings
+
+    @cached_property
+    def kspace(self) -> np.ndarray:
+        """Centred complex64 (slices, coils, H, W), with zeros for what was not acquired."""
+
+        def acquired(index: int) -> np.ndarray:
+            data = self._shown.read(index)
+            return data.kspace if data.mask is None else np.where(data.mask, data.kspace, 0)
+
+        return self._stacked(acquired)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """What was acquired, as bool (slices, H, W)."""
+
+        def sampling(index: int) -> np.ndarray:
+            mask, _ = own_sampling(self._volume, self._volume.read(index))
+            return np.broadcast_to(mask, self._volume.shape[2:])
+
+        return self._stacked(sampling)
+
+    @cached_property
+    def calibration(self) -> np.ndarray | None:
+        """The k-space (slices, coils, H, W) of a separate calibration scan, if there is one."""
+        return self._stacked(lambda index: self._shown.read(index).calibration)
+
+    @cached_property
+    def maps(self) -> np.ndarray | None:
+        """The stored coil maps (slices, sets, coils, H, W), if there are any."""
+        return self._stacked(self._shown.read_maps) if self._shown.read_maps else None
+
+    @property
+    def noise(self) -> np.ndarray | None:
+        """The (coils, coils) covariance of the noise scan, if there is one and the coils are as in the file."""
+        return self._shown.noise
+
+    @cached_property
+    def target(self) -> np.ndarray | None:
+        """The (slices, rows, columns) image to score against: the stored one, or else that of a fully sampled scan."""
+        return self._stacked(partial(target_of, self._shown)) if self._volume.has_reference else None
 
 
-def _complex(name: str, x: Any) -> np.ndarray:
-    array = _numpy(x)
-    if array.ndim != 4 or array.size == 0 or (name == "kspace" and not np.iscomplexobj(array)):
-        raise ReconError(f"{name} must be complex and shaped (slices, coils, H, W), not {array.dtype} {array.shape}")
-    return array
+def read(
+    path: str | os.PathLike[str],
+    *,
+    variable: str = "",
+    axes: str | Sequence[str] = "",
+    content: str = "auto",
+    reader: Any = "",
+    no_crop: bool = False,
+    **options: Any,
+) -> Scan:
+    """Opens a file of any format. The options are those of `recon reconstruct`.
 
-
-def _slice_of(array: np.ndarray, index: int) -> np.ndarray:
-    """[coil, time, readout, phase], copied only if torch could not use it as it is."""
-    return np.require(array[index], np.complex64, ["C", "W"])[:, None]
+    For a plain array, `variable` names it, `axes` gives its axes in order, as in "readout,phase,coil", and `content` is
+    kspace, images or auto. `reader` is a function for a format of your own, or its import path. `no_crop` keeps the
+    image beyond the size that the file asks for. Further `options`, such as `whiten=True` or `compress=8`, are those of
+    `reconstruct`, and stay with the scan.
+    """
+    read_options = ReadOptions.checked(variable=variable, axes=axes, content=content, reader=reader)
+    files = find_files(os.fspath(path), opening.suffixes(read_options))
+    if len(files) > 1:
+        raise ReconError(f"{path}: holds {len(files)} scans; read them one by one")
+    ((name, file),) = files.items()
+    with about(file):
+        volume = opening.open_volume(file, name, read_options)
+    scan = Scan(replace(volume, crop=volume.plane) if no_crop else volume, options)
+    warn_about([scan._shown])
+    return scan
 
 
 def reconstruct(
-    kspace: Array,
+    kspace: ArrayLike | Scan,
     model: nn.Module,
-    mask: np.ndarray | Tensor | None = None,
-    maps: np.ndarray | Tensor | None = None,
+    mask: ArrayLike | None = None,
+    maps: Maps = None,
     *,
     crop: tuple[int, int] | None = None,
-) -> Array:
-    """The (slices, H, W) magnitude, at the input's scale, of centred (slices, coils, H, W) k-space.
+    complex: bool = False,
+    **options: Any,
+) -> Any:
+    """The (slices, H, W) image of a `Scan`, or of centred (slices, coils, H, W) k-space, at the scale of the input.
 
-    `mask` is (W,) or (H, W); without one, the samples that are not zero count as acquired. `maps` are shaped like
-    `kspace`; without them, they come from the calibration region. `crop` keeps the centre (rows, columns).
-    The model runs on its own device. NumPy in gives NumPy out, and a tensor gives a tensor on the same device.
+    With frames, k-space is (slices, coils, frames, H, W) and the image (slices, frames, H, W). A tensor in gives a
+    tensor on the same device, and anything else gives NumPy. The model runs on its own device, without gradients.
+
+    - `mask`: (W,) or (H, W), where H may be 1. It may have the frames in front, or be shaped like k-space without its
+      coils. Without one, the samples that are not zero count as acquired. A scan keeps what both it and the mask hold.
+    - `maps`: (slices, coils, H, W), or (slices, sets, coils, H, W), or shaped like `kspace`. For a scan, also
+      "calibration", "file" or a folder, as in DATA.MAPS.
+    - `crop`: the centre (rows, columns) to keep. A scan's default is the size that its file asks for.
+    - `complex`: return the coil-combined complex image, as `Estimate.image` makes it, and not its magnitude.
+    - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
+      `adapt_steps` and the other options of the pipeline. Their defaults are those of the model's checkpoint.
     """
+    name = "complex" if complex else "image"
+    return reconstruct_images(kspace, model, [name], mask, maps, crop=crop, **options)[name]
+
+
+def reconstruct_images(
+    kspace: ArrayLike | Scan,
+    model: nn.Module,
+    names: Sequence[str],
+    mask: ArrayLike | None = None,
+    maps: Maps = None,
+    *,
+    crop: tuple[int, int] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Like `reconstruct`, for several (slices, H, W) images at once, which it returns by name.
+
+    The `names` are `complex`, `phase`, `zero_filled`, `mask`, `iterates`, or one of the model's `Estimate.extras`. The
+    result also holds the magnitude as `image`, and with `augment=True` the spread of the views as `uncertainty`.
+    """
+    volume, pipeline = _volume_and_pipeline(kspace, model, mask, maps, crop, options)
+    home = kspace.device if isinstance(kspace, Tensor) else CPU
+    keep = [names] if isinstance(names, str) else names
+    reconstructor = Reconstructor(model, pipeline, device=_device_of(model, home), keep=keep, home=home)
+    images = {name: x.squeeze(1) for name, x in reconstructor.as_acquired(volume).images.items()}
+    if isinstance(kspace, ArrayLike) and kspace.ndim == 5 and volume.frames == 1:
+        images = {name: x[:, None] for name, x in images.items()}
+    return images if isinstance(kspace, Tensor) else {name: x.numpy() for name, x in images.items()}
+
+
+def measure(
+    kspace: ArrayLike | Scan,
+    model: nn.Module | None = None,
+    mask: ArrayLike | None = None,
+    maps: Maps = None,
+    *,
+    crop: tuple[int, int] | None = None,
+    **options: Any,
+) -> Measurement:
+    """What a model sees of a `Scan` or of (slices, coils, H, W) k-space: masked, scaled, and with coil maps.
+
+    The slices become the batch of the [batch, coil, time, readout, phase] result. The arguments are those of
+    `reconstruct`. A `model` gets the maps that it needs and the scaling that it was trained with, on its own device.
+    Without one, there is one set of maps. Gradients flow through to a tensor that is passed in.
+
+        y = recon.measure(kspace, model, mask)
+        image = y.unscale(y.crop(model(y).magnitude()))  # [slices, frames, rows, columns]
+    """
+    model = nn.Module() if model is None else model
+    volume, pipeline = _volume_and_pipeline(kspace, model, mask, maps, crop, options)
+    dataset = acquired_dataset(volume, pipeline, needs_of(model))
+    samples = [dataset.evaluation_sample(dataset.volumes[0], index) for index in range(volume.slices)]
+    device = _device_of(model, kspace.device if isinstance(kspace, Tensor) else CPU)
+    example = make_example(Sample.join(_with_one_layout(samples)).to(device), pipeline, needs_of(model))
+    if not example.finite.all():
+        label = samples[int(example.finite.int().argmin())].labels[0]
+        raise ReconError(f"{label}: the data holds NaN or infinity")
+    return example.y
+
+
+def _with_one_layout(samples: list[Sample]) -> list[Sample]:
+    """An empty slice tells nothing of its sampling, so the slices' masks may differ in shape."""
+    masks = torch.broadcast_tensors(*(sample.mask for sample in samples))
+    regions = torch.broadcast_tensors(*(sample.calibration_mask for sample in samples))
+    return [replace(s, mask=m, calibration_mask=r) for s, m, r in zip(samples, masks, regions, strict=True)]
+
+
+def _device_of(model: nn.Module, default: torch.device) -> torch.device:
+    return next((parameter.device for parameter in model.parameters()), default)
+
+
+def _volume_and_pipeline(
+    data: ArrayLike | Scan,
+    model: nn.Module,
+    mask: ArrayLike | None,
+    maps: Maps,
+    crop: tuple[int, int] | None,
+    options: dict[str, Any],
+) -> tuple[Volume, Pipeline]:
     if not isinstance(model, nn.Module):
         raise ReconError(f"model must be a torch.nn.Module, not a {type(model).__name__}; see recon.load_model")
-    data = _complex("kspace", kspace)
-    slices, coils, rows, columns = data.shape
-    sampling = None if mask is None else _numpy(mask)
-    if sampling is not None:
-        if sampling.shape not in ((columns,), (1, columns), (rows, columns)) or not sampling.any():
-            raise ReconError(f"mask must be ({columns},) or ({rows}, {columns}) and not empty; it is {sampling.shape}")
-        sampling = simplify(sampling.reshape(1, -1, columns))
-    given = None if maps is None else _complex("maps", maps)
-    if given is not None and given.shape != data.shape:
-        raise ReconError(f"maps must be shaped like kspace, {data.shape}, not {given.shape}")
+    if isinstance(data, str | os.PathLike):
+        raise ReconError(f"{data}: is a path; open it with recon.read first")
+    if isinstance(data, Scan):
+        volume = replace(data._volume, warnings=())  # `read` has told them.
+        options = data._options | options
+    else:
+        volume = in_memory.volume_of(data)
+    if mask is not None:
+        volume = in_memory.with_mask(volume, mask)
+    if isinstance(maps, str | os.PathLike):
+        if not isinstance(data, Scan):
+            raise ReconError("bare k-space has no stored maps; give them as an array")
+        options = options | {"maps": os.fspath(maps)}
+    elif maps is not None:
+        volume = in_memory.with_maps(volume, maps)
+    if crop is not None:
+        volume = replace(volume, crop=_checked_crop(crop))
 
-    volume = Volume(
-        "kspace",
-        None,
-        (slices, coils, 1, rows, columns),
-        crop or (rows, columns),
-        lambda index: Slice(_slice_of(data, index), mask=sampling),
-        None if given is None else lambda index: _slice_of(given, index)[None],
-    )
-    home = kspace.device if isinstance(kspace, Tensor) else torch.device("cpu")
-    device = next((parameter.device for parameter in model.parameters()), home)
-    image = Reconstructor(model, device).as_acquired(volume).image[:, 0]
-    return image.to(home) if isinstance(kspace, Tensor) else image.numpy()
+    pipeline = with_options(pipeline_of(model), options)
+    volume = _prepared(volume, pipeline, needs_of(model))
+    warn_about([volume])
+    return volume, pipeline
+
+
+def _checked_crop(crop: Any) -> tuple[int, int]:
+    if np.shape(crop) != (2,) or min(crop) < 1:
+        raise ReconError(f"crop must be (rows, columns), not {crop}")
+    return int(crop[0]), int(crop[1])
+
+
+def _prepared(volume: Volume, pipeline: Pipeline, needs: Needs) -> Volume:
+    check_maps(pipeline.maps)
+    with about(volume.path or volume.name):
+        return prepare_volume(volume, pipeline, needs, maps_name=output_names([volume.name])[volume.name])

@@ -105,7 +105,9 @@ def measuring_statistics(model: nn.Module) -> Iterator[None]:
 
     hooks = [norm.register_forward_pre_hook(add) for norm in norms]
     for norm in norms:  # the ranks may take different numbers of passes, so they must not wait for each other
-        norm.__class__, norm.momentum, norm.num_batches_tracked = _Variant, 0.0, None
+        norm.__class__ = _Variant
+        norm.momentum = 0.0
+        norm.num_batches_tracked = None
     try:
         with torch.no_grad():
             yield

@@ -1,30 +1,76 @@
-"""From the config to the model, the loss, the solver and the schedule."""
+"""From the config to the pipeline, the model, the loss, the solver and the schedule."""
+
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
 
-from recon import batch_norm
-from recon.checkpoint import freeze
-from recon.config import ARGS, NAME, Config
-from recon.errors import ReconError, first_line
+from recon import batch_norm, checkpoint
+from recon.config import ARGS, KEYS, NAME, Config, Inherited, flatten
+from recon.config_parsing import convert
+from recon.errors import ReconError, about, first_line, suggest
 from recon.losses.criterion import Criterion
-from recon.models import MODELS
-from recon.models.base import compile_networks, needs, save_memory
+from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
+from recon.models.blocks.execution import compile_networks, save_memory
 from recon.models.learned_maps import LearnedMaps
-from recon.models.views import Ensemble
 from recon.multigrid import Multigrid
 from recon.optimizer import Schedule, build_optimizer
 from recon.registry import canonical
 from recon.solver import Objective, Solver
-from recon.structures import Preprocessing
+from recon.structures import Pipeline
+
+# Each field of a Pipeline, with the config key that sets and describes it.
+PIPELINE_KEYS = {
+    "whiten": "INPUT.WHITEN",
+    "compress": "INPUT.COMPRESS",
+    "compression": "INPUT.COMPRESSION",
+    "maps": "DATA.MAPS",
+    "espirit": "INPUT.ESPIRIT_SETS",
+    "calibration": "INPUT.CALIBRATION",
+    "scaling": "INPUT.SCALING",
+    "scaling_quantile": "INPUT.SCALING_QUANTILE",
+    "remove_oversampling": "INPUT.REMOVE_OVERSAMPLING",
+    "precision": "PRECISION",
+    "windows": "TEST.NUM_ENSEMBLE_VIEWS",
+    "overlap_frames": "TEST.OVERLAP_FRAMES",
+    "strips": "TEST.NUM_SPATIAL_CROPS",
+    "overlap_rows": "TEST.OVERLAP_ROWS",
+    "blend": "DATA.ENSEMBLE_METHOD",
+    "augment": "TEST.AUGMENT_TEST",
+    "adapt_steps": "TEST.ADAPT_STEPS",
+}
+
+
+def build_pipeline(cfg: Config) -> Pipeline:
+    values = flatten(cfg)
+    fields = {field: values[key] for field, key in PIPELINE_KEYS.items()}
+    inherited = {field for field, key in PIPELINE_KEYS.items() if isinstance(cfg.origins.get(key), Inherited)}
+    return Pipeline(**fields, inherited=frozenset(inherited))
+
+
+def with_options(pipeline: Pipeline, options: dict[str, Any]) -> Pipeline:
+    """A pipeline with the user's own choices, each checked like its config key. None leaves a field as it is."""
+    changes = {}
+    for field, value in options.items():
+        if field not in PIPELINE_KEYS:
+            raise ReconError(f"unknown option {field}; {suggest(field, PIPELINE_KEYS)}")
+        if value is not None:
+            key = PIPELINE_KEYS[field]
+            with about(field):
+                changes[field] = convert(key, value, KEYS[key])
+    pipeline = replace(pipeline, **changes, inherited=pipeline.inherited - changes.keys())
+    if "compression" in changes and not pipeline.compress:
+        raise ReconError("--compression needs --compress COILS")
+    return pipeline
 
 
 def build_model(cfg: Config) -> nn.Module:
-    """The model of a config that has been through `resolve_model`, with its preprocessing attached."""
-    name, args = cfg.MODEL.MODEL_NAME, cfg.to_dict()["MODEL"]["ARGS"]
+    """The model of a config that has been through `resolve_model`, with fresh weights. It carries its pipeline."""
+    name = cfg.MODEL.MODEL_NAME
     with cfg.blame(ARGS):
         try:
-            model = MODELS.get(name)(**args)
+            model = MODELS.get(name)(**cfg.MODEL.ARGS.to_dict())
         except (TypeError, ValueError) as error:
             raise ReconError(f"cannot build {name}: {first_line(error)}") from None
     with cfg.blame(NAME):
@@ -32,89 +78,103 @@ def build_model(cfg: Config) -> nn.Module:
             raise ReconError(f"{name} gives a {type(model).__name__}, not a torch.nn.Module")
     if cfg.MODEL.MAP_NET.ENABLE:
         with cfg.blame("MODEL.MAP_NET.ENABLE"):
-            if needs(model) != "maps":
+            if needs_of(model).input != "maps":
                 raise ReconError(f"{name} takes no coil maps to refine; set it to False")
-        model = LearnedMaps(model, cfg.MODEL.MAP_NET.CHANNELS, cfg.MODEL.MAP_NET.POOLS)
+        model = LearnedMaps(model, channels=cfg.MODEL.MAP_NET.CHANNELS, pools=cfg.MODEL.MAP_NET.POOLS)
     if cfg.MODEL.LOW_MEMORY:
         save_memory(model)
     if cfg.MODEL.COMPILE:
         compile_networks(model)
-    model.preprocessing = Preprocessing(**{key.lower(): value for key, value in cfg.INPUT.items()})  # type: ignore[assignment]
+    setattr(model, PIPELINE_ATTRIBUTE, build_pipeline(cfg))
     return model
 
 
-def build_trainable(cfg: Config) -> nn.Module:
-    """The model with its frozen parts and its kind of batch normalisation."""
-    model = build_model(cfg)
+def prepare_for_training(cfg: Config, model: nn.Module) -> nn.Module:
+    """Gives the model its frozen parts and its kind of batch normalisation."""
     with cfg.blame("TRAIN.FREEZE"):
-        freeze(model, cfg.TRAIN.FREEZE)
-    for key, is_set in (
-        ("BN.NORM_TYPE", cfg.BN.NORM_TYPE != "batchnorm"),
-        ("BN.USE_PRECISE_STATS", cfg.BN.USE_PRECISE_STATS),
-    ):
+        _freeze(model, cfg.TRAIN.FREEZE)
+    values = flatten(cfg)
+    for key in ("BN.NORM_TYPE", "BN.USE_PRECISE_STATS"):
         with cfg.blame(key):
-            if is_set and not batch_norm.batch_norms(model):
+            if values[key] != KEYS[key] and not batch_norm.batch_norms(model):
                 raise ReconError(f"{cfg.MODEL.MODEL_NAME} has no batch normalisation with these options")
     if cfg.BN.NORM_TYPE != "batchnorm":
         batch_norm.convert(model, cfg.BN.NORM_TYPE, cfg.BN.NUM_SPLITS)
     return model
 
 
-def build_ensemble(cfg: Config, model: nn.Module) -> nn.Module:
-    t = cfg.TEST
-    if t.NUM_ENSEMBLE_VIEWS == t.NUM_SPATIAL_CROPS == 1 and not t.AUGMENT_TEST:
-        return model
-    margins = (t.OVERLAP_FRAMES, t.OVERLAP_ROWS)
-    return Ensemble(model, t.NUM_ENSEMBLE_VIEWS, t.NUM_SPATIAL_CROPS, margins, cfg.DATA.ENSEMBLE_METHOD, t.AUGMENT_TEST)
+def _freeze(model: nn.Module, patterns: list[str]) -> None:
+    parameters = dict(model.named_parameters())
+    frozen = checkpoint.matching(parameters, patterns)
+    if frozen and len(frozen) == len(parameters):
+        raise ReconError("leaves nothing to train")
+    for name in frozen:
+        parameters[name].requires_grad_(False)
+
+
+def size_of(sides: list[int]) -> tuple[int, int] | None:
+    """Rows and columns from a key that holds both, one for both, or none."""
+    return (sides[0], sides[-1]) if sides else None
 
 
 def build_criterion(cfg: Config) -> Criterion:
-    def terms(names: list[str], weights: list[float]) -> dict[str, float]:
+    def weighted(names: list[str], weights: list[float]) -> dict[str, float]:
         return dict(zip(map(canonical, names), weights or [1.0] * len(names), strict=True))
 
-    loss, ssdu = cfg.LOSS, cfg.SSDU
+    has_supervised_data = cfg.DATA.TRAIN_SUPERVISED or not cfg.SSDU.ENABLE
     return Criterion(
-        terms(loss.NAMES, loss.WEIGHTS) if cfg.DATA.TRAIN_SUPERVISED or not ssdu.ENABLE else {},
-        terms(ssdu.LOSS_NAMES, ssdu.LOSS_WEIGHTS) if ssdu.ENABLE else {},
-        loss.ITERATES,
-        loss.ITERATE_WEIGHTS,
-        loss.KSPACE_ITERATES,
-        (loss.CROP[0], loss.CROP[-1]) if loss.CROP else None,
+        weights=weighted(cfg.LOSS.NAMES, cfg.LOSS.WEIGHTS) if has_supervised_data else {},
+        held_out_weights=weighted(cfg.SSDU.LOSS_NAMES, cfg.SSDU.LOSS_WEIGHTS) if cfg.SSDU.ENABLE else {},
+        iterates=cfg.LOSS.ITERATES,
+        iterate_weights=cfg.LOSS.ITERATE_WEIGHTS,
+        kspace_iterates=cfg.LOSS.KSPACE_ITERATES,
+        crop=size_of(cfg.LOSS.CROP),
     )
 
 
-def build_solver(cfg: Config, model: nn.Module, device: torch.device) -> Solver:
-    s = cfg.SOLVER
+def build_solver(cfg: Config, model: nn.Module, pipeline: Pipeline, device: torch.device) -> Solver:
+    optimizer = build_optimizer(
+        model, cfg.SOLVER.OPTIMIZING_METHOD, weight_decay=cfg.SOLVER.WEIGHT_DECAY, momentum=cfg.SOLVER.MOMENTUM
+    )
     return Solver(
-        Objective(model, build_criterion(cfg), cfg.PRECISION),
-        build_optimizer(model, s.OPTIMIZING_METHOD, s.WEIGHT_DECAY, s.MOMENTUM),
-        device,
-        cfg.TRAIN.MICRO_BATCH_SIZE,
-        s.CLIP_GRAD_L2NORM,
-        s.CLIP_GRAD_VAL,
-        cfg.DDP.BUCKET_MB,
-        cfg.MODEL.FP16_ALLREDUCE,
+        objective=Objective(model, build_criterion(cfg), pipeline),
+        optimizer=optimizer,
+        device=device,
+        micro_batch_size=cfg.TRAIN.MICRO_BATCH_SIZE,
+        clip_norm=cfg.SOLVER.CLIP_GRAD_L2NORM,
+        clip_value=cfg.SOLVER.CLIP_GRAD_VAL,
+        bucket_mb=cfg.DDP.BUCKET_MB,
+        fp16_exchange=cfg.MODEL.FP16_ALLREDUCE,
     )
 
 
 def build_schedule(cfg: Config, batches_per_epoch: int) -> Schedule:
-    s = cfg.SOLVER
-    length = s.MAX_STEPS or s.MAX_EPOCH * batches_per_epoch
-    warmup = s.WARMUP_STEPS or s.WARMUP_FRACTION * length or s.WARMUP_EPOCHS * batches_per_epoch
-    unit = batches_per_epoch if s.STEP_UNIT == "epochs" else 1
-    return Schedule(s.BASE_LR, s.LR_POLICY, length, unit, warmup, s.GAMMA, s.STEP_SIZE, s.STEPS, s.COSINE_END_LR)
+    solver = cfg.SOLVER
+    length = solver.MAX_STEPS or solver.MAX_EPOCH * batches_per_epoch
+    return Schedule(
+        base_lr=solver.BASE_LR,
+        policy=solver.LR_POLICY,
+        length=length,
+        unit=batches_per_epoch if solver.STEP_UNIT == "epochs" else 1,
+        warmup=solver.WARMUP_STEPS or solver.WARMUP_FRACTION * length or solver.WARMUP_EPOCHS * batches_per_epoch,
+        gamma=solver.GAMMA,
+        step_size=solver.STEP_SIZE,
+        milestones=solver.STEPS,
+        end_lr=solver.COSINE_END_LR,
+    )
 
 
 def build_multigrid(cfg: Config, can_cut_rows: bool, can_cut_frames: bool) -> Multigrid:
-    m = cfg.MULTIGRID
-    with cfg.blame("MULTIGRID.SHORT_CYCLE" if m.SHORT_CYCLE else "MULTIGRID.LONG_CYCLE"):
-        if not can_cut_rows and (m.SHORT_CYCLE or (m.LONG_CYCLE and not can_cut_frames)):
+    grid = cfg.MULTIGRID
+    needs_rows = grid.SHORT_CYCLE or (grid.LONG_CYCLE and not can_cut_frames)
+    with cfg.blame("MULTIGRID.SHORT_CYCLE" if grid.SHORT_CYCLE else "MULTIGRID.LONG_CYCLE"):
+        if needs_rows and not can_cut_rows:
             raise ReconError("needs strips of rows, which only line masks allow; SSDU must hold out whole lines")
-    stages = zip(m.LONG_CYCLE_ROWS, m.LONG_CYCLE_FRAMES, strict=True) if m.LONG_CYCLE else [(1.0, 1.0)]
+    stages = zip(grid.LONG_CYCLE_ROWS, grid.LONG_CYCLE_FRAMES, strict=True) if grid.LONG_CYCLE else [(1.0, 1.0)]
     return Multigrid(
-        [(rows if can_cut_rows else 1.0, frames if can_cut_frames else 1.0) for rows, frames in stages],
-        [*(m.SHORT_CYCLE_FACTORS if m.SHORT_CYCLE else ()), 1.0],
-        m.CYCLES,
-        m.FINAL_FRACTION,
+        long_cycle=[(rows if can_cut_rows else 1.0, frames if can_cut_frames else 1.0) for rows, frames in stages],
+        short_cycle=[*grid.SHORT_CYCLE_FACTORS, 1.0] if grid.SHORT_CYCLE else [1.0],
+        cycles=grid.CYCLES,
+        final=grid.FINAL_FRACTION,
         lr_power=1.0 if cfg.SOLVER.OPTIMIZING_METHOD == "sgd" else 0.5,
     )

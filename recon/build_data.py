@@ -1,28 +1,29 @@
 """From the config to data sets: finds and checks the files, and says how each is to be sampled."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-
-from torch import nn
+from typing import Any
 
 from recon import distributed
+from recon.build import size_of
 from recon.config import Config, masking
 from recon.datasets.augment import Augmentation
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
-from recon.errors import ReconError
-from recon.files import storage
+from recon.errors import ReconError, about, listed
 from recon.files.sources import find_files, output_names, source_names
 from recon.formats import opening
-from recon.formats.arrays import ArrayOptions, parse_axes
-from recon.logs import logger
-from recon.models.base import adjacent, needs
+from recon.formats.arrays import ReadOptions, parse_axes
+from recon.logs import logger, warn_about
+from recon.pipeline import check_maps, prepare_volume
 from recon.simulation.volumes import simulated_volumes
-from recon.structures import Volume
+from recon.structures import Needs, Pipeline, Volume
 
-SPLITS = ("TRAIN", "VAL", "TEST")
-WHOLE = (2**30, 2**30)  # a crop that is larger than any image keeps all of it
+SECTIONS = ("TRAIN", "VAL", "TEST")  # in the order of SIMULATED.VOLUMES
+WHOLE = (2**30, 2**30)  # A crop that is larger than any image keeps all of it.
 
 
 @dataclass(frozen=True)
@@ -30,100 +31,6 @@ class Source:
     name: str
     volumes: list[Volume]
     faults: list[str]
-
-
-def _index_source(cfg: Config, split: str, source: str) -> list[Volume | ReconError]:
-    section = split.removesuffix("_SUPERVISED")
-    limit = cfg[section].MAX_VOLUMES or None
-    if source.lower() == "simulated":
-        s = cfg.SIMULATED
-        count = min(s.VOLUMES[SPLITS.index(section)], limit or 2**30)
-        return [*simulated_volumes(split.lower(), count, s.SLICES, s.SIZES, s.COILS, s.KIND, s.FRAMES, s.MAX_ROWS)]
-    options = ArrayOptions(cfg.DATA.ARRAY.VARIABLE, cfg.DATA.ARRAY.AXES, cfg.DATA.ARRAY.CONTENT, cfg.DATA.READER)
-    files = dict(list(find_files(source, opening.suffixes(options)).items())[:limit])
-    outputs, choice = output_names(files), cfg.DATA.MAPS
-
-    def maps_path(name: str) -> Path | None:
-        own = {"calibration": None, "file": files[name]}
-        return own[choice.lower()] if choice.lower() in own else storage.local(f"{choice.rstrip('/')}/{outputs[name]}")
-
-    results = distributed.shared_map(
-        index_file, [(name, path, maps_path(name), options) for name, path in files.items()]
-    )
-    needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
-    return [
-        ReconError(f"{result.path}: is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU")
-        if needs_target and isinstance(result, Volume) and not result.has_reference
-        else result
-        for result in results
-    ]
-
-
-def index_sources(cfg: Config, *splits: str) -> dict[str, list[Source]]:
-    """Checks every file of these splits, and lists all the bad ones at once."""
-    with cfg.blame("DATA.MAPS"):
-        if cfg.DATA.MAPS.lower() not in ("calibration", "file") and not storage.is_folder(cfg.DATA.MAPS):
-            raise ReconError(f"{cfg.DATA.MAPS} is neither calibration, file nor a folder")
-    with cfg.blame("DATA.ARRAY.AXES"):
-        parse_axes(cfg.DATA.ARRAY.AXES)
-    indexed: dict[str, list[Source]] = {split: [] for split in splits}
-    for split in splits:
-        given = list(dict.fromkeys(cfg.DATA[split]))
-        for source, name in zip(given, source_names(given), strict=True):
-            with cfg.blame(f"DATA.{split}"):
-                results = _index_source(cfg, split, source)
-            faults = [str(result) for result in results if isinstance(result, ReconError)]
-            indexed[split].append(Source(name, [result for result in results if isinstance(result, Volume)], faults))
-
-    sources = [source for split in splits for source in indexed[split]]
-    faults = list(dict.fromkeys(fault for source in sources for fault in source.faults))
-    if faults and not (cfg.DATA.SKIP_BAD_FILES and all(source.volumes for source in sources)):
-        advice = "a source has no good file left" if cfg.DATA.SKIP_BAD_FILES else "DATA.SKIP_BAD_FILES True skips them"
-        raise ReconError(
-            faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} bad files ({advice}):", *faults])
-        )
-    if faults:
-        logger.warning("\n  ".join([f"skipping {len(faults)} bad file(s):", *faults]))
-    for message in dict.fromkeys(f"{v.path}: {v.assumption}" for s in sources for v in s.volumes if v.assumption):
-        logger.warning(message)
-    return indexed
-
-
-def _train_crop(cfg: Config) -> tuple[int, int] | None:
-    size = cfg.DATA.TRAIN_CROP_SIZE
-    return (size[0], size[-1]) if size else None
-
-
-def _output_crop(cfg: Config) -> tuple[int, int] | None:
-    choice = cfg.DATA.OUTPUT_CROP
-    with cfg.blame("DATA.OUTPUT_CROP"):
-        if choice == "train" and not cfg.DATA.TRAIN_CROP_SIZE:
-            raise ReconError("is train, but DATA.TRAIN_CROP_SIZE is empty")
-    if choice[0].isdigit():
-        rows, columns = choice.split("x")
-        return int(rows), int(columns)
-    return {"header": None, "train": _train_crop(cfg), "none": WHOLE}[choice]
-
-
-def _dataset(cfg: Config, model: nn.Module, crop: tuple[int, int] | None) -> Dataset:
-    hold_out = HoldOut(tuple(cfg.SSDU.RATIOS), cfg.SSDU.NARROWNESS, cfg.SSDU.WHOLE_LINES)
-    return Dataset([], None, cfg.INPUT.CALIBRATION, needs(model) != "kspace", crop, adjacent(model), hold_out=hold_out)
-
-
-def training_set(cfg: Config, sources: dict[str, list[Source]], model: nn.Module) -> Dataset:
-    volumes = [replace(v, self_supervised=cfg.SSDU.ENABLE) for source in sources["TRAIN"] for v in source.volumes]
-    a = cfg.AUG
-    return replace(
-        _dataset(cfg, model, _train_crop(cfg)),
-        volumes=volumes + [volume for source in sources["TRAIN_SUPERVISED"] for volume in source.volumes],
-        masking=masking(cfg),
-        seed=cfg.RNG_SEED,
-        strip_rows=cfg.DATA.TRAIN_STRIP_ROWS,
-        frames=cfg.DATA.TRAIN_FRAMES,
-        augmentation=Augmentation(tuple(a.TRANSFORMS), a.PROBABILITY, a.SCHEDULE, a.DELAY, a.NOISE)
-        if a.ENABLE
-        else None,
-    )
 
 
 @dataclass(frozen=True)
@@ -137,37 +44,173 @@ class EvaluationSet:
         return all(volume.has_reference for volume in self.dataset.volumes)
 
 
+def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Needs) -> dict[str, list[Source]]:
+    """The sources of these keys of DATA. It checks every file, and lists all the bad ones at once."""
+    with cfg.blame("DATA.MAPS"):
+        check_maps(pipeline.maps)
+    with cfg.blame("DATA.ARRAY.AXES"):
+        parse_axes(cfg.DATA.ARRAY.AXES)
+    prepare = partial(prepare_volume, pipeline=pipeline, needs=needs)
+    indexed = {}
+    for split in splits:
+        given = list(dict.fromkeys(cfg.DATA[split]))
+        with cfg.blame(f"DATA.{split}"):
+            named = zip(source_names(given), given, strict=True)
+            indexed[split] = [_index_source(cfg, split, name, source, prepare) for name, source in named]
+
+    sources = [source for split in splits for source in indexed[split]]
+    _report_faults(sources, cfg.DATA.SKIP_BAD_FILES)
+    warn_about(volume for source in sources for volume in source.volumes)
+    return indexed
+
+
+def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Callable[..., Volume]) -> Source:
+    section = split.removesuffix("_SUPERVISED")
+    limit = cfg[section].MAX_VOLUMES or None
+    if source.lower() == "simulated":
+        count = cfg.SIMULATED.VOLUMES[SECTIONS.index(section)]
+        with about(source):
+            volumes = [prepare(volume) for volume in _simulated(cfg, split, min(count, limit or count))]
+        return Source(name, volumes, faults=[])
+
+    array = cfg.DATA.ARRAY
+    options = ReadOptions(variable=array.VARIABLE, axes=array.AXES, content=array.CONTENT, reader=cfg.DATA.READER)
+    files = dict(list(find_files(source, opening.suffixes(options)).items())[:limit])
+    maps_names = output_names(files)
+    needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
+
+    def index_file(file_name: str, path: Path) -> Volume | ReconError:
+        """A fault is returned, not raised, so that all faults can be listed together."""
+        try:
+            with about(path):
+                volume = opening.open_volume(path, file_name, options)
+                if needs_target and not volume.has_reference:
+                    raise ReconError(
+                        "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
+                    )
+                return prepare(volume, maps_name=maps_names[file_name])
+        except ReconError as error:
+            return error
+
+    results = distributed.shared_map(index_file, list(files.items()))
+    return Source(
+        name=name,
+        volumes=[result for result in results if isinstance(result, Volume)],
+        faults=[str(result) for result in results if isinstance(result, ReconError)],
+    )
+
+
+def _simulated(cfg: Config, split: str, count: int) -> list[Volume]:
+    return simulated_volumes(
+        split=split.lower(),
+        count=count,
+        slices=cfg.SIMULATED.SLICES,
+        sizes=cfg.SIMULATED.SIZES,
+        coils=cfg.SIMULATED.COILS,
+        kind=cfg.SIMULATED.KIND,
+        frames=cfg.SIMULATED.FRAMES,
+        max_rows=cfg.SIMULATED.MAX_ROWS,
+    )
+
+
+def _report_faults(sources: list[Source], may_skip: bool) -> None:
+    faults = list(dict.fromkeys(fault for source in sources for fault in source.faults))
+    if not faults:
+        return
+    if may_skip and all(source.volumes for source in sources):
+        logger.warning(listed(f"skipping {len(faults)} bad file(s):", faults))
+        return
+    advice = "a source has no good file left" if may_skip else "DATA.SKIP_BAD_FILES True skips them"
+    raise ReconError(faults[0] if len(faults) == 1 else listed(f"{len(faults)} bad files ({advice}):", faults))
+
+
+def _hold_out(cfg: Config) -> HoldOut:
+    return HoldOut(ratios=tuple(cfg.SSDU.RATIOS), narrowness=cfg.SSDU.NARROWNESS, whole_lines=cfg.SSDU.WHOLE_LINES)
+
+
+def _augmentation(cfg: Config) -> Augmentation | None:
+    if not cfg.AUG.ENABLE:
+        return None
+    return Augmentation(
+        transforms=tuple(cfg.AUG.TRANSFORMS),
+        probability=cfg.AUG.PROBABILITY,
+        schedule=cfg.AUG.SCHEDULE,
+        delay=cfg.AUG.DELAY,
+        noise=cfg.AUG.NOISE,
+    )
+
+
+def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) -> Dataset:
+    volumes = [replace(v, self_supervised=cfg.SSDU.ENABLE) for source in sources["TRAIN"] for v in source.volumes]
+    volumes += [volume for source in sources["TRAIN_SUPERVISED"] for volume in source.volumes]
+    return Dataset(
+        volumes=volumes,
+        masking=masking(cfg),
+        needs=needs,
+        calibration=cfg.INPUT.CALIBRATION,
+        crop=size_of(cfg.DATA.TRAIN_CROP_SIZE),
+        seed=cfg.RNG_SEED,
+        strip_rows=cfg.DATA.TRAIN_STRIP_ROWS,
+        frames=cfg.DATA.TRAIN_FRAMES,
+        augmentation=_augmentation(cfg),
+        hold_out=_hold_out(cfg),
+    )
+
+
+def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs) -> list[EvaluationSet]:
+    """A set for each source and acceleration. Files that are undersampled already make one of their own."""
+    masks = masking(cfg, split)
+    pairs = list(dict.fromkeys(masks.pairs))
+    uses = Counter(rate for rate, _ in pairs)
+    central_slices = cfg.VAL.CENTRAL_SLICES if split == "VAL" else 0
+    suffix = "_partial" if central_slices else ""
+    dataset = partial(
+        Dataset, needs=needs, calibration=cfg.INPUT.CALIBRATION, crop=_output_crop(cfg), hold_out=_hold_out(cfg)
+    )
+
+    sets = []
+    for source in sources:
+        volumes = [replace(_central(v, central_slices), self_supervised=cfg.SSDU.ENABLE) for v in source.volumes]
+        datasets = {}
+        if full := [volume for volume in volumes if not volume.undersampled]:
+            for rate, fraction in pairs:
+                label = f"{rate:g}x" if uses[rate] == 1 else f"{rate:g}x_{fraction:g}"
+                datasets[label] = dataset(full, replace(masks, pairs=((rate, fraction),)))
+        if undersampled := [volume for volume in volumes if volume.undersampled]:
+            datasets["acquired"] = dataset(undersampled, None)
+        for label, each in datasets.items():
+            sets.append(EvaluationSet(name=f"{source.name}_{label}{suffix}", dataset=each, skipped=source.faults))
+    return sets
+
+
+def _output_crop(cfg: Config) -> tuple[int, int] | None:
+    match cfg.DATA.OUTPUT_CROP:
+        case "header":
+            return None
+        case "none":
+            return WHOLE
+        case "train":
+            with cfg.blame("DATA.OUTPUT_CROP"):
+                if not cfg.DATA.TRAIN_CROP_SIZE:
+                    raise ReconError("is train, but DATA.TRAIN_CROP_SIZE is empty")
+            return size_of(cfg.DATA.TRAIN_CROP_SIZE)
+        case size:
+            return size_of([int(side) for side in size.split("x")])
+
+
+def _read_from(first: int, read: Callable[[int], Any], index: int) -> Any:
+    return read(first + index)
+
+
 def _central(volume: Volume, count: int) -> Volume:
+    """Its readers are no closures, for those cannot be sent to a spawned loader worker."""
     if not 0 < count < volume.slices:
         return volume
-    first, read, read_maps = (volume.slices - count) // 2, volume.read, volume.read_maps
+    first = (volume.slices - count) // 2
     return replace(
         volume,
         shape=(count, *volume.shape[1:]),
         series=1,
-        read=lambda index: read(first + index),
-        read_maps=read_maps and (lambda index: read_maps(first + index)),
+        read=partial(_read_from, first, volume.read),
+        read_maps=partial(_read_from, first, volume.read_maps) if volume.read_maps else None,
     )
-
-
-def evaluation_sets(cfg: Config, split: str, sources: list[Source], model: nn.Module) -> list[EvaluationSet]:
-    """A set for each source and acceleration. Files that are undersampled already make one of their own."""
-    masks = masking(cfg, f"{split}.")
-    pairs = list(dict.fromkeys(masks.pairs))
-    uses = Counter(rate for rate, _ in pairs)
-    empty = _dataset(cfg, model, _output_crop(cfg))
-    limit = cfg.VAL.CENTRAL_SLICES if split == "VAL" else 0
-    suffix = "_partial" if limit else ""
-    sets = []
-    for source in sources:
-        volumes = [replace(_central(volume, limit), self_supervised=cfg.SSDU.ENABLE) for volume in source.volumes]
-        full = [volume for volume in volumes if not volume.undersampled]
-        for rate, fraction in pairs if full else []:
-            name = f"{source.name}_{rate:g}x" + (f"_{fraction:g}" if uses[rate] > 1 else "")
-            dataset = replace(empty, volumes=full, masking=replace(masks, pairs=((rate, fraction),)))
-            sets.append(EvaluationSet(name + suffix, dataset, source.faults))
-        if as_acquired := [volume for volume in volumes if volume.undersampled]:
-            sets.append(
-                EvaluationSet(f"{source.name}_acquired{suffix}", replace(empty, volumes=as_acquired), source.faults)
-            )
-    return sets

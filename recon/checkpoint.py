@@ -4,6 +4,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,51 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recon.errors import ReconError, first_line, summarise
+from recon.errors import ReconError, about, first_line, listed, summarise
 from recon.files.local import atomic
 from recon.logs import logger
 
 FORMAT_VERSION = 1
 BEST = "best.pyth"
-Checkpoint = dict[str, Any]
+MAX_EXPANSION = 100  # of the unpacked archive over its file
+PEER_HINT = "for a peer's, set the checkpoint type to fastmri or direct"
 _NAME = re.compile(r"checkpoint_epoch_(\d+)(?:_step_(\d+))?\.pyth")
 
 
 class DamagedCheckpoint(ReconError):
     """The bytes of the file are not those that were written."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Weights, with all that was saved beside them. A plain state dict has nothing beside them."""
+
+    origin: str  # its path, for messages
+    content: dict[str, Any]
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        return self.content["model_state"]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.content.get("cfg", {})
+
+    @property
+    def model_name(self) -> str:
+        return str(self._stored("MODEL", "MODEL_NAME") or "")
+
+    @property
+    def pipeline(self) -> dict[str, Any]:
+        """What it hands on about its input, its precision and its views, by config key. It never names a path."""
+        settings = dict(self.content.get("pipeline", {}))
+        if maps := settings.get("DATA.MAPS") or self._stored("DATA", "MAPS"):
+            settings["DATA.MAPS"] = "calibration" if str(maps).lower() == "calibration" else "file"
+        return settings
+
+    def _stored(self, section: str, key: str) -> Any:
+        values = self.config.get(section)
+        return values.get(key) if isinstance(values, Mapping) else None
 
 
 def folder_of(run: Path) -> Path:
@@ -32,16 +66,21 @@ def folder_of(run: Path) -> Path:
 
 def name_for(epoch: int, step: int | None = None) -> str:
     """`epoch` counts the finished epochs. A save in the middle of the next one adds the run's step."""
-    return f"checkpoint_epoch_{epoch:05d}{'' if step is None else f'_step_{step:09d}'}.pyth"
+    within = "" if step is None else f"_step_{step:09d}"
+    return f"checkpoint_epoch_{epoch:05d}{within}.pyth"
 
 
 def history(folder: Path) -> list[Path]:
     """A run's checkpoints, the newest first, without the best."""
-    matches = [(match, path) for path in folder.glob("*.pyth") if (match := _NAME.fullmatch(path.name))]
-    return [path for _, path in sorted(matches, key=lambda m: (int(m[0][1]), int(m[0][2] or -1)), reverse=True)]
+    times = {}
+    for path in folder.glob("*.pyth"):
+        if match := _NAME.fullmatch(path.name):
+            epoch, step = match.groups()
+            times[path] = int(epoch), int(step or -1)
+    return sorted(times, key=lambda path: times[path], reverse=True)
 
 
-def save(path: Path, content: Checkpoint) -> None:
+def save(path: Path, content: Mapping[str, Any]) -> None:
     with atomic(path) as partial, partial.open("wb") as file:
         torch.save({"format_version": FORMAT_VERSION, **content}, file)
 
@@ -54,124 +93,135 @@ def prune(folder: Path, keep: int) -> None:
         path.unlink(missing_ok=True)
 
 
+def _check_archive(path: Path) -> None:
+    """torch.load looks neither at the sizes nor at the checksums. A file from before torch 1.6 is no archive."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_EXPANSION * path.stat().st_size:
+            raise ReconError(f"it unpacks to over {MAX_EXPANSION} times its size")
+        if archive.testzip():
+            raise ReconError("a checksum is wrong")
+
+
 def read(path: Path) -> Any:
     """Whatever a file of torch.save holds, as long as that is tensors and plain values."""
     if not path.is_file():
         raise ReconError(f"{path}: no such checkpoint file")
     try:
-        with path.open("rb") as file:
-            is_archive = file.read(2) == b"PK"
-        if is_archive:
-            with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
-                if sum(entry.file_size for entry in archive.infolist()) > 100 * path.stat().st_size:
-                    raise ReconError("it unpacks to over 100 times its size")
-                if archive.testzip():
-                    raise ReconError("a checksum is wrong")
+        _check_archive(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except (PermissionError, MemoryError) as error:
         raise ReconError(f"{path}: cannot be read ({first_line(error)})") from None
-    except Exception as error:  # the readers fail in a dozen ways on bytes that are not theirs
-        if isinstance(error, pickle.UnpicklingError) and (found := re.search(r"GLOBAL (\S+)", str(error))):
+    except pickle.UnpicklingError as error:
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise ReconError(f"{path}: holds a {found[1]}, which could run code; only tensors are loaded") from None
-        reason = "unknown content" if isinstance(error, pickle.UnpicklingError) else first_line(error)
-        raise DamagedCheckpoint(f"{path}: damaged, or not a checkpoint ({reason})") from None
+        raise DamagedCheckpoint(f"{path}: damaged, or not a checkpoint (unknown content)") from None
+    except Exception as error:  # The readers fail in a dozen ways on bytes that are not theirs.
+        raise DamagedCheckpoint(f"{path}: damaged, or not a checkpoint ({first_line(error)})") from None
+
+
+def checked(content: Any, origin: str) -> Checkpoint:
+    """What `save` wrote, in this release or an earlier one."""
+    if not isinstance(content, Mapping) or not isinstance(content.get("format_version"), int):
+        raise ReconError(f"{origin}: not a recon checkpoint; {PEER_HINT}")
+    if content["format_version"] > FORMAT_VERSION:
+        raise ReconError(f"{origin}: has format {content['format_version']}, from a newer recon; upgrade to read it")
+    parts = content.get("model_state"), content.get("cfg"), content.get("pipeline", {})
+    if not all(isinstance(part, dict) for part in parts):
+        raise DamagedCheckpoint(f"{origin}: lacks its weights or its config")
+    return Checkpoint(origin, dict(content))
 
 
 def load(path: Path) -> Checkpoint:
-    content = read(path)
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise ReconError(f"{path}: not a recon checkpoint; for a peer's, set the checkpoint type to fastmri or direct")
-    if content["format_version"] > FORMAT_VERSION:
-        raise ReconError(f"{path}: has format {content['format_version']}, from a newer recon; upgrade to read it")
-    if not all(isinstance(content.get(key), dict) for key in ("model_state", "cfg")):
-        raise DamagedCheckpoint(f"{path}: lacks its weights or its config")
-    return content
+    return checked(read(path), str(path))
 
 
-def first_readable(paths: list[Path]) -> tuple[Path, Checkpoint] | None:
+def first_readable(paths: list[Path]) -> Checkpoint | None:
     """The first of these that is not damaged. If all are, that is an error, never a fresh start."""
     damaged: dict[Path, ReconError] = {}
     for path in filter(Path.exists, paths):
         try:
-            content = load(path)
+            found = load(path)
         except DamagedCheckpoint as error:
             damaged[path] = error
             continue
         for bad, fault in damaged.items():
             logger.warning("%s; falling back to %s", fault, path.name)
             bad.rename(bad.with_suffix(".damaged"))
-        return path, content
+        return found
     if damaged:
         raise ReconError(f"{next(iter(damaged.values()))}, and there is no earlier checkpoint to fall back on")
     return None
 
 
-def load_weights(model: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
-    """Loads all of the weights, or says in one line how they differ from the model's."""
-    own = model.state_dict()
-    shapes = {name: tuple(getattr(value, "shape", ())) for name, value in state.items()}
-    differences = {
-        "missing": [name for name in own if name not in state],
-        "unexpected": [str(name) for name in state if name not in own],
-        "of another shape": [
-            f"{name} is {shapes[name]} for {tuple(value.shape)}"
-            for name, value in own.items()
-            if name in state and isinstance(value, Tensor) and shapes[name] != tuple(value.shape)
-        ],
+def _differences(own: Mapping[str, Any], weights: Mapping[str, Any]) -> list[str]:
+    reshaped = []
+    for name, value in own.items():
+        shape = tuple(getattr(weights.get(name, value), "shape", ()))
+        if isinstance(value, Tensor) and shape != tuple(value.shape):
+            reshaped.append(f"{name} is {shape} for {tuple(value.shape)}")
+    kinds = {
+        "missing": [name for name in own if name not in weights],
+        "unexpected": [str(name) for name in weights if name not in own],
+        "of another shape": reshaped,
     }
-    if account := [f"{len(names)} {kind} ({summarise(names, 1)})" for kind, names in differences.items() if names]:
-        raise ReconError(f"{origin}: these weights are of another architecture: {'; '.join(account)}")
-    if broken := [name for name, value in state.items() if isinstance(value, Tensor) and not value.isfinite().all()]:
-        raise ReconError(f"{origin}: holds NaN or infinity, in {summarise(broken, 1)}")
-    model.load_state_dict(state)
+    return [f"{len(names)} {kind} ({summarise(names, 1)})" for kind, names in kinds.items() if names]
+
+
+def load_weights(model: nn.Module, source: Checkpoint, weights: Mapping[str, Tensor] | None = None) -> None:
+    """Loads all of a checkpoint's weights, or these in their place, or says in one line how they differ."""
+    weights = source.weights if weights is None else weights
+    if differences := _differences(model.state_dict(), weights):
+        hint = "" if source.config else f"; {PEER_HINT}"
+        raise ReconError(f"{source.origin}: these weights are of another architecture: {'; '.join(differences)}{hint}")
+    if broken := [name for name, value in weights.items() if isinstance(value, Tensor) and not value.isfinite().all()]:
+        raise ReconError(f"{source.origin}: holds NaN or infinity, in {summarise(broken, 1)}")
+    model.load_state_dict(weights)
+
+
+def load_starting_weights(
+    model: nn.Module, source: Checkpoint, skip: Sequence[str] = (), clear: Sequence[str] = (), inflate: bool = False
+) -> None:
+    """Weights that match `skip`, on either side, are left as they are. All others must fit.
+
+    The texts in `clear` are first removed from their names. `inflate` gives 2-D kernels an axis of time.
+    """
+    own = model.state_dict()
+    weights = source.weights
+    for text in clear:
+        weights = {name.replace(text, "", 1): value for name, value in weights.items()}
+    if inflate:
+        with about(source.origin):
+            weights = _inflated(weights, own)
+    skipped = set(matching(weights | own, skip))
+    taken = {name: value for name, value in weights.items() if name not in skipped}
+    kept = {name: value for name, value in own.items() if name in skipped}
+    load_weights(model, source, taken | kept)
+    if skipped:
+        logger.info(listed(f"Skipped {len(skipped)} of the starting weights:", sorted(skipped)))
+
+
+def _inflated(weights: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each 2-D kernel as the middle frame of a 3-D one, so that each frame is at first treated as before."""
+    inflated = {}
+    for name, kernel in weights.items():
+        if name in own and kernel.ndim == 4 and own[name].ndim == 5:
+            frames = own[name].shape[2]
+            inflated[name] = F.pad(kernel[:, :, None], (0, 0, 0, 0, frames // 2, (frames - 1) // 2))
+    if not inflated:
+        raise ReconError("there is nothing to inflate; the model needs a temporal denoiser")
+    return weights | inflated
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     """The names that a shell pattern matches, or that lie under a module that it matches. Each must match some."""
-    names, found = list(names), set()
+    names = list(names)
+    found: set[str] = set()
     for pattern in patterns:
         matches = {name for name in names if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")}
         if not matches:
             raise ReconError(f"{pattern} matches no weight; there are {summarise(names)}")
         found |= matches
     return [name for name in names if name in found]
-
-
-def inflate(kernel: Tensor, like: Tensor) -> Tensor:
-    """A 2-D kernel as the middle frame of a 3-D one, so that each frame is at first treated as before."""
-    if kernel.ndim != 4 or like.ndim != 5:
-        return kernel
-    frames = like.shape[2]
-    return F.pad(kernel[:, :, None], (0, 0, 0, 0, frames // 2, (frames - 1) // 2))
-
-
-def load_starting_weights(
-    model: nn.Module,
-    state: Mapping[str, Tensor],
-    origin: object,
-    skip: Sequence[str] = (),
-    clear: Sequence[str] = (),
-    inflated: bool = False,
-) -> None:
-    """Weights that match `skip`, on either side, are left as they are. All others must fit."""
-    own = model.state_dict()
-    for text in clear:
-        state = {name.replace(text, "", 1): value for name, value in state.items()}
-    if inflated:
-        if not any(name in own and own[name].ndim > value.ndim for name, value in state.items()):
-            raise ReconError(f"{origin}: there is nothing to inflate; the model needs a temporal denoiser")
-        state = {name: inflate(value, own.get(name, value)) for name, value in state.items()}
-    skipped = set(matching({**state, **own}, skip))
-    taken = {name: value for name, value in state.items() if name not in skipped}
-    load_weights(model, taken | {name: own[name] for name in skipped & own.keys()}, origin)
-    if skipped:
-        logger.info("\n  ".join([f"Skipped {len(skipped)} of the starting weights:", *sorted(skipped)]))
-
-
-def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
-    parameters = dict(model.named_parameters())
-    frozen = matching(parameters, patterns)
-    if frozen and len(frozen) == len(parameters):
-        raise ReconError("leaves nothing to train")
-    for name in frozen:
-        parameters[name].requires_grad_(False)

@@ -1,20 +1,23 @@
-"""The `recon` command. A user's mistake ends in one line and a non-zero exit."""
+"""The command line of `recon` and of the scripts in tools/. A user's mistake ends in one line and a non-zero exit."""
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from recon.commands import TOOLS
 from recon.commands.options import Parser
-from recon.config import for_job, get_cfg, resolve_model
+from recon.config import Config, for_job, get_cfg, resolve_model
 from recon.errors import ReconError, first_line, is_out_of_memory, suggest
 from recon.evaluation import test
 from recon.job import running
 from recon.stopping import first_to_report, report
 from recon.training import train
 
+INTERRUPTED = 130  # This is the shell's status for a Ctrl-C.
 
-def run_net(words: Sequence[str]) -> None:
+
+def load_config(words: Sequence[str]) -> Config | None:
+    """The checked config of `--cfg FILE KEY VALUE ...`, or None if it was only to be printed."""
     parser = Parser(
         description="Train, validate and test MRI reconstruction.",
         epilog=f"Other tools: recon {{{','.join(TOOLS)}}} --help",
@@ -31,39 +34,48 @@ def run_net(words: Sequence[str]) -> None:
     cfg = for_job(cfg)
     if args.print_config:
         print(resolve_model(cfg).dump(), end="")
-        return
+        return None
     if not cfg.TRAIN.ENABLE and not cfg.TEST.ENABLE:
         raise ReconError("TRAIN.ENABLE and TEST.ENABLE are both False, so there is nothing to do")
-    with running(cfg):
-        if cfg.TRAIN.ENABLE:
-            train(cfg)
-        if cfg.TEST.ENABLE:
-            test(cfg)
+    return cfg
 
 
-def main(words: Sequence[str] | None = None) -> None:
-    """`recon TOOL ...` runs a tool. Anything else trains and tests."""
+def run_net(words: Sequence[str]) -> None:
+    """What tools/run_net.py does, for an installation that has no tools/."""
+    if cfg := load_config(words):
+        with running(cfg):
+            if cfg.TRAIN.ENABLE:
+                train(cfg)
+            if cfg.TEST.ENABLE:
+                test(cfg)
+
+
+def main(words: Sequence[str] | None = None, default: Callable[[Sequence[str]], None] = run_net) -> None:
+    """`TOOL ...` runs a tool. Any other command line goes to `default`."""
     words = sys.argv[1:] if words is None else words
-    sys.path.append(os.getcwd())  # for import paths, as `python -m` has it
+    sys.path.append(os.getcwd())  # Import paths are found in the working folder, as under `python -m`.
     try:
-        if not words:
-            raise ReconError(f"give --cfg FILE to train and test, or one of the tools {', '.join(TOOLS)}; see --help")
+        _check_first_word(words)
         if words[0] in TOOLS:
             TOOLS[words[0]](words[1:])
-        elif words[0].isalpha() and words[0].upper() not in get_cfg():
-            raise ReconError(
-                f"{words[0]} is neither a tool nor a config key; {suggest(words[0], [*TOOLS, *get_cfg()])}"
-            )
         else:
-            run_net(words)
+            default(words)
     except (ReconError, OSError) as error:
         report(str(error))
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(130)
-    except Exception as error:  # a fault in the code, ours or the user's, which does deserve its traceback
+        sys.exit(INTERRUPTED)
+    except Exception as error:  # This is a fault in the code, ours or the user's, which does deserve its traceback.
         if is_out_of_memory(error):
             report("out of memory; for a scan with many coils, try --compress")
         elif first_to_report(f"{type(error).__name__}: {first_line(error)}"):
             raise
         sys.exit(1)
+
+
+def _check_first_word(words: Sequence[str]) -> None:
+    if not words:
+        raise ReconError(f"give --cfg FILE to train and test, or one of the tools {', '.join(TOOLS)}; see --help")
+    word = words[0]
+    if word.isalpha() and word not in TOOLS and word.upper() not in get_cfg():
+        raise ReconError(f"{word} is neither a tool nor a config key; {suggest(word, [*TOOLS, *get_cfg()])}")

@@ -1,4 +1,4 @@
-"""The config: merged from files and the command line, checked, and frozen."""
+"""The config: merged from files, the command line and a checkpoint, then checked and frozen."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
+from recon.checkpoint import Checkpoint
 from recon.config_parsing import (
     COMMAND_LINE,
     Setting,
@@ -21,17 +22,17 @@ from recon.config_parsing import (
     read_layers,
     read_overrides,
 )
-from recon.defaults import DEFAULTS
-from recon.errors import ReconError, suggest
+from recon.defaults import DEFAULTS, TAKE_CODE
+from recon.errors import ReconError, about, suggest
 from recon.files import storage
 from recon.losses.terms import LOSSES
-from recon.masks.banks import banks_near
-from recon.masks.masking import Masking, is_mask_file, mask_function
-from recon.models import MODELS
-from recon.registry import canonical, is_import_path
+from recon.masks.masking import Masking, default_centre_fraction, mask_function
+from recon.models.base import MODELS
+from recon.registry import canonical, is_import_path, path_of
 
-NAME, ARGS = "MODEL.MODEL_NAME", "MODEL.ARGS"
-# The keys that a model's weights are only right for. Any key that starts with one of these is meant.
+NAME = "MODEL.MODEL_NAME"
+ARGS = "MODEL.ARGS"
+# A model's weights are only right for these keys. Any key that starts with one of them is meant.
 TIED_TO_WEIGHTS = (NAME, ARGS, "MODEL.MAP_NET.", "INPUT.")
 
 
@@ -39,19 +40,19 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as dotted keys."""
     flat = {}
     for key, value in node.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
-_KEYS = flatten(DEFAULTS)
-_SECTIONS = {key.rpartition(".")[0] for key in _KEYS} | {ARGS}
+KEYS = flatten(DEFAULTS)
+_SECTIONS = {key.rpartition(".")[0] for key in KEYS} | {ARGS}
 
 
-def _unknown(key: str) -> ReconError:
-    last = key.rpartition(".")[2].upper()
-    elsewhere = [known for known in _KEYS if known.rpartition(".")[2] == last]
-    hint = suggest(key, elsewhere or [*_KEYS, ARGS])
-    return ReconError(f"unknown key; {hint if len(hint) < 120 else 'see them all with --print-config'}")
+class Inherited(str):
+    """As the origin of a setting: the checkpoint that it came from."""
 
 
 class Config(CfgNode):
@@ -59,10 +60,16 @@ class Config(CfgNode):
 
     @property
     def origins(self) -> dict[str, str]:
+        """Where each key below this node was set, for messages."""
         return self.__dict__.setdefault("_origins", {})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+        """Takes a path, a class or a function too, which yacs would refuse."""
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        is_code = callable(value) or (isinstance(value, str) and type(value) is not str)
+        super().__setattr__(name, "" if is_code else value)
+        self[name] = value
+        self.__dict__.setdefault("_assigned", set()).add(name)
 
     def merge_from_file(self, cfg_filename: str | os.PathLike[str]) -> None:
         for layer in read_layers(find_config(os.fspath(cfg_filename))):
@@ -76,28 +83,27 @@ class Config(CfgNode):
         if self.is_frozen():
             raise ReconError("this config is frozen; change a clone() of it after defrost()")
         for setting in sorted(settings, key=lambda setting: setting.key.upper() != NAME):
-            try:
+            with about(f"{setting.origin}: {setting.key[:100]}"):
                 self._set(setting.key, setting.value, setting.origin)
-            except ReconError as error:
-                raise ReconError(f"{setting.origin}: {setting.key[:100]}: {error}") from None
 
     def _set(self, typed: str, value: Any, origin: str) -> None:
         key = typed.upper()
         if key in _SECTIONS:
-            value = parse_value(value) if isinstance(value, str) and value.startswith("{") else value
-            if not isinstance(value, Mapping) and not is_nothing(value):
-                raise ReconError("is a section; set one of its keys, and put a space after each colon")
-            for inner, item in flatten(value if isinstance(value, Mapping) else {}).items():
+            for inner, item in _section_items(value).items():
                 self._set(f"{typed}.{inner}", item, origin)
             return
         if key.startswith(f"{ARGS}."):
-            key, value = f"{ARGS}.{typed[len(ARGS) + 1 :]}", plain(value)
-        elif key in _KEYS:
-            value = convert(key, value, _KEYS[key])
+            key = ARGS + typed[len(ARGS) :]  # A model's options keep their letter case.
+            value = plain(value)
+        elif key in KEYS:
+            value = convert(key, value, KEYS[key])
         else:
             raise _unknown(typed)
-        if key == NAME and (value := canonical(value)) != self.MODEL.MODEL_NAME:
-            self.MODEL.ARGS.clear()
+        if key == NAME:
+            value = canonical(value)
+            if value != self.MODEL.MODEL_NAME:
+                self.MODEL.ARGS.clear()
+
         *sections, last = key.split(".")
         node = self
         for section in sections:
@@ -118,20 +124,58 @@ class Config(CfgNode):
             raise ReconError(": ".join(filter(None, parts))) from None
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(self)
+        """Plain values, with the import path in place of any class or function."""
+        return plain(_with_import_paths(self))
 
     def dump(self, **kwargs: Any) -> str:
         return yaml.safe_dump(self.to_dict(), **{"sort_keys": False, "allow_unicode": True, **kwargs})
 
 
+def _with_import_paths(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_import_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_import_paths(item) for item in value]
+    return path_of(value) if callable(value) else value
+
+
+def _section_items(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and value.startswith("{"):
+        value = parse_value(value)
+    if is_nothing(value):
+        return {}
+    if not isinstance(value, Mapping):
+        raise ReconError("is a section; set one of its keys, and put a space after each colon")
+    return flatten(value)
+
+
+def _unknown(key: str) -> ReconError:
+    last = key.rpartition(".")[2].upper()
+    in_other_sections = [known for known in KEYS if known.rpartition(".")[2] == last]
+    hint = suggest(key, in_other_sections or [*KEYS, ARGS])
+    return ReconError(f"unknown key; {hint if len(hint) < 120 else 'see them all with --print-config'}")
+
+
+def _assigned_keys(node: Mapping[str, Any], prefix: str = "") -> list[str]:
+    keys = [prefix + name for name in getattr(node, "_assigned", ())]
+    for name, value in node.items():
+        if isinstance(value, Mapping):
+            keys += _assigned_keys(value, f"{prefix}{name}.")
+    return keys
+
+
 def get_cfg() -> Config:
-    """A fresh config with every default. Change it with merge_from_file, merge_from_list or plain assignment."""
+    """A fresh config with every default, for `train` and `test`.
+
+    Change it with `merge_from_file(path)`, `merge_from_list(["KEY", value])` or plain assignment. A model, a mask, a
+    loss or a reader may be given as the class or function itself.
+    """
     return Config(plain(DEFAULTS))
 
 
 def resolve(cfg: CfgNode, changes: Sequence[Setting] = ()) -> Config:
     """A checked and frozen copy. The model's options wait for `resolve_model`, as a checkpoint may name another."""
-    origins = getattr(cfg, "origins", {})
+    origins = dict.fromkeys(_assigned_keys(cfg), "cfg") | getattr(cfg, "origins", {})
     result = get_cfg()
     result.apply([Setting(key, value, origins.get(key, "cfg")) for key, value in flatten(cfg).items()])
     result.origins.clear()
@@ -142,56 +186,46 @@ def resolve(cfg: CfgNode, changes: Sequence[Setting] = ()) -> Config:
     return result
 
 
+def is_set(cfg: Config, key: str) -> bool:
+    """Whether anything but the defaults gave this key its value."""
+    return key in cfg.origins or flatten(cfg)[key] != KEYS[key]
+
+
 def for_job(cfg: CfgNode) -> Config:
     """`resolve`, with DRY_RUN spelt out in the other keys."""
     cfg = resolve(cfg)
+    if not cfg.DRY_RUN:
+        return cfg
     changes = {
         "DRY_RUN": False,
         "OUTPUT_DIR": f"{cfg.OUTPUT_DIR.rstrip('/')}/dry_run",
         "TRAIN.AUTO_RESUME": False,
         "WANDB.ENABLE": False,
-        **dict.fromkeys(("SOLVER.MAX_STEPS", "BN.NUM_BATCHES_PRECISE", "VAL.MAX_VOLUMES", "TEST.MAX_VOLUMES"), 1),
+        "SOLVER.MAX_STEPS": 1,
+        "BN.NUM_BATCHES_PRECISE": 1,
+        "VAL.MAX_VOLUMES": 1,
+        "TEST.MAX_VOLUMES": 1,
     }
-    return resolve(cfg, [Setting(key, value, "DRY_RUN") for key, value in changes.items()]) if cfg.DRY_RUN else cfg
+    return resolve(cfg, [Setting(key, value, "DRY_RUN") for key, value in changes.items()])
 
 
 def _check(cfg: Config) -> None:
+    """What no key shows alone."""
     with cfg.blame("PATH_HANDLERS"):
         storage.register(cfg.PATH_HANDLERS)
-    for section in ("", "VAL.", "TEST."):
-        masking(cfg, section)
+    for split in ("TRAIN", "VAL", "TEST"):
+        masking(cfg, split)
     values = flatten(cfg)
     for key in ("LOSS.NAMES", "SSDU.LOSS_NAMES"):
         with cfg.blame(key):
-            for name in values[key]:
-                LOSSES.get(name)
-            if not values[key] or len(set(map(canonical, values[key]))) < len(values[key]):
-                raise ReconError("needs at least one loss, and each only once")
-    lengths = {
-        "LOSS.WEIGHTS": (0, len(cfg.LOSS.NAMES)),
-        "SSDU.LOSS_WEIGHTS": (0, len(cfg.SSDU.LOSS_NAMES)),
-        "LOSS.CROP": (0, 1, 2),
-        "DATA.TRAIN_CROP_SIZE": (0, 1, 2),
-        "SIMULATED.VOLUMES": (3,),
-        "MULTIGRID.LONG_CYCLE_FRAMES": (len(cfg.MULTIGRID.LONG_CYCLE_ROWS),),
-    }
-    for key, allowed in lengths.items():
+            _check_losses(values[key])
+    for key, lengths in _allowed_lengths(cfg).items():
         with cfg.blame(key):
-            if len(values[key]) not in allowed:
-                raise ReconError(f"needs {allowed[-1]} values, not {len(values[key])}")
-    changes_weights = (
-        cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE
-    )
-    needed = {
-        **dict.fromkeys(("SIMULATED.SIZES", "SIMULATED.COILS", "SSDU.RATIOS", "MULTIGRID.LONG_CYCLE_ROWS"), True),
-        "DATA.TRAIN": cfg.TRAIN.ENABLE,
-        "DATA.TEST": cfg.TEST.ENABLE,
-        "SOLVER.STEPS": cfg.SOLVER.LR_POLICY == "multistep",
-        "TRAIN.CHECKPOINT_FILE_PATH": cfg.TRAIN.ENABLE and changes_weights,
-    }
-    for key, is_needed in needed.items():
+            if len(values[key]) not in lengths:
+                raise ReconError(f"needs {lengths[-1]} values, not {len(values[key])}")
+    for key in _needed_keys(cfg):
         with cfg.blame(key):
-            if is_needed and not values[key]:
+            if not values[key]:
                 raise ReconError("is empty, but this run needs it")
     warmups = [key for key in values if key.startswith("SOLVER.WARMUP_") and values[key]]
     with cfg.blame(*warmups):
@@ -199,68 +233,126 @@ def _check(cfg: Config) -> None:
             raise ReconError("only one may be set; set the other to 0")
 
 
-def masking(cfg: Config, section: str = "") -> Masking:
-    """The masks of training, or with `VAL.` or `TEST.` those of evaluation."""
-    node = cfg[section[:-1]].MASK if section else cfg.MASK
-    inherited = dict(masking(cfg).pairs) if section else {}
-    kind, rates = node.TYPE or cfg.MASK.TYPE, node.ACCELERATIONS or cfg.MASK.ACCELERATIONS
-    with cfg.blame(f"{section}MASK.TYPE"):
+def _check_losses(names: list[str]) -> None:
+    for name in names:
+        LOSSES.get(name)
+    if not names or len(set(map(canonical, names))) < len(names):
+        raise ReconError("needs at least one loss, and each only once")
+
+
+def _allowed_lengths(cfg: Config) -> dict[str, tuple[int, ...]]:
+    return {
+        "LOSS.WEIGHTS": (0, len(cfg.LOSS.NAMES)),
+        "SSDU.LOSS_WEIGHTS": (0, len(cfg.SSDU.LOSS_NAMES)),
+        "LOSS.CROP": (0, 1, 2),
+        "DATA.TRAIN_CROP_SIZE": (0, 1, 2),
+        "SIMULATED.VOLUMES": (3,),
+        "MULTIGRID.LONG_CYCLE_FRAMES": (len(cfg.MULTIGRID.LONG_CYCLE_ROWS),),
+    }
+
+
+def _needed_keys(cfg: Config) -> list[str]:
+    keys = ["SIMULATED.SIZES", "SIMULATED.COILS", "SSDU.RATIOS", "MULTIGRID.LONG_CYCLE_ROWS"]
+    if cfg.TRAIN.ENABLE:
+        keys.append("DATA.TRAIN")
+        if cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE:
+            keys.append("TRAIN.CHECKPOINT_FILE_PATH")
+    if cfg.TEST.ENABLE:
+        keys.append("DATA.TEST")
+    if cfg.SOLVER.LR_POLICY == "multistep":
+        keys.append("SOLVER.STEPS")
+    return keys
+
+
+def masking(cfg: Config, split: str = "TRAIN") -> Masking:
+    """The masks of a split. What VAL.MASK or TEST.MASK leaves empty comes from MASK."""
+    section, own = ("MASK", cfg.MASK) if split == "TRAIN" else (f"{split}.MASK", cfg[split].MASK)
+    kind = own.TYPE or cfg.MASK.TYPE
+    with cfg.blame(f"{section}.TYPE"):
         mask_function(kind)
-    with cfg.blame(f"{section}MASK.ACCELERATIONS", f"{section}MASK.CENTER_FRACTIONS"):
-        fractions = node.CENTER_FRACTIONS or [inherited.get(rate, 0.32 / rate) for rate in rates]
-        if not rates or len(fractions) not in (1, len(rates)):
-            raise ReconError(f"{len(rates)} accelerations do not pair up with {len(fractions)} centre fractions")
-        pairs = tuple(zip(rates, fractions * len(rates), strict=False))
-        if section and not node.ACCELERATIONS and not node.CENTER_FRACTIONS:
-            pairs = masking(cfg).pairs
-        for rate, fraction in pairs:
-            if rate > 1 and rate * fraction >= 1:
-                raise ReconError(
-                    f"{rate:g}x acquires {1 / rate:.3g} of the lines, too few for a centre of {fraction:g}"
-                )
-            if rate > 1 and is_mask_file(kind):
-                banks_near(kind, rate)
-            else:
-                Masking(kind, ((rate, fraction),)).draw(0, (16, 96))
-    return Masking(kind, pairs, cfg.MASK.PER_FRAME)
+    with cfg.blame(f"{section}.ACCELERATIONS", f"{section}.CENTER_FRACTIONS"):
+        pairs = _mask_pairs(cfg.MASK.ACCELERATIONS, cfg.MASK.CENTER_FRACTIONS, known={})
+        if split != "TRAIN" and (own.ACCELERATIONS or own.CENTER_FRACTIONS):
+            pairs = _mask_pairs(own.ACCELERATIONS or cfg.MASK.ACCELERATIONS, own.CENTER_FRACTIONS, known=dict(pairs))
+        result = Masking(type=kind, pairs=pairs, per_frame=cfg.MASK.PER_FRAME)
+        result.check()
+    return result
+
+
+def _mask_pairs(
+    rates: list[float], fractions: list[float], known: dict[float, float]
+) -> tuple[tuple[float, float], ...]:
+    fractions = fractions or [known.get(rate, default_centre_fraction(rate)) for rate in rates]
+    if not rates or len(fractions) not in (1, len(rates)):
+        raise ReconError(f"{len(rates)} accelerations do not pair up with {len(fractions)} centre fractions")
+    if len(fractions) == 1:
+        fractions = fractions * len(rates)
+    return tuple(zip(rates, fractions, strict=True))
+
+
+def default_options(model_name: str) -> dict[str, Any]:
+    """Those of a model's defaults that a config can hold."""
+    constructor = MODELS.get(model_name)
+    if not callable(constructor):
+        raise ReconError(f"{model_name} is not a class or a function")
+    parameters, _ = options(constructor)
+    return {name: p.default for name, p in parameters.items() if isinstance(p.default, bool | int | float | str)}
 
 
 def resolve_model(cfg: Config) -> Config:
     """`cfg` with the model's options checked, and the rest filled in from its constructor."""
     with cfg.blame(NAME):
-        constructor = MODELS.get(cfg.MODEL.MODEL_NAME)
-        if not callable(constructor):
-            raise ReconError(f"{cfg.MODEL.MODEL_NAME} is not a class or a function")
-    parameters, takes_any = options(constructor)
-    names = {name.lower(): name for name in parameters}
-    args = {name: p.default for name, p in parameters.items() if isinstance(p.default, bool | int | float | str)}
-    origins = {}
+        args = default_options(cfg.MODEL.MODEL_NAME)
+    parameters, takes_any = options(MODELS.get(cfg.MODEL.MODEL_NAME))
+    by_lower = {name.lower(): name for name in parameters}
+    result = cfg.clone()
     for typed, value in plain(cfg.MODEL.ARGS).items():
+        name = typed if typed in parameters else by_lower.get(typed.lower(), typed)
         with cfg.blame(f"{ARGS}.{typed}"):
-            name = typed if typed in parameters else names.get(typed.lower(), typed)
             if name not in parameters and not takes_any:
                 raise ReconError(f"{cfg.MODEL.MODEL_NAME} has no such option; {suggest(typed, parameters)}")
             args[name] = convert_option(value, parameters[name]) if name in parameters else value
-        if f"{ARGS}.{typed}" in cfg.origins:
-            origins[f"{ARGS}.{name}"] = cfg.origins[f"{ARGS}.{typed}"]
-    result = cfg.clone()
+        if origin := cfg.origins.get(f"{ARGS}.{typed}"):
+            result.origins[f"{ARGS}.{name}"] = origin
     result.MODEL["ARGS"] = Config(plain(args))
-    result.origins.update(origins)
     result.freeze()
     return result
 
 
-def adopt(cfg: Config, stored: Mapping[str, Any], origin: str) -> Config:
-    """`cfg` with the architecture and preprocessing of a checkpoint's config. The command line still wins."""
-    given = {key: value for key, value in flatten(cfg).items() if cfg.origins.get(key) == COMMAND_LINE}
-    taken = {k: v for k, v in flatten(stored).items() if k.startswith((*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE"))}
-    name = str(taken.get(NAME, ""))
-    if is_import_path(name) and name != cfg.MODEL.MODEL_NAME and NAME not in given:
+def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = ()) -> Config:
+    """`cfg` with the architecture and the input that a checkpoint was trained with. The command line still wins.
+
+    Its choice of maps, and its values of the keys in `also`, count only where the user has set nothing.
+    """
+    stored = flatten(checkpoint.config)
+    taken = {key: x for key, x in stored.items() if key.startswith((*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE"))}
+    for key, value in checkpoint.pipeline.items():
+        if key.startswith("INPUT.") or (key in ("DATA.MAPS", *also) and not is_set(cfg, key)):
+            taken[key] = value
+    if is_set(cfg, "DATA.MAPS"):  # The user's choice of maps also replaces the way in which the stored ones were made.
+        taken["INPUT.ESPIRIT_SETS"] = stored.get("INPUT.ESPIRIT_SETS", cfg.INPUT.ESPIRIT_SETS)
+    # A checkpoint must not name code to import, under any spelling of a key.
+    taken = {key: value for key, value in taken.items() if key.upper() not in TAKE_CODE}
+    if checkpoint.model_name:
+        taken[NAME] = _trusted_name(cfg, checkpoint)
+
+    typed = [Setting(key, x, COMMAND_LINE) for key, x in flatten(cfg).items() if cfg.origins.get(key) == COMMAND_LINE]
+    cfg = resolve(cfg, [Setting(key, value, Inherited(checkpoint.origin)) for key, value in taken.items()])
+    return resolve_model(resolve(cfg, typed))
+
+
+def _trusted_name(cfg: Config, checkpoint: Checkpoint) -> str:
+    """The checkpoint's model. If that is an import path, the user must have named it too."""
+    stored = checkpoint.model_name
+    own = cfg.MODEL.MODEL_NAME
+    if not is_import_path(stored):
+        return stored
+    if own == stored:
+        return own
+    if cfg.origins.get(NAME) != COMMAND_LINE:
         raise ReconError(
-            f"{origin}: was trained with the outside model {name[:100]}. A checkpoint never imports code; "
+            f"{checkpoint.origin}: was trained with the outside model {stored[:100]}. A checkpoint never imports code; "
             f"if you trust it, name it yourself in {NAME} (or load_model's model_name)"
         )
-    if NAME in given and is_import_path(name) and is_import_path(given[NAME]):
-        taken[NAME] = given[NAME]  # the same model may have moved; its options still hold
-    cfg = resolve(cfg, [Setting(key, value, origin) for key, value in taken.items()])
-    return resolve_model(resolve(cfg, [Setting(key, value, COMMAND_LINE) for key, value in given.items()]))
+    # Another import path may be the same model after a move, and then its options still hold.
+    return own if is_import_path(own) else stored

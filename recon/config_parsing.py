@@ -1,4 +1,7 @@
-"""Reads config files and command lines as flat settings. Values stay text until their key's type is known."""
+"""Reads config files and command lines as flat settings, and gives each value the type of its key.
+
+A value stays text until that type is known, so `007` is a fine folder name and `1` a fine rate.
+"""
 
 import inspect
 import math
@@ -12,10 +15,11 @@ from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
-from recon.defaults import CHOICES, ITEM_TYPES, RANGES
+from recon.defaults import CHOICES, ITEM_TYPES, PATH_LISTS, RANGES, TAKE_CODE
 from recon.errors import ReconError, first_line, suggest
 from recon.files import storage
 from recon.files.local import read_text
+from recon.registry import ImportPath, path_of
 
 MAX_MIB = 1  # of one file
 MAX_VALUES = 50_000  # with every alias expanded
@@ -43,7 +47,8 @@ class Setting:
 class _Composer(yaml.SafeLoader):
     """Builds YAML's node graph within the limits. Nothing is ever constructed from a tag."""
 
-    depth = count = 0
+    depth = 0
+    count = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
@@ -92,7 +97,8 @@ def _settings(node: yaml.Node, prefix: str, budget: _Budget, depth: int = 0) -> 
     merged: list[Setting] = []
     own: dict[str, Setting] = {}
     for key_node, item in node.value:
-        key, line = prefix + str(_value(key_node, budget, depth)).strip(), f"line {key_node.start_mark.line + 1}"
+        key = prefix + str(_value(key_node, budget, depth)).strip()
+        line = f"line {key_node.start_mark.line + 1}"
         if key_node.value == "<<":
             for part in item.value if isinstance(item, yaml.SequenceNode) else [item]:
                 merged = _settings(part, prefix, budget, depth + 1) + merged
@@ -105,7 +111,8 @@ def _settings(node: yaml.Node, prefix: str, budget: _Budget, depth: int = 0) -> 
             earlier = own.setdefault(setting.key.upper(), setting)
             if earlier.value != setting.value:
                 raise ReconError(f"{setting.key} is set twice, on {earlier.origin} and {setting.origin}; keep one")
-    return list(({setting.key.upper(): setting for setting in merged} | own).values())
+    by_key = {setting.key.upper(): setting for setting in merged}
+    return list((by_key | own).values())
 
 
 def _compose(text: str) -> yaml.Node | None:
@@ -137,6 +144,12 @@ def find_config(name: str, folder: Path = Path()) -> Path:
     raise ReconError(f"{path}: no such config file, nor a bundled one; {suggest(name, bundled)}")
 
 
+def _base_names(settings: Sequence[Setting]) -> list[str]:
+    value: Any = next((setting.value for setting in settings if setting.key.upper() == "_BASE_"), [])
+    names = value if isinstance(value, list) else [value]
+    return [str(name) for name in names if name]
+
+
 def read_layers(path: Path, chain: tuple[Path, ...] = (), budget: _Budget | None = None) -> Iterator[list[Setting]]:
     """The settings of each of a file's bases, and then its own."""
     budget = budget or _Budget()
@@ -151,10 +164,7 @@ def read_layers(path: Path, chain: tuple[Path, ...] = (), budget: _Budget | None
     try:
         node = _compose(text)
         settings = [] if node is None or node.tag.endswith(":null") else _settings(node, "", budget)
-        names: Any = next((setting.value for setting in settings if setting.key.upper() == "_BASE_"), [])
-        bases = [
-            find_config(str(name), path.parent) for name in (names if isinstance(names, list) else [names]) if name
-        ]
+        bases = [find_config(name, path.parent) for name in _base_names(settings)]
     except ReconError as error:
         raise ReconError(f"{path}: {error}") from None
     for base in bases:
@@ -164,7 +174,8 @@ def read_layers(path: Path, chain: tuple[Path, ...] = (), budget: _Budget | None
 
 def read_overrides(words: Sequence[Any]) -> list[Setting]:
     """`KEY VALUE` and `KEY=VALUE`. A list that the shell split at its spaces is joined again."""
-    settings, rest = [], list(reversed(words))
+    settings = []
+    rest = list(reversed(words))
     while rest:
         key, equals, value = str(rest.pop()).partition("=")
         if not equals and not rest:
@@ -187,28 +198,38 @@ def is_nothing(value: Any) -> bool:
     return value is None or (isinstance(value, Unquoted) and value.lower() in ("", "~", "null", "none"))
 
 
+def _number(text: str, kind: type) -> int | float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        return None
+    return int(text) if kind is int and text.isdigit() else kind(number)  # A float would round a long seed.
+
+
 def _scalar(value: Any, kind: type) -> Any:
     text = str(value).strip()
+    if not text:
+        raise ReconError(f"needs {_WANTED[kind]}, but is empty")
     if isinstance(value, str | Real | os.PathLike):
-        if kind is str and text:
+        if kind is str:
             return text
-        if kind is bool and text.lower() in _TRUTH:
-            return _TRUTH[text.lower()]
-        if kind in (int, float):
-            try:
-                number = float(text)
-                if math.isfinite(number) and (kind is float or number.is_integer()):
-                    return int(text) if kind is int and text.isdigit() else kind(number)
-            except ValueError:
-                pass
-    raise ReconError(f"needs {_WANTED[kind]}, not {text[:60]!r}" if text else f"needs {_WANTED[kind]}, but is empty")
+        result = _TRUTH.get(text.lower()) if kind is bool else _number(text, kind)
+        if result is not None:
+            return result
+    raise ReconError(f"needs {_WANTED[kind]}, not {text[:60]!r}")
+
+
+def _is_bracketed(value: Any) -> bool:
+    return isinstance(value, Unquoted) and value[:1] + value[-1:] in ("[]", "()")
 
 
 def _items(value: Any, separators: str | None) -> Sequence[Any]:
     """A list from a list, from text that spells one, or from its only item."""
     if is_nothing(value) or value == "":
         return []
-    if isinstance(value, Unquoted) and value[0] + value[-1] in ("[]", "()"):
+    if _is_bracketed(value):
         value = parse_value(f"[{value[1:-1]}]")
     elif isinstance(value, Unquoted) and separators:
         value = [Unquoted(item) for item in re.split(separators, value) if item]
@@ -231,30 +252,34 @@ def _output_crop(value: Any) -> str:
 
 
 def convert(key: str, value: Any, default: Any) -> Any:
-    """`value` as the type of the key's default, and within the key's range."""
-    name = key.rpartition(".")[2]
-    if name == "OUTPUT_CROP":
+    """`value` as the type of the key's default, and within the key's limits."""
+    if key == "DATA.OUTPUT_CROP":
         return _output_crop(value)
-    if name == "AXES" and isinstance(value, list | tuple):
+    if key == "DATA.ARRAY.AXES" and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    if name in CHOICES and isinstance(default, list):
-        return [_choice(item, CHOICES[name]) for item in _items(value, r"[\s,;]+")]
-    if name in CHOICES:
-        return _choice(value, CHOICES[name])
-    result: Any
     if isinstance(default, list):
-        kind = ITEM_TYPES.get(name) or type(default[0])
-        holds_paths = key.startswith("DATA.") and kind is str
-        items = _items(value, None if holds_paths else r"[\s,;]+")
-        result = [_scalar(item, kind) for item in items if not (holds_paths and item == "")]
-    elif default == "" and (is_nothing(value) or value == ""):
-        result = ""
-    else:
-        result = _scalar("" if is_nothing(value) else value, type(default))
-    low, high = RANGES.get(name, (0, math.inf))
-    for number in result if isinstance(result, list) else [result]:
-        if not isinstance(number, str) and not low <= number <= high:
-            raise ReconError(f"must be {f'at least {low:g}' if number < low else f'at most {high:g}'}, not {number}")
+        kind = ITEM_TYPES.get(key) or type(default[0])
+        if key in PATH_LISTS:
+            return [_item(key, path, kind) for path in _items(value, separators=None) if path != ""]
+        return [_item(key, item, kind) for item in _items(value, separators=r"[\s,;]+")]
+    if key not in CHOICES and is_nothing(value):  # A choice may be called `none`.
+        value = ""
+    return "" if default == "" and value == "" else _item(key, value, type(default))
+
+
+def _item(key: str, value: Any, kind: type) -> Any:
+    if key in CHOICES:
+        return _choice(value, CHOICES[key])
+    if key in TAKE_CODE and isinstance(value, ImportPath):
+        return value
+    if key in TAKE_CODE and callable(value):
+        return path_of(value)
+    result = _scalar(value, kind)
+    low, high = RANGES.get(key, (0, math.inf))
+    if kind is not str and result < low:
+        raise ReconError(f"must be at least {low:g}, not {result}")
+    if kind is not str and result > high:
+        raise ReconError(f"must be at most {high:g}, not {result}")
     return result
 
 
@@ -262,9 +287,9 @@ def plain(value: Any) -> Any:
     """A value whose type nothing prescribes, as what it looks like. The result holds only what a checkpoint can."""
     if is_nothing(value):
         return None
+    if _is_bracketed(value):
+        return plain(_items(value, separators=None))
     if isinstance(value, Unquoted):
-        if value[0] + value[-1] in ("[]", "()"):
-            return plain(_items(value, None))
         if value.lower() in ("true", "false"):
             return value.lower() == "true"
         if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
@@ -281,20 +306,31 @@ def plain(value: Any) -> Any:
 
 def options(constructor: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], bool]:
     """A constructor's keyword arguments, and whether it takes others too."""
-    inherited = getattr(constructor.__init__, "__qualname__", "") == "Module.__init__"  # type: ignore[misc]
-    parameters = [] if inherited else list(inspect.signature(constructor).parameters.values())
+    # A module with no constructor of its own has torch's, which seems to take anything but takes nothing.
+    if getattr(constructor.__init__, "__qualname__", "") == "Module.__init__":  # type: ignore[misc]
+        return {}, False
+    parameters = inspect.signature(constructor).parameters.values()
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def convert_option(value: Any, parameter: inspect.Parameter) -> Any:
     """`value` as the type that the parameter is annotated with, or else has by default."""
-    if get_origin(parameter.annotation) is Literal and all(isinstance(c, str) for c in get_args(parameter.annotation)):
-        return _choice(value, get_args(parameter.annotation))
+    annotation = parameter.annotation
+    choices = get_args(annotation)
+    if get_origin(annotation) is Literal and all(isinstance(choice, str) for choice in choices):
+        return _choice(value, choices)
+    if value is None and parameter.default is None:
+        return None
     for kind in _WANTED:
-        if parameter.annotation in (kind, kind.__name__) and not (value is None and parameter.default is None):
+        if annotation in (kind, kind.__name__):
             return "" if kind is str and value == "" else _scalar(value, kind)
+
     kind = type(parameter.default)
-    if kind in (bool, int, float) and parameter.annotation is parameter.empty:
-        return _scalar(value, float if kind is int and isinstance(value, float) else kind)  # `scale=1` may mean 1.0
-    return list(_items(value, None)) if kind in (list, tuple) and value is not None else value
+    if kind is int and isinstance(value, float):  # A default of `scale=1` may mean 1.0.
+        kind = float
+    if kind in (bool, int, float) and annotation is parameter.empty:
+        return _scalar(value, kind)
+    if kind in (list, tuple) and value is not None:
+        return list(_items(value, separators=None))
+    return value

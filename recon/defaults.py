@@ -1,9 +1,13 @@
-"""Every config key, with its default. A key has the type of its default, and no number may be negative."""
+"""Every config key, with its default and its limits. A key has the type of its default."""
+
+import math
 
 from yacs.config import CfgNode
 
 from recon.datasets.augment import TRANSFORMS
+from recon.formats.arrays import CONTENTS
 from recon.metrics.quality import EXTRA_METRICS
+from recon.optimizer import OPTIMIZERS
 
 _C = CfgNode()
 
@@ -17,7 +21,7 @@ _C.DEVICE = "auto"
 _C.PRECISION = "fp32"
 # Steps between lines in the log.
 _C.LOG_PERIOD = 10
-# Log the counts of parameters and FLOPs at the start of training.
+# Log a table of the parameters, and the count of FLOPs, at the start of training.
 _C.LOG_MODEL_INFO = True
 # Take one step, validate and test one volume of each source, and save, all in OUTPUT_DIR/dry_run.
 _C.DRY_RUN = False
@@ -44,7 +48,7 @@ _C.DATA.SKIP_BAD_FILES = False
 # The import path of a function that reads a format of your own.
 _C.DATA.READER = ""
 # Coil maps: `calibration` estimates them, `file` reads them from each data file, and a folder holds them in files
-# that are named like the volumes.
+# that are named like the volumes. Unless this is set, a test uses stored maps if its checkpoint was trained on them.
 _C.DATA.MAPS = "calibration"
 # Train on the centre [rows, columns] of each scan, cut before it is undersampled. Empty: the whole scan.
 _C.DATA.TRAIN_CROP_SIZE = []
@@ -121,6 +125,14 @@ _C.AUG.NOISE = 0.0
 
 # How a model's input is made. These keys travel with its checkpoint.
 _C.INPUT = CfgNode()
+# Decorrelate the coils by each file's noise scan. Images are then in units of the noise.
+_C.INPUT.WHITEN = False
+# Compress each slice to so many virtual coils, by its acquired samples. 0: keep all.
+_C.INPUT.COMPRESS = 0
+# svd, or geometric, which has a matrix for each readout row and needs a line mask.
+_C.INPUT.COMPRESSION = "svd"
+# Where no stored maps are used, estimate so many sets of ESPIRiT maps. 0: the model's own kind of maps.
+_C.INPUT.ESPIRIT_SETS = 0
 # What each slice is divided by: image (its zero-filled brightness), kspace (a quantile, as in DIRECT) or none.
 _C.INPUT.SCALING = "image"
 # The quantile of the moduli that `kspace` scaling takes.
@@ -248,7 +260,7 @@ _C.TRAIN.CHECKPOINT_MINUTES = 15.0
 _C.TRAIN.CHECKPOINT_KEEP = 0
 # Continue from the newest checkpoint in OUTPUT_DIR. False moves an earlier run aside and starts afresh.
 _C.TRAIN.AUTO_RESUME = True
-# Starting weights. Training still begins at epoch 0.
+# Starting weights: a checkpoint, a plain state dict, or `pretrained`. Training still begins at epoch 0.
 _C.TRAIN.CHECKPOINT_FILE_PATH = ""
 # Who wrote them: recon, fastmri or direct. A peer's checkpoint also sets the architecture and the INPUT keys.
 _C.TRAIN.CHECKPOINT_TYPE = "recon"
@@ -307,6 +319,8 @@ _C.TEST.NUM_SPATIAL_CROPS = 1
 _C.TEST.OVERLAP_ROWS = 32
 # Average over four flips and global phases, and save their spread as `uncertainty`.
 _C.TEST.AUGMENT_TEST = False
+# First fit the model to each volume's acquired samples by self-supervision, for at most so many steps. 0: not at all.
+_C.TEST.ADAPT_STEPS = 0
 _C.TEST.MASK = CfgNode()
 # Empty: MASK.TYPE.
 _C.TEST.MASK.TYPE = ""
@@ -345,55 +359,115 @@ _C.CUDNN.DETERMINISTIC = False
 
 DEFAULTS = _C
 
+# What a default cannot show follows, by the full key.
 
-ITEM_TYPES = {
-    "TRAIN_CROP_SIZE": int,
-    "ACCELERATIONS": float,
-    "CENTER_FRACTIONS": float,
-    "WEIGHTS": float,
-    "LOSS_WEIGHTS": float,
-    "STEPS": float,
-    "ITERATE_WEIGHTS": float,
-    "CROP": int,
-    **dict.fromkeys(("PATH_HANDLERS", "TRAIN_SUPERVISED", "FREEZE", "IMAGES", "METRICS"), str),
-    **dict.fromkeys(("CHECKPOINT_SKIP", "CHECKPOINT_CLEAR_NAME_PATTERN"), str),
+# These keys take a class or a function, as well as its name or import path.
+TAKE_CODE = (
+    "MODEL.MODEL_NAME",
+    "MASK.TYPE",
+    "VAL.MASK.TYPE",
+    "TEST.MASK.TYPE",
+    "LOSS.NAMES",
+    "SSDU.LOSS_NAMES",
+    "DATA.READER",
+    "PATH_HANDLERS",
+)
+
+# A list of paths is never split at commas or spaces, for a path may hold them.
+PATH_LISTS = ("DATA.TRAIN", "DATA.TRAIN_SUPERVISED", "DATA.VAL", "DATA.TEST")
+
+# The type of the items of each list whose default is empty.
+ITEM_TYPES: dict[str, type] = {
+    "PATH_HANDLERS": str,
+    "DATA.TRAIN_SUPERVISED": str,
+    "DATA.TRAIN_CROP_SIZE": int,
+    "MASK.CENTER_FRACTIONS": float,
+    "SSDU.LOSS_WEIGHTS": float,
+    "LOSS.WEIGHTS": float,
+    "LOSS.ITERATE_WEIGHTS": float,
+    "LOSS.CROP": int,
+    "SOLVER.STEPS": float,
+    "TRAIN.CHECKPOINT_SKIP": str,
+    "TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN": str,
+    "TRAIN.FREEZE": str,
+    "VAL.IMAGES": str,
+    "VAL.MASK.ACCELERATIONS": float,
+    "VAL.MASK.CENTER_FRACTIONS": float,
+    "TEST.METRICS": str,
+    "TEST.MASK.ACCELERATIONS": float,
+    "TEST.MASK.CENTER_FRACTIONS": float,
 }
-CHOICES = {
+
+CHOICES: dict[str, tuple[str, ...]] = {
     "DEVICE": ("auto", "cpu", "cuda"),
     "PRECISION": ("fp32", "bf16", "fp16"),
-    "CONTENT": ("auto", "kspace", "images"),
-    "KIND": ("head", "cine", "varied"),
-    "SCALING": ("image", "kspace", "none"),
-    "CALIBRATION": ("widest", "fastmri"),
-    "ITERATES": ("model", "all", "last", "ramp"),
     "DIST_BACKEND": ("auto", "nccl", "gloo"),
-    "NORM_TYPE": ("batchnorm", "sub_batchnorm", "sync_batchnorm"),
-    "TRANSFORMS": tuple(TRANSFORMS),
-    "SCHEDULE": ("exponential", "linear", "constant"),
-    "METRICS": tuple(EXTRA_METRICS),
-    "BEST_METRIC": ("auto", "ssim", "psnr", "nmse", "loss", *EXTRA_METRICS),
-    "BEST_DIRECTION": ("auto", "max", "min"),
-    "ENSEMBLE_METHOD": ("sum", "max"),
-    "STEP_UNIT": ("epochs", "steps"),
-    "MODE": ("online", "offline"),
-    "OPTIMIZING_METHOD": ("adam", "adamw", "radam", "nadam", "adamax", "adagrad", "rmsprop", "sgd", "muon"),
-    "LR_POLICY": ("cosine", "step", "multistep", "constant"),
-    "CHECKPOINT_TYPE": ("recon", "fastmri", "direct"),
+    "DATA.ENSEMBLE_METHOD": ("sum", "max"),
+    "DATA.ARRAY.CONTENT": CONTENTS,
+    "SIMULATED.KIND": ("head", "cine", "varied"),
+    "AUG.TRANSFORMS": tuple(TRANSFORMS),
+    "AUG.SCHEDULE": ("exponential", "linear", "constant"),
+    "INPUT.COMPRESSION": ("svd", "geometric"),
+    "INPUT.SCALING": ("image", "kspace", "none"),
+    "INPUT.CALIBRATION": ("widest", "fastmri"),
+    "BN.NORM_TYPE": ("batchnorm", "sub_batchnorm", "sync_batchnorm"),
+    "LOSS.ITERATES": ("model", "all", "last", "ramp"),
+    "SOLVER.OPTIMIZING_METHOD": tuple(OPTIMIZERS),
+    "SOLVER.LR_POLICY": ("cosine", "step", "multistep", "constant"),
+    "SOLVER.STEP_UNIT": ("epochs", "steps"),
+    "TRAIN.CHECKPOINT_TYPE": ("recon", "fastmri", "direct"),
+    "VAL.BEST_METRIC": ("auto", "ssim", "psnr", "nmse", "loss", *EXTRA_METRICS),
+    "VAL.BEST_DIRECTION": ("auto", "max", "min"),
+    "TEST.CHECKPOINT_TYPE": ("recon", "fastmri", "direct"),
+    "TEST.METRICS": tuple(EXTRA_METRICS),
+    "WANDB.MODE": ("online", "offline"),
 }
-_COUNTS = "LOG_PERIOD BATCH_SIZE EVAL_PERIOD CHECKPOINT_PERIOD MAX_EPOCH TRAIN_CROP_SIZE CHANNELS POOLS ACCELERATIONS"
-_COUNTS += " CROP NUM_SPLITS NUM_BATCHES_PRECISE CYCLES NUM_ENSEMBLE_VIEWS NUM_SPATIAL_CROPS BUCKET_MB"
+
+# The least and the greatest value of a number, or of each in a list. Any other number must not be negative.
+_FROM_ONE = (1, math.inf)
+_SHARE = (0, 1)
+_SHARE_OF_SIZE = (0.01, 1)
+_POSITIVE = (1e-6, 1e9)
 RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(_COUNTS.split(), (1, float("inf"))),
     "RNG_SEED": (-1, 2**63 - 1),
-    "VOLUMES": (1, 10**6),
-    "SLICES": (1, 2**14),
-    "FRAMES": (1, 256),
-    "SIZES": (8, 1024),
-    "COILS": (1, 128),
-    "CENTER_FRACTIONS": (0, 1),
-    "SCALING_QUANTILE": (0.5, 1),
-    **dict.fromkeys(("STEP_SIZE", "TIMEOUT_MINUTES"), (1e-6, 1e9)),
-    **dict.fromkeys(("PROBABILITY", "DELAY", "WARMUP_FRACTION", "FINAL_FRACTION", "EMA_DECAY"), (0, 1)),
-    **dict.fromkeys(("LONG_CYCLE_ROWS", "LONG_CYCLE_FRAMES", "SHORT_CYCLE_FACTORS"), (0.01, 1)),
-    "RATIOS": (0.01, 0.95),
+    "LOG_PERIOD": _FROM_ONE,
+    "DATA.TRAIN_CROP_SIZE": _FROM_ONE,
+    "SIMULATED.VOLUMES": (1, 10**6),
+    "SIMULATED.SLICES": (1, 2**14),
+    "SIMULATED.SIZES": (8, 1024),
+    "SIMULATED.FRAMES": (1, 256),
+    "SIMULATED.COILS": (1, 128),
+    "MASK.ACCELERATIONS": _FROM_ONE,
+    "MASK.CENTER_FRACTIONS": _SHARE,
+    "SSDU.RATIOS": (0.01, 0.95),
+    "AUG.PROBABILITY": _SHARE,
+    "AUG.DELAY": _SHARE,
+    "INPUT.ESPIRIT_SETS": (0, 2),
+    "INPUT.SCALING_QUANTILE": (0.5, 1),
+    "MODEL.MAP_NET.CHANNELS": _FROM_ONE,
+    "MODEL.MAP_NET.POOLS": _FROM_ONE,
+    "BN.NUM_SPLITS": _FROM_ONE,
+    "BN.NUM_BATCHES_PRECISE": _FROM_ONE,
+    "LOSS.CROP": _FROM_ONE,
+    "SOLVER.MAX_EPOCH": _FROM_ONE,
+    "SOLVER.STEP_SIZE": _POSITIVE,
+    "SOLVER.WARMUP_FRACTION": _SHARE,
+    "SOLVER.EMA_DECAY": _SHARE,
+    "MULTIGRID.LONG_CYCLE_ROWS": _SHARE_OF_SIZE,
+    "MULTIGRID.LONG_CYCLE_FRAMES": _SHARE_OF_SIZE,
+    "MULTIGRID.CYCLES": _FROM_ONE,
+    "MULTIGRID.SHORT_CYCLE_FACTORS": _SHARE_OF_SIZE,
+    "MULTIGRID.FINAL_FRACTION": _SHARE,
+    "TRAIN.BATCH_SIZE": _FROM_ONE,
+    "TRAIN.EVAL_PERIOD": _FROM_ONE,
+    "TRAIN.CHECKPOINT_PERIOD": _FROM_ONE,
+    "VAL.MASK.ACCELERATIONS": _FROM_ONE,
+    "VAL.MASK.CENTER_FRACTIONS": _SHARE,
+    "TEST.BATCH_SIZE": _FROM_ONE,
+    "TEST.NUM_ENSEMBLE_VIEWS": _FROM_ONE,
+    "TEST.NUM_SPATIAL_CROPS": _FROM_ONE,
+    "TEST.MASK.ACCELERATIONS": _FROM_ONE,
+    "TEST.MASK.CENTER_FRACTIONS": _SHARE,
+    "DDP.BUCKET_MB": _FROM_ONE,
+    "DDP.TIMEOUT_MINUTES": _POSITIVE,
 }

@@ -1,12 +1,10 @@
-"""Validation and test. Each rank reconstructs whole volumes on its own, and the ranks meet once for each set."""
+"""The test, and the loop that validation shares. Each rank takes whole volumes, and they meet once for each set."""
 
 import hashlib
-import os
 import uuid
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,182 +12,179 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, peer_weights
-from recon.build import build_ensemble, build_model
+from recon import checkpoint, distributed
+from recon.build import PIPELINE_KEYS, build_model, build_pipeline
 from recon.build_data import EvaluationSet, evaluation_sets, index_sources
-from recon.config import Config, adopt, for_job, resolve_model
-from recon.errors import ReconError, summarise
-from recon.files import storage
-from recon.files.local import write_json, write_text
+from recon.checkpoint import Checkpoint
+from recon.config import Config, flatten, for_job, resolve_model
+from recon.errors import ReconError
+from recon.files.local import write_text
 from recon.inference import Reconstructor
 from recon.job import Job, running
 from recon.loader import balance
 from recon.logs import logger, progress_bar, progress_logger
-from recon.metrics import scores
-from recon.metrics.pictures import panels, save_comparison
+from recon.metrics import pictures, scores
 from recon.metrics.saved_volumes import SavedVolumes
 from recon.metrics.scores import VolumeScores
-from recon.models.pretrained import PRETRAINED
+from recon.model_loading import bundled_checkpoint, model_from, read_checkpoint
+from recon.models.base import needs_of
 from recon.stopping import Suspended
+from recon.structures import Volume
 
-UNFINISHED = ".test_unfinished"
+UNFINISHED = ".test_unfinished"  # This file holds a random name for the test that is under way.
+
+# A volume's result depends on these keys. Any key that starts with one of them is meant.
+SHAPE_THE_RESULT = ("MODEL.", "DATA.ARRAY.", "DATA.READER", "TEST.METRICS", *PIPELINE_KEYS.values())
+
+
+def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
+    """Tests on DATA.TEST, writes to OUTPUT_DIR/test, and returns each set's scores.json by the name of the set."""
+    cfg = for_job(cfg)
+    with running(cfg) as job:
+        cfg, model = _trained_model(cfg, job)
+        pipeline = build_pipeline(cfg)
+        sources = index_sources(cfg, ["TEST"], pipeline, needs_of(model))
+        sets = evaluation_sets(cfg, "TEST", sources["TEST"], needs_of(model))
+        fingerprint = distributed.on_main(lambda: _begin(cfg, job, model, sets))
+        reconstructor = Reconstructor(
+            model=model.to(job.device),
+            pipeline=pipeline,
+            device=job.device,
+            batch_size=cfg.TEST.BATCH_SIZE,
+            workers=cfg.DATA_LOADER.NUM_WORKERS,
+            stop=job.stop,
+            keep=("zero_filled", "target"),
+        )
+
+        summaries = {}
+        for subset in sets:
+            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, fingerprint, send=job.mirror.send)
+            result = eval_epoch(reconstructor, subset, cfg.TEST.METRICS, saved)
+            if distributed.is_main():
+                saved.save_summary(result.summary, result.panels)
+            summaries[subset.name] = result.summary
+        distributed.on_main((job.folder / UNFINISHED).unlink)
+
+        logger.info("Test scores:\n%s", scores.table(summaries, cfg.MODEL.MODEL_NAME))
+        for name in summaries:
+            logger.info("Picture: %s", job.folder / "test" / name / "comparison.png")
+        return summaries
+
+
+test.__test__ = False  # type: ignore[attr-defined]  # Without this, pytest collects it wherever it is imported.
 
 
 @dataclass(frozen=True)
 class SetResult:
     summary: dict[str, Any]  # the content of scores.json
-    views: dict[str, np.ndarray]  # of the first volume
+    panels: dict[str, np.ndarray]  # pictures of the first volume
 
 
 def eval_epoch(
-    cfg: Config,
-    job: Job,
-    model: nn.Module,
-    subset: EvaluationSet,
-    metrics: Sequence[str],
-    saved: SavedVolumes | None = None,
+    reconstructor: Reconstructor, subset: EvaluationSet, metrics: Sequence[str], saved: SavedVolumes | None = None
 ) -> SetResult:
     """Scores every volume of a set once, and returns the same on all ranks. A test also saves each volume."""
     volumes = subset.dataset.volumes
-    done: dict[str, VolumeScores] = {}
-    if saved:  # the first volume is always made anew, for the picture
-        earlier = distributed.shared_map(saved.finished, [(volume,) for volume in volumes[1:]])
-        done = {volume.name: values for volume, values in zip(volumes[1:], earlier, strict=True) if values}
-        if done:
-            logger.info("%s: keeping %d volumes of the test that was stopped", subset.name, len(done))
-    todo = [place for place, volume in enumerate(volumes) if volume.name not in done]
-    shares = balance([volumes[place].slices for place in todo], distributed.world_size())
-    places = [todo[index] for index in shares[distributed.rank()]]
-
+    done = _kept_scores(subset, saved) if saved else {}
+    places = _own_places(volumes, done)
     own: dict[str, VolumeScores] = {}
-    views: dict[str, np.ndarray] = {}
-    workers, images = cfg.DATA_LOADER.NUM_WORKERS, () if saved else cfg.VAL.IMAGES
-    reconstructor = Reconstructor(model, job.device, cfg.PRECISION, cfg.TEST.BATCH_SIZE, workers, job.stop, images)
+    panels: dict[str, np.ndarray] = {}
     with (
         closing(reconstructor.volumes(subset.dataset, places)) as results,
-        progress_bar(subset.name, len(places), "volume") as bar,
+        progress_bar(subset.name, total=len(places), unit="volume") as bar,
     ):
         for result in results:
-            own[result.volume.name] = scores.score(result, with_zero_filled=saved is not None, extra=metrics)
-            views = panels(result) if result.volume is volumes[0] else views
+            volume = result.volume
+            own[volume.name] = scores.score(result, with_zero_filled=saved is not None, extra=metrics)
+            if volume is volumes[0]:
+                panels = pictures.panels(result)
             if saved:
-                if not saved.finished(result.volume):
-                    saved.save(result, own[result.volume.name])
+                saved.save(result, own[volume.name])
                 progress_logger.info("%s: volume %d of %d on rank 0", subset.name, len(own), len(places))
             bar.update()
 
-    for their_scores, their_views in distributed.gather((own, views)):
+    for their_scores, their_panels in distributed.gather((own, panels)):
         done |= their_scores
-        views |= their_views
+        panels |= their_panels
     if len(done) < len(volumes):
         raise Suspended
-    return SetResult(scores.summary(done, subset.skipped), views)
+    return SetResult(summary=scores.summary(done, subset.skipped), panels=panels)
 
 
-def _find_weights(cfg: Config, job: Job) -> tuple[Path, checkpoint.Checkpoint] | None:
-    """The given checkpoint, else the run's best, else its last, else the starting weights."""
-    if not cfg.TEST.CHECKPOINT_FILE_PATH:
-        folder = checkpoint.folder_of(job.folder)
-        if found := checkpoint.first_readable([folder / checkpoint.BEST, *checkpoint.history(folder)]):
-            return found
-    for section in ("TEST", "TRAIN"):
-        if given := cfg[section].CHECKPOINT_FILE_PATH:
-            with cfg.blame(f"{section}.CHECKPOINT_FILE_PATH"):
-                path = storage.local(given)
-                return path, peer_weights.load(path, cfg[section].CHECKPOINT_TYPE)
-    return None
+def _kept_scores(subset: EvaluationSet, saved: SavedVolumes) -> dict[str, VolumeScores]:
+    """Those of the volumes that a stopped test had finished. The first volume is always made anew, for the picture."""
+    volumes = subset.dataset.volumes[1:]
+    found = distributed.shared_map(saved.finished, [(volume,) for volume in volumes])
+    kept = {volume.name: values for volume, values in zip(volumes, found, strict=True) if values}
+    if kept:
+        logger.info("%s: keeping %d volumes of the test that was stopped", subset.name, len(kept))
+    return kept
 
 
-def _has_no_weights(cfg: Config) -> bool:
-    """Whether the config names a model without parameters. Its options may be meant for a checkpoint's model."""
-    try:
-        return not list(build_model(resolve_model(cfg)).parameters())
-    except ReconError:
-        return False
+def _own_places(volumes: Sequence[Volume], done: dict[str, VolumeScores]) -> list[int]:
+    """This rank's share of the volumes that remain."""
+    remaining = [place for place, volume in enumerate(volumes) if volume.name not in done]
+    shares = balance([volumes[place].slices for place in remaining], distributed.world_size())
+    return [remaining[index] for index in shares[distributed.rank()]]
 
 
 def _trained_model(cfg: Config, job: Job) -> tuple[Config, nn.Module]:
-    needs_none = not cfg.TEST.CHECKPOINT_FILE_PATH and _has_no_weights(cfg)
-    found = None if needs_none else distributed.on_main(lambda: _find_weights(cfg, job))
-    is_pretrained = cfg.MODEL.MODEL_NAME == PRETRAINED and not cfg.TEST.CHECKPOINT_FILE_PATH
-    if is_pretrained and found and found[1]["cfg"]["MODEL"]["MODEL_NAME"] != PRETRAINED:
-        found = None  # the folder holds the run of another model, not a fine-tuning of this one
-    cfg = adopt(cfg, found[1]["cfg"], str(found[0])) if found else resolve_model(cfg)
-    model = build_model(cfg)
-    if found:
-        checkpoint.load_weights(model, found[1]["model_state"], found[0])
-        logger.info("Testing %s: %s %s", found[0], cfg.MODEL.MODEL_NAME, cfg.to_dict()["MODEL"]["ARGS"])
-    elif not needs_none and not is_pretrained:
+    if not cfg.TEST.CHECKPOINT_FILE_PATH and _has_no_parameters(cfg):
+        return model_from(cfg)
+    source = distributed.on_main(lambda: _checkpoint_to_test(cfg, job))
+    cfg, model = model_from(cfg, source)
+    logger.info("Testing %s: %s %s", source.origin, cfg.MODEL.MODEL_NAME, cfg.MODEL.ARGS.to_dict())
+    return cfg, model
+
+
+def _has_no_parameters(cfg: Config) -> bool:
+    try:
+        return not list(build_model(resolve_model(cfg)).parameters())
+    except ReconError:  # The options may be meant for a checkpoint's model, and not for the one that the config names.
+        return False
+
+
+def _checkpoint_to_test(cfg: Config, job: Job) -> Checkpoint:
+    """The given one, else the run's best, else its last, else the starting weights, else the model's bundled one."""
+
+    def given_in(section: str) -> Checkpoint | None:
+        path = cfg[section].CHECKPOINT_FILE_PATH
+        with cfg.blame(f"{section}.CHECKPOINT_FILE_PATH"):
+            return read_checkpoint(path, cfg[section].CHECKPOINT_TYPE) if path else None
+
+    if given := given_in("TEST"):
+        return given
+    folder = checkpoint.folder_of(job.folder)
+    found = checkpoint.first_readable([folder / checkpoint.BEST, *checkpoint.history(folder)]) or given_in("TRAIN")
+    bundled = bundled_checkpoint(cfg.MODEL.MODEL_NAME)
+    # A name with weights of its own gives way to a fine-tuning of them, but not to the run of another model.
+    if bundled and (found is None or found.model_name not in ("", bundled.model_name)):
+        return bundled
+    if found is None:
         raise ReconError(
-            f"no weights to test: {checkpoint.folder_of(job.folder)} holds no checkpoint; "
-            "train first, or set TEST.CHECKPOINT_FILE_PATH"
+            f"no weights to test: {folder} holds no checkpoint; train first, or set TEST.CHECKPOINT_FILE_PATH"
         )
-    return cfg, build_ensemble(cfg, model.to(job.device))
+    return found
 
 
 def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -> str:
-    """Saves the config, withdraws outdated scores, and returns what a saved volume must have been made by."""
+    """Saves the config and withdraws outdated scores. Returns the fingerprint that a kept volume must have."""
     has_trained = checkpoint.folder_of(job.folder).exists()
     write_text(job.folder / ("config_test.yaml" if has_trained else "config.yaml"), cfg.dump())
     for subset in sets:
         (job.folder / "test" / subset.name / "scores.json").unlink(missing_ok=True)
     # Only an unfinished test is continued: after a finished one, the model's code may have been edited.
-    if not (job.folder / UNFINISHED).exists():
-        write_text(job.folder / UNFINISHED, uuid.uuid4().hex)
-    recipe = hashlib.sha256((job.folder / UNFINISHED).read_bytes())
-    views = {key: x for key, x in cfg.TEST.items() if key.startswith(("NUM_", "OVERLAP_", "AUGMENT_", "METRICS"))}
-    recipe.update(
-        repr(
-            (
-                cfg.MODEL,
-                cfg.INPUT,
-                cfg.PRECISION,
-                cfg.DATA.MAPS,
-                cfg.DATA.ARRAY,
-                cfg.DATA.READER,
-                cfg.DATA.ENSEMBLE_METHOD,
-                views,
-            )
-        ).encode()
-    )
+    marker = job.folder / UNFINISHED
+    if not marker.exists():
+        write_text(marker, uuid.uuid4().hex)
+    return _fingerprint(cfg, model, test_name=marker.read_text(encoding="utf-8"))
+
+
+def _fingerprint(cfg: Config, model: nn.Module, test_name: str) -> str:
+    """Of what all volumes' results depend on. `SavedVolumes` adds what belongs to each set and each volume."""
+    settings = {key: value for key, value in flatten(cfg).items() if key.startswith(SHAPE_THE_RESULT)}
+    digest = hashlib.sha256(repr((test_name, settings)).encode())
     for value in model.state_dict().values():
         if isinstance(value, torch.Tensor):
-            recipe.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return recipe.hexdigest()
-
-
-def _write_results(result: SetResult, saved: SavedVolumes) -> None:
-    folder, first, content = saved.folder, next(iter(saved.paths)), result.summary
-    notes = {
-        "zero_filled": scores.describe(content["zero_filled"]["volumes"].get(first, {})),
-        "output": scores.describe(content["volumes"].get(first, {})),
-        "mask": f"{content['acceleration']['volumes'][first]:.2f}x",
-    }
-    save_comparison(folder / "comparison.png", result.views, notes)
-    write_json(folder / "scores.json", content)
-    if others := sorted(set((folder / "reconstructions").rglob("*.h5")) - set(saved.paths.values())):
-        logger.warning("%s also holds %s from an earlier test", folder, summarise(path.name for path in others))
-
-
-def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
-    """Tests on DATA.TEST, and returns the content of each set's scores.json by the set's name."""
-    cfg = for_job(cfg)
-    with running(cfg) as job:
-        cfg, model = _trained_model(cfg, job)
-        sets = evaluation_sets(cfg, "TEST", index_sources(cfg, "TEST")["TEST"], model)
-        recipe = distributed.on_main(lambda: _begin(cfg, job, model, sets))
-        summaries = {}
-        for subset in sets:
-            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, recipe, job.mirror.send)
-            result = eval_epoch(cfg, job, model, subset, cfg.TEST.METRICS, saved)
-            if distributed.is_main():
-                _write_results(result, saved)
-            summaries[subset.name] = result.summary
-        distributed.on_main((job.folder / UNFINISHED).unlink)
-        logger.info("Test scores:\n%s", scores.table(summaries, cfg.MODEL.MODEL_NAME))
-        for name in summaries:
-            logger.info("Picture: %s", os.path.join(job.folder, "test", name, "comparison.png"))
-        return summaries
-
-
-test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it wherever it is imported
+            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,143 +1,205 @@
-"""Runs a model over whole volumes: for validation, for tests, and for plain reconstruction."""
+"""Runs a model over whole volumes: for validation, for tests, for `recon reconstruct` and from Python."""
 
-from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 
 import torch
 from torch import Tensor, nn
 
+from recon.adaptation import adapt
 from recon.datasets.dataset import Dataset
 from recon.datasets.examples import make_example
-from recon.errors import ReconError, suggest
-from recon.loader import reading, to_device
-from recon.models.base import adjacent, needs, preprocessing_of
-from recon.physics import Measurement, fftc, rss
+from recon.errors import ReconError, about, suggest
+from recon.loader import Index, reading, to_device
+from recon.models.base import needs_of
+from recon.models.views import with_views
+from recon.physics import fftc, rss
+from recon.pipeline import non_finite, predict
 from recon.stopping import StopRequest
-from recon.structures import UNCERTAINTY, Estimate, Example, Reconstruction, Sample, Volume
+from recon.structures import UNCERTAINTY, Estimate, Example, Needs, Pipeline, Reconstruction, Sample, Volume
 
-HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, HALF_TYPES[precision]) if precision in HALF_TYPES else nullcontext()
-
-
-def predict(model: nn.Module, sample: Sample, precision: str, with_kspace: bool = False) -> tuple[Example, Estimate]:
-    example = make_example(sample, preprocessing_of(model), needs(model), with_kspace)
-    with autocast(sample.kspace.device, precision):
-        estimate = model(example.y)
-    shape = example.y.kspace.shape
-    if not isinstance(estimate, Estimate) or not isinstance(estimate.iterates, tuple | list) or not estimate.iterates:
-        raise ReconError(f"{type(model).__name__}.forward must return Estimate((image, ...))")
-    if (found := estimate.iterates[-1].shape)[2:] != shape[2:] or found[0] != shape[0]:
-        wanted = (shape[0], 1, *shape[2:])
-        raise ReconError(f"{type(model).__name__} returned an image of shape {tuple(found)}; expected {wanted}")
-    return example, estimate
-
-
-def non_finite(label: str, data_is_finite: bool, what: str) -> ReconError:
-    if data_is_finite:
-        return ReconError(f"{label}: {what} is not finite, though the data is")
-    return ReconError(f"{label}: the data holds NaN or infinity; repair the file or leave it out")
-
-
-def _extra(name: str, estimate: Estimate, y: Measurement) -> dict[str, Tensor]:
-    """Real [batch, time, rows, columns] images of what a model made."""
-    result = estimate.iterates[-1]
-    if name in estimate.extras:
-        return {name: y.crop(estimate.extras[name])}
-    if name == "iterates":
-        return {f"iterate_{t + 1}": y.crop(estimate.magnitude(t)) for t in range(len(estimate.iterates))}
-    if name == "phase":
-        return {name: y.crop(result[:, 0].angle())}
-    if name == "kspace":
-        return {name: (rss(fftc(result) if estimate.kspace is None else estimate.kspace) + 1e-4).log()}
-    raise ReconError(
-        f"VAL.IMAGES: the model has no {name!r}; {suggest(name, ['iterates', 'phase', 'kspace', *estimate.extras])}"
-    )
+CPU = torch.device("cpu")
+NAMED_IMAGES = ("image", "complex", "phase", "zero_filled", "target", "mask", "iterates", "kspace")
+SHOWN_COILS = 4
+LOG_FLOOR = 1e-4  # This keeps the logarithm of k-space finite where it is zero.
 
 
 @dataclass(frozen=True)
 class Reconstructor:
     model: nn.Module
+    pipeline: Pipeline
     device: torch.device
-    precision: str = "fp32"
     batch_size: int = 1
     workers: int = 0
     stop: StopRequest | None = None
-    extras: Sequence[str] = ()  # the names of further images to keep
-
-    def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
-        """Yields each of these volumes as it ends. On a request to stop it ends early, between batches."""
-        batches = [
-            [(place, index) for index in range(start, min(start + self.batch_size, dataset.volumes[place].slices))]
-            for place in places
-            for start in range(0, dataset.volumes[place].slices, self.batch_size)
-        ]
-        modes = [(module, module.training) for module in self.model.modules()]
-        self.model.eval()
-        try:
-            with reading(dataset.evaluation_sample, dataset.volumes, batches, self.workers, self.device) as loaded:
-                result = None
-                for batch, samples in zip(batches, loaded, strict=True):
-                    volume, start = dataset.volumes[batch[0][0]], batch[0][1]
-                    for _, alike in groupby(samples, Sample.layout):
-                        if self.stop:
-                            return
-                        group = list(alike)
-                        result = self._add(result, volume, group, list(range(start, start + len(group))))
-                        start += len(group)
-                    if result and batch[-1][1] == volume.slices - 1:
-                        yield result
-                        result = None
-        finally:
-            for module, mode in modes:
-                module.training = mode
-
-    def acquired(self, volume: Volume) -> Dataset:
-        """All that was acquired, with no mask of ours and no target."""
-        rule, needs_calibration = preprocessing_of(self.model).calibration, needs(self.model) != "kspace"
-        return Dataset([replace(volume, undersampled=True)], None, rule, needs_calibration, None, adjacent(self.model))
+    keep: Sequence[str] = ()  # The named images to keep of every slice, besides the image and any uncertainty.
+    show: Sequence[str] = ()  # Those to keep of the centre slice, besides its mask and its maps.
+    home: torch.device = CPU  # Where the kept images go.
 
     def as_acquired(self, volume: Volume) -> Reconstruction:
-        (result,) = self.volumes(self.acquired(volume), [0])
+        (result,) = self.volumes(acquired_dataset(volume, self.pipeline, needs_of(self.model)), [0])
         return result
+
+    def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
+        """Yields the volumes at these places of a data set. On a request to stop it ends early, between batches."""
+        plans = [self._batches(place, dataset.volumes[place]) for place in places]
+        batches = [batch for plan in plans for batch in plan]
+        with (
+            _evaluating(self.model),
+            reading(dataset.evaluation_sample, dataset.volumes, batches, self.workers, self.device) as loaded,
+        ):
+            for place, plan in zip(places, plans, strict=True):
+                result = self._volume(dataset, dataset.volumes[place], islice(loaded, len(plan)))
+                if result is None:
+                    return
+                yield result
+
+    def _batches(self, place: int, volume: Volume) -> list[list[Index]]:
+        slices = [(place, index) for index in range(volume.slices)]
+        return [slices[start : start + self.batch_size] for start in range(0, volume.slices, self.batch_size)]
+
+    def _volume(self, dataset: Dataset, volume: Volume, batches: Iterator[list[Sample]]) -> Reconstruction | None:
+        result = Reconstruction(volume)
+        model = self.model
+        if self.pipeline.adapt_steps:
+            model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
+        model = with_views(model, self.pipeline, with_phase=bool({"complex", "phase", "kspace"} & set(self.keep)))
+
+        done = 0
+        for batch in batches:
+            for _, alike in groupby(batch, Sample.layout):
+                if self.stop:
+                    return None
+                sample = to_device(list(alike), self.device)
+                self._add_slices(result, model, sample, first=done)
+                done += len(sample.labels)
+        return result if done == volume.slices else None
 
     @torch.no_grad()
-    def _add(
-        self, result: Reconstruction | None, volume: Volume, group: list[Sample], slices: list[int]
-    ) -> Reconstruction:
-        sample = to_device(group, self.device)
-        try:
-            example, estimate = predict(self.model, sample, self.precision)
-        except ReconError as error:
-            raise ReconError(f"{sample.labels[0]}: {error}") from None
-        y = example.y
-        image, zero_filled = ((y.crop(x) * example.scale).cpu() for x in (estimate.magnitude(), rss(y.coil_images)))
-        for label, is_finite, plane in zip(sample.labels, example.finite.tolist(), image, strict=True):
-            if not is_finite or not plane.isfinite().all():
-                raise non_finite(label, is_finite, "the model's output")
+    def _add_slices(self, result: Reconstruction, model: nn.Module, sample: Sample, first: int) -> None:
+        """Reconstructs consecutive slices of a volume."""
+        with about(sample.labels[0]):
+            example, estimate = predict(model, sample, self.pipeline)
+            output = _Output(sample=sample, example=example, estimate=estimate, pipeline=self.pipeline)
+            uncertainty = [UNCERTAINTY] if UNCERTAINTY in estimate.extras else []
+            images = output.images(["image", *uncertainty, *self.keep])
+        _check_finite(images["image"], example, sample.labels)
 
-        def whole(part: Tensor) -> Tensor:
-            return torch.empty(volume.slices, *part.shape[1:])
+        result.scored = example.scored
+        for name, part in images.items():
+            if name not in result.images:
+                result.images[name] = part.new_empty(result.volume.slices, *part.shape[1:], device=self.home)
+            result.images[name][first : first + len(part)] = part
 
-        if result is None:
-            target = None if example.target is None else whole(example.target)
-            result = Reconstruction(volume, whole(image), whole(image), target, example.scored)
-        result.image[slices], result.zero_filled[slices] = image, zero_filled
-        if result.target is not None and example.target is not None:
-            result.target[slices] = example.target.cpu()
-        if UNCERTAINTY in estimate.extras:
-            result.uncertainty = whole(image) if result.uncertainty is None else result.uncertainty
-            result.uncertainty[slices] = (y.crop(estimate.extras[UNCERTAINTY]) * example.scale).cpu()
-        if volume.slices // 2 in slices:
-            middle = slices.index(volume.slices // 2)
-            result.mask = sample.mask[middle, 0, 0].expand(sample.grid).to("cpu", copy=True)
-            result.acceleration = 1 / sample.mask[middle, ..., slice(*volume.columns or (None,))].double().mean().item()
-            maps = y.maps if estimate.maps is None else estimate.maps
-            result.maps = None if maps is None else y.crop(maps[middle, 0, :4])[:, 0].abs().cpu()
-            for name in self.extras:
-                result.extras |= {key: x[middle, 0].float().cpu() for key, x in _extra(name, estimate, y).items()}
-        return result
+        middle = result.volume.slices // 2 - first
+        if 0 <= middle < len(sample.labels):
+            result.pictures = output.pictures(self.show, middle)
+            result.acceleration = _acceleration(sample.mask[middle], result.volume)
+
+
+def acquired_dataset(volume: Volume, pipeline: Pipeline, needs: Needs) -> Dataset:
+    """All that was acquired of a volume, with no mask of ours."""
+    volumes = [replace(volume, undersampled=True)]
+    return Dataset(volumes, masking=None, needs=needs, calibration=pipeline.calibration)
+
+
+@dataclass(frozen=True)
+class _Output:
+    """What a model made of a batch, from which the named images come."""
+
+    sample: Sample
+    example: Example
+    estimate: Estimate
+    pipeline: Pipeline
+
+    def images(self, names: Sequence[str]) -> dict[str, Tensor]:
+        """[batch, time, rows, columns] by name. `iterates` gives several, and `target` none where there is none."""
+        return {key: x for name in dict.fromkeys(names) for key, x in self._named(name).items()}
+
+    def pictures(self, names: Sequence[str], index: int) -> dict[str, Tensor]:
+        """The first frame of one sample on the CPU, with its mask and a few of its maps."""
+        y = self.example.y
+        estimate = self.estimate
+        images = self.images(["mask"])
+        for name in names:
+            if name in estimate.extras:
+                images[name] = y.crop(estimate.extras[name])
+            elif name != "phase" or estimate.has_phase:
+                with about("VAL.IMAGES"):
+                    images |= self._named(name)
+        pictures = {name: x[index, 0].abs() if x.is_complex() else x[index, 0] for name, x in images.items()}
+        maps = y.maps if estimate.maps is None else estimate.maps
+        if maps is not None:
+            pictures["maps"] = y.crop(maps[index, 0, :SHOWN_COILS])[:, 0].abs()
+        return {name: x.to(CPU, torch.float32, copy=True) for name, x in pictures.items()}
+
+    def _named(self, name: str) -> dict[str, Tensor]:
+        y = self.example.y
+        estimate = self.estimate
+
+        def as_image(x: Tensor) -> Tensor:
+            return y.unscale(y.crop(x))
+
+        match name:
+            case "image":
+                return {name: as_image(estimate.magnitude())}
+            case "zero_filled":
+                return {name: self._zero_filled()}
+            case "target":
+                return {} if self.example.target is None else {name: self.example.target}
+            case "mask":
+                return {name: self._mask()}
+            case _ if name in estimate.extras:
+                extra = estimate.extras[name]
+                return {name: as_image(extra) if name == UNCERTAINTY else y.crop(extra).float()}
+            case "complex":
+                return {name: as_image(estimate.image(y))}
+            case "phase":
+                return {name: y.crop(estimate.image(y)).angle()}
+            case "iterates":
+                return {f"iterate_{t + 1}": as_image(estimate.magnitude(t)) for t in range(len(estimate.iterates))}
+            case "kspace":
+                kspace = fftc(estimate.iterates[-1]) if estimate.kspace is None else estimate.kspace
+                return {name: (rss(kspace) + LOG_FLOOR).log()}
+        raise ReconError(f"the model has no {name!r}; {suggest(name, [*NAMED_IMAGES, *estimate.extras])}")
+
+    def _mask(self) -> Tensor:
+        """It has the size of k-space, not of the image."""
+        sample = self.sample
+        frames = sample.kspace.shape[2]
+        mask = sample.mask[:, 0].expand(-1, frames, *sample.grid)
+        return mask.narrow(1, frames // 2, 1) if sample.neighbours else mask
+
+    def _zero_filled(self) -> Tensor:
+        """The baseline has all the coils, so that it is the same beside every model."""
+        y = self.example.y
+        if y.kspace.shape[1] < self.sample.kspace.shape[1]:
+            y = make_example(self.sample, replace(self.pipeline, compress=0), Needs(input="kspace")).y
+        return y.unscale(y.crop(rss(y.coil_images)))
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, after which each module has the mode that it had."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def _check_finite(images: Tensor, example: Example, labels: Sequence[str]) -> None:
+    flags = torch.stack([example.finite, images.isfinite().flatten(1).all(1)], 1).tolist()
+    for label, (data_is_finite, image_is_finite) in zip(labels, flags, strict=True):
+        if not data_is_finite or not image_is_finite:
+            raise non_finite(label, data_is_finite, "the model's output")
+
+
+def _acceleration(mask: Tensor, volume: Volume) -> float:
+    if volume.columns:  # Zero padding does not count.
+        mask = mask[..., slice(*volume.columns)]
+    return 1 / mask.double().mean().item()

@@ -48,7 +48,8 @@ def running(cfg: Config) -> Iterator[Job]:
         mirror = storage.Mirror(cfg.OUTPUT_DIR)
     folder = mirror.folder
     job = Job(folder, distributed.pick_device(cfg.DEVICE), StopRequest(folder), mirror)
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = cfg.CUDNN.BENCHMARK, cfg.CUDNN.DETERMINISTIC
+    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK
+    torch.backends.cudnn.deterministic = cfg.CUDNN.DETERMINISTIC
     with ExitStack() as stack:
         stack.enter_context(job.stop.watching())
         stack.enter_context(distributed.process_group(job.device, cfg.DIST_BACKEND, cfg.DDP.TIMEOUT_MINUTES))

@@ -22,6 +22,7 @@ from recon.structures import Sample, Volume, derive_seed
 
 PREFETCH = 2  # batches that each worker reads ahead
 Index = tuple[int, int]  # a volume's place in its data set, and a slice
+Read = Callable[[Volume, int], Sample]
 
 
 def global_batches(volumes: Sequence[Volume], batch_size: int, seed: int, epoch: int) -> list[list[Index]]:
@@ -59,8 +60,9 @@ def to_device(group: Sequence[Sample], device: torch.device) -> Sample:
 
 
 class _Reader(data.Dataset[Any]):
-    def __init__(self, read: Callable[[Volume, int], Sample], volumes: Sequence[Volume]) -> None:
-        self.read, self.volumes = read, volumes
+    def __init__(self, read: Read, volumes: Sequence[Volume]) -> None:
+        self.read = read
+        self.volumes = volumes
         self.arenas = deque(Arena() for _ in range(PREFETCH + 1))
 
     def __getitem__(self, batch: Sequence[Index]) -> list[Sample] | ReconError:
@@ -99,7 +101,7 @@ def _checked(result: list[Sample] | ReconError) -> list[Sample]:
 
 @contextmanager
 def reading(
-    read: Callable[[Volume, int], Sample],
+    read: Read,
     volumes: Sequence[Volume],
     batches: Sequence[Sequence[Index]],
     workers: int,

@@ -4,7 +4,8 @@ import logging
 import platform
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -15,44 +16,70 @@ import torch
 from tqdm import tqdm
 
 from recon import distributed
+from recon.errors import summarise
+from recon.structures import Volume
 from recon.version import __version__
 
 logger = logging.getLogger("recon")
-progress_logger = logging.getLogger("recon.progress")  # on a terminal, the bar stands in for these lines
+progress_logger = logging.getLogger("recon.progress")  # On a terminal, the bar stands in for these lines.
 
 
 class _Console(logging.Handler):
+    """Errors are left to the command line, which prints each once."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno < logging.ERROR and not (record.name == progress_logger.name and sys.stdout.isatty()):
-            with suppress(OSError):  # a closed terminal must not cost the last save
-                tqdm.write(("warning: " if record.levelno == logging.WARNING else "") + record.getMessage())
-                sys.stdout.flush()
+        is_shown_by_bar = record.name == progress_logger.name and sys.stdout.isatty()
+        if record.levelno >= logging.ERROR or is_shown_by_bar:
+            return
+        prefix = "warning: " if record.levelno == logging.WARNING else ""
+        with suppress(OSError):  # A closed terminal must not cost the last save.
+            tqdm.write(prefix + record.getMessage())
+            sys.stdout.flush()
+
+
+# Outside a job, as in the tools and the library, it shows the warnings alone.
+_console = _Console(logging.WARNING)
+logger.addHandler(_console)
+
+
+def warn_about(volumes: Iterable[Volume]) -> None:
+    """Logs each warning once, with the files that it concerns."""
+    files: dict[str, dict[str, None]] = defaultdict(dict)
+    for volume in volumes:
+        for warning in volume.warnings:
+            files[warning][str(volume.path or volume.name)] = None
+    for warning, names in files.items():
+        logger.warning("%s: %s", summarise(names), warning)
+
+
+def _log_file(path: Path, level: int) -> logging.Handler:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setLevel(level)
+    return handler
 
 
 @contextmanager
 def logging_to(folder: Path, debug: bool = False) -> Iterator[None]:
     """Rank 0 logs, and the others add only their errors. With `debug`, each rank also has a full log of its own."""
-
-    def file(name: str) -> logging.Handler:
-        handler = logging.FileHandler(folder / name, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        return handler
-
-    usual = logging.INFO if distributed.is_main() else logging.ERROR
-    handlers, level, propagate = [file("stdout.log"), _Console()], logger.level, logger.propagate
-    for handler in handlers:
-        handler.setLevel(usual)
-    handlers += [file(f"rank_{distributed.rank()}.log")] if debug else []
-    logger.setLevel(logging.DEBUG if debug else usual)
+    level = logging.INFO if distributed.is_main() else logging.ERROR
+    files = [_log_file(folder / "stdout.log", level)]
+    if debug:
+        files.append(_log_file(folder / f"rank_{distributed.rank()}.log", logging.DEBUG))
+    level_before = logger.level
+    propagate_before = logger.propagate
+    logger.setLevel(logging.DEBUG if debug else level)
     logger.propagate = False
-    for handler in handlers:
+    _console.setLevel(level)
+    for handler in files:
         logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.setLevel(level)
-        logger.propagate = propagate
-        for handler in handlers:
+        logger.setLevel(level_before)
+        logger.propagate = propagate_before
+        _console.setLevel(logging.WARNING)
+        for handler in files:
             logger.removeHandler(handler)
             with suppress(OSError):
                 handler.close()

@@ -1,34 +1,45 @@
-"""The optimisers and the rate schedule.
+"""The optimisers, the rate schedule, and the moving average of the weights."""
 
-Muon (Jordan et al., 2024) is for the kernels of convolutions, with Adam for all other weights.
-
-torch's own takes matrices only, and works in bfloat16, which is slow on a CPU.
-"""
-
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from fvcore.common.param_scheduler import (
+    ConstantParamScheduler,
+    CosineParamScheduler,
+    ExponentialParamScheduler,
+    LinearParamScheduler,
+)
 from torch import Tensor, nn
 
-NARROWEST = 8  # a kernel with fewer inputs or outputs is left to Adam
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's authors tuned these to raise small singular values quickly.
+NEWTON_SCHULZ_STEPS = 5
+NARROWEST = 8  # A kernel with fewer inputs or outputs is left to Adam.
+ADAM_STEP_SIZE = 0.2  # This is about the RMS of Adam's updates, which Muon's are scaled to.
+ADAM_DECAY = 0.99  # The mean of the squared gradients keeps this share at each step.
+ADAM_EPSILON = 1e-8
+AVERAGE_WARMUP = 9  # The moving average keeps at most step / (step + this), so the starting weights do not linger.
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Brings the singular values near 1, by five Newton–Schulz steps."""
+    """Brings the singular values near 1."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalise(matrix.T).T
+    a, b, c = NEWTON_SCHULZ
     x = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = x @ x.T
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+        x = a * x + (c * gram @ gram + b * gram) @ x
     return x
 
 
 class Muon(torch.optim.Optimizer):
-    """Its steps are scaled to the size of Adam's, so the same learning rates apply. The decay is AdamW's."""
+    """Muon (Jordan et al., 2024) for the kernels of convolutions, with Adam for all other weights.
+
+    Its steps have the size of Adam's, so the same rates apply, and its decay is AdamW's. torch's own Muon takes
+    matrices only, and works in bfloat16, which is slow on a CPU.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float = 0.0, momentum: float = 0.9) -> None:
         super().__init__(parameters, {"lr": 1e-3, "weight_decay": weight_decay, "momentum": momentum})
@@ -37,22 +48,45 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"]:
-                state, beta = self.state[weight], group["momentum"]
-                state["count"] = state.get("count", 0) + 1
-                mean = state.setdefault("mean", torch.zeros_like(weight)).lerp_(weight.grad, 1 - beta)
-                if weight.ndim > 2 and min(weight.shape[:2]) >= NARROWEST:
-                    matrix = orthogonalise(weight.grad.lerp(mean, beta).flatten(1))
-                    update = matrix.reshape(weight.shape) * (0.2 * max(matrix.shape) ** 0.5)
-                else:
-                    power = state.setdefault("power", torch.zeros_like(weight)).lerp_(weight.grad.square(), 0.01)
-                    size = (power / (1 - 0.99 ** state["count"])).sqrt() + 1e-8
-                    update = mean / (1 - beta ** state["count"]) / size
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
+                update = self._update(weight, weight.grad, group["momentum"])
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update, alpha=group["lr"])
+
+    def _update(self, weight: Tensor, gradient: Tensor, momentum: float) -> Tensor:
+        state = self.state[weight]
+        state["count"] = state.get("count", 0) + 1
+        mean = state.setdefault("mean", torch.zeros_like(weight)).lerp_(gradient, 1 - momentum)
+        if weight.ndim > 2 and min(weight.shape[:2]) >= NARROWEST:
+            matrix = orthogonalise(gradient.lerp(mean, momentum).flatten(1))
+            return matrix.reshape(weight.shape) * (ADAM_STEP_SIZE * max(matrix.shape) ** 0.5)
+        power = state.setdefault("power", torch.zeros_like(weight)).lerp_(gradient.square(), 1 - ADAM_DECAY)
+        unbiased_mean = mean / (1 - momentum ** state["count"])
+        unbiased_power = power / (1 - ADAM_DECAY ** state["count"])
+        return unbiased_mean / (unbiased_power.sqrt() + ADAM_EPSILON)
+
+
+OPTIMIZERS: dict[str, Any] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "radam": torch.optim.RAdam,
+    "nadam": torch.optim.NAdam,
+    "adamax": torch.optim.Adamax,
+    "adagrad": torch.optim.Adagrad,
+    "rmsprop": torch.optim.RMSprop,
+    "sgd": torch.optim.SGD,
+    "muon": Muon,
+}
+
+
+def build_optimizer(model: nn.Module, name: str, weight_decay: float, momentum: float) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    options = {"momentum": momentum} if name in ("sgd", "muon") else {}
+    return OPTIMIZERS[name](parameters, weight_decay=weight_decay, **options)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The learning rate as a function of the time alone, so it has no state to save."""
+    """The learning rate as a function of the time alone, so it has no state to save. Time counts plain batches."""
 
     base_lr: float
     policy: str
@@ -65,19 +99,27 @@ class Schedule:
     end_lr: float = 0.0
 
     def __call__(self, time: int) -> float:
-        now, floor = time / self.unit, self.end_lr if self.policy == "cosine" else 0.0
-        decay = {
-            "cosine": (1 + math.cos(math.pi * time / self.length)) / 2,
-            "step": self.gamma ** (now // self.step_size),
-            "multistep": self.gamma ** sum(now >= milestone for milestone in self.milestones),
-            "constant": 1.0,
-        }[self.policy]
-        return (floor + (self.base_lr - floor) * decay) * min(1.0, (time + 1) / max(self.warmup, 1))
+        warmed_up = min((time + 1) / max(self.warmup, 1), 1)
+        return LinearParamScheduler(0, self._rate(time))(warmed_up)
+
+    def _rate(self, time: int) -> float:
+        if self.policy == "constant":
+            return ConstantParamScheduler(self.base_lr)(time / self.length)
+        if self.policy == "cosine":
+            return CosineParamScheduler(self.base_lr, self.end_lr)(time / self.length)
+        # fvcore's stepped schedules round a share of the run, which moves a long run's decays. So we count them.
+        now = time / self.unit
+        passed = [milestone for milestone in self.milestones if milestone <= now]
+        decays = now // self.step_size if self.policy == "step" else len(passed)
+        return ExponentialParamScheduler(self.base_lr, self.gamma)(decays)
 
 
-def build_optimizer(model: nn.Module, name: str, weight_decay: float, momentum: float) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if name == "muon":
-        return Muon(parameters, weight_decay, momentum)
-    kind = next(getattr(torch.optim, known) for known in dir(torch.optim) if known.lower() == name and known != name)
-    return kind(parameters, weight_decay=weight_decay, **({"momentum": momentum} if name == "sgd" else {}))
+@torch.no_grad()
+def update_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
+    """Moves an exponential moving average towards the model."""
+
+    def tensors(module: nn.Module) -> list[Tensor]:
+        return [x for x in (*module.parameters(), *module.buffers()) if x.is_floating_point()]
+
+    decay = min(decay, step / (step + AVERAGE_WARMUP))
+    torch._foreach_lerp_(tensors(average), tensors(model), 1 - decay)

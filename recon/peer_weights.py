@@ -16,6 +16,10 @@ from recon.checkpoint import Checkpoint
 from recon.errors import ReconError, summarise
 
 State = dict[str, Tensor]
+Options = dict[str, Any]
+
+# The inputs of the head that predicts the first state tell how many feature maps it sees.
+_STATE_SCALES = {64: 1, 128: 2, 160: 3, 192: 4}
 
 # Applied in order. They cover fastMRI's U-Net, which DIRECT shared up to 2.1, and that of DIRECT 2.2.
 _UNET = (
@@ -64,9 +68,10 @@ class _Ignored:
         pass
 
 
-def _read(path: Path) -> Any:
+def read(path: Path) -> Any:
+    """What a peer's file holds, without the objects of its own."""
     foreign: list[str] = []
-    with suppress(Exception):  # whatever is wrong with the file, `checkpoint.read` says it better
+    with suppress(Exception):  # Whatever is wrong with the file, `checkpoint.read` says it better.
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
     stand_ins: list[Any] = [(OrderedDict if name.endswith("Dict") else _Ignored, name) for name in foreign]
     with torch.serialization.safe_globals(stand_ins):
@@ -93,70 +98,93 @@ def _count(state: State, prefix: str) -> int:
 
 
 def _unet_size(state: State, prefix: str) -> tuple[int, int]:
+    """Its channels and its poolings."""
     return len(state[f"{prefix}down.0.first.weight"]), _count(state, f"{prefix}down.")
 
 
-def _fastmri(content: Mapping[str, Any]) -> Checkpoint:
+def _content(state: State, name: str, args: Options, map_net: Options, scaling: str, calibration: str) -> Options:
+    config = {
+        "MODEL": {"MODEL_NAME": name, "ARGS": args, "MAP_NET": map_net},
+        "INPUT": {"SCALING": scaling, "CALIBRATION": calibration, "REMOVE_OVERSAMPLING": False},
+        "DATA": {"MAPS": "calibration"},
+    }
+    return {"model_state": state, "cfg": config}
+
+
+def _fastmri(content: Mapping[str, Any]) -> Options:
     state = _renamed(content.get("state_dict", content), ((r"^(module\.)?(varnet\.|unet\.)?", ""),))
     state = _renamed({name: x for name, x in state.items() if not name.startswith("loss.")}, _VARNET)
     if cascades := _count(state, "cascades."):
-        sizes = (cascades, *_unet_size(state, "cascades.0.net."), *_unet_size(state, "map_net."))
-        name, args = "varnet", zip(("cascades", "channels", "depth", "map_channels", "map_pools"), sizes, strict=True)
+        name = "varnet"
+        args = {"cascades": cascades}
+        args["channels"], args["depth"] = _unet_size(state, "cascades.0.net.")
+        args["map_channels"], args["map_pools"] = _unet_size(state, "map_net.")
     else:
-        name, args = "unet", zip(("channels", "pools"), _unet_size(state, ""), strict=True)
+        name = "unet"
+        channels, pools = _unet_size(state, "")
+        args = {"channels": channels, "pools": pools}
         state = _prefixed(state, "unet.")
-    model = {"MODEL_NAME": name, "ARGS": dict(args), "MAP_NET": {"ENABLE": False}}
-    preprocessing = {"SCALING": "none", "CALIBRATION": "fastmri", "REMOVE_OVERSAMPLING": False}
-    return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
+    return _content(state, name, args, map_net={"ENABLE": False}, scaling="none", calibration="fastmri")
 
 
-def _direct_recurrent(state: State) -> tuple[str, dict[str, Any], State]:
-    state = _renamed(state, _RECURRENT)
+def _with_joined_gates(state: State) -> State:
+    """DIRECT's GRU has three 1×1 convolutions, where ours has two matrices."""
+    state = dict(state)
     for name in [name for name in state if ".update." in name]:
-        update, reset, out = (state.pop(name.replace(".update.", f".{gate}.")) for gate in ("update", "reset", "out"))
-        for ours, tensor in ((".gates.", torch.cat([update, reset])), (".candidate.", out)):
-            state[name.replace(".update.", ours)] = tensor.flatten(1) if tensor.ndim > 1 else tensor
-    cells, head = _count(state, "cells."), state.get("initial_states.heads.0.weight")
+        update = state.pop(name)
+        reset = state.pop(name.replace(".update.", ".reset."))
+        candidate = state.pop(name.replace(".update.", ".out."))
+        for layer, tensor in {".gates.": torch.cat([update, reset]), ".candidate.": candidate}.items():
+            state[name.replace(".update.", layer)] = tensor.flatten(1) if tensor.ndim > 1 else tensor
+    return state
+
+
+def _direct_recurrent(state: State) -> tuple[str, Options, State]:
+    state = _with_joined_gates(_renamed(state, _RECURRENT))
+    cells = _count(state, "cells.")
     cell = "cells.0." if cells else "steps.0.cell."
+    head = state.get("initial_states.heads.0.weight")
     args = {"hidden_channels": len(state[f"{cell}convs.0.weight"]), "layers": _count(state, f"{cell}grus.")}
-    if cells:
-        args |= {"shared": cells == 1, "learned_state": head is not None, **({"steps": cells} if cells > 1 else {})}
-        return "rim", args, state
-    scales = 0 if head is None else {64: 1, 128: 2, 160: 3, 192: 4}[head.shape[1]]
-    return "recurrent_varnet", {**args, "steps": _count(state, "steps."), "state_scales": scales}, state
+    if not cells:
+        args["steps"] = _count(state, "steps.")
+        args["state_scales"] = 0 if head is None else _STATE_SCALES[head.shape[1]]
+        return "recurrent_varnet", args, state
+    args["shared"] = cells == 1
+    args["learned_state"] = head is not None
+    if cells > 1:  # A shared cell does not show how often it runs.
+        args["steps"] = cells
+    return "rim", args, state
 
 
-def _direct_vsharp(state: State) -> tuple[str, dict[str, Any], State]:
-    kind = "norm_unet" if any(".unet2d." in name for name in state) else "unet"
+def _direct_vsharp(state: State) -> tuple[str, Options, State]:
+    denoiser = "norm_unet" if any(".unet2d." in name for name in state) else "unet"
     state = _renamed(state, ((r"\.unet2d\b", ""), *_VSHARP))
-    for name in [name for name in state if name.endswith(".head.weight")]:  # DIRECT 2.2 leaves this bias out
+    for name in [name for name in state if name.endswith(".head.weight")]:  # DIRECT 2.2 leaves this bias out.
         state.setdefault(name.replace(".weight", ".bias"), torch.zeros(len(state[name])))
-    kind = "unet_3d" if state["nets.0.head.weight"].ndim == 5 else kind
-    sizes = (len(state["rho"]), len(state["descent.sizes"]), kind, *_unet_size(state, "nets.0."))
-    return "vsharp", dict(zip(("steps", "data_steps", "denoiser", "channels", "depth"), sizes, strict=True)), state
+    if state["nets.0.head.weight"].ndim == 5:
+        denoiser = "unet_3d"
+    args: Options = {"steps": len(state["rho"]), "data_steps": len(state["descent.sizes"]), "denoiser": denoiser}
+    args["channels"], args["depth"] = _unet_size(state, "nets.0.")
+    return "vsharp", args, state
 
 
-def _direct(content: Mapping[str, Any]) -> Checkpoint:
+def _direct(content: Mapping[str, Any]) -> Options:
     unwrap = (r"^module\.", "")
     state = _renamed(content.get("model", content), (unwrap,))
-    name, args, state = (_direct_vsharp if "rho" in state else _direct_recurrent)(state)
-    map_net: dict[str, Any] = {"ENABLE": False}
-    if maps := _renamed(content.get("sensitivity_model") or {}, (unwrap, *_UNET)):
-        map_net = dict(zip(("ENABLE", "CHANNELS", "POOLS"), (True, *_unet_size(maps, "")), strict=True))
-        state = _prefixed(state, "wrapped.") | _prefixed(maps, "map_net.")
-    preprocessing = {"SCALING": "kspace", "CALIBRATION": "widest", "REMOVE_OVERSAMPLING": False}
-    model = {"MODEL_NAME": name, "ARGS": args, "MAP_NET": map_net}
-    return {"model_state": state, "cfg": {"MODEL": model, "INPUT": preprocessing}}
+    name, args, state = _direct_vsharp(state) if "rho" in state else _direct_recurrent(state)
+    map_net: Options = {"ENABLE": False}
+    if map_state := _renamed(content.get("sensitivity_model") or {}, (unwrap, *_UNET)):
+        channels, pools = _unet_size(map_state, "")
+        map_net = {"ENABLE": True, "CHANNELS": channels, "POOLS": pools}
+        state = _prefixed(state, "wrapped.") | _prefixed(map_state, "map_net.")
+    return _content(state, name, args, map_net=map_net, scaling="kspace", calibration="widest")
 
 
-def load(path: Path, kind: str) -> Checkpoint:
-    """A checkpoint of the type recon, fastmri or direct."""
-    if kind == "recon":
-        return checkpoint.load(path)
-    content = _read(path)
+def convert(content: Any, kind: str, origin: str) -> Checkpoint:
+    """What `read` returned, as a checkpoint of ours. `kind` is fastmri or direct."""
     try:
-        return _fastmri(content) if kind == "fastmri" else _direct(content)
+        return Checkpoint(origin, _fastmri(content) if kind == "fastmri" else _direct(content))
     except (KeyError, AttributeError, TypeError):
         expected = "fastMRI's U-Net or VarNet" if kind == "fastmri" else "DIRECT's RIM, RecurrentVarNet or vSHARP"
         found = summarise(map(str, content)) if isinstance(content, Mapping) else type(content).__name__
-        raise ReconError(f"{path}: not a checkpoint of {expected}; it holds {found}") from None
+        raise ReconError(f"{origin}: not a checkpoint of {expected}; it holds {found}") from None

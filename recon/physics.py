@@ -1,33 +1,47 @@
-"""The MRI forward model A = M F S.
+"""The MRI forward model A = M F S: coil maps S, the Fourier transform F, and the sampling mask M.
 
 Everything is complex64. K-space and coil images are [batch, coil, time, readout, phase]. An image has the
 sets of coil maps where they have the coils: [batch, set, time, readout, phase], usually with one set.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, fields
 from functools import cached_property, reduce, wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from recon.errors import ReconError
 from recon.tiling import split
 
-READOUT, PHASE = -2, -1
+__all__ = ["centre_crop", "conjugate_gradient", "fftc", "ifftc", "rss"]
+
+READOUT = -2
+PHASE = -1
 PLANE = (READOUT, PHASE)
-Window = tuple[slice, slice]
-T = TypeVar("T")
+ALL = slice(None)
+
+Window = tuple[slice, slice]  # rows and columns
+Rows = slice | Tensor  # the same rows of every sample, or the indices [batch, count] of each one's own
+Array = TypeVar("Array", Tensor, np.ndarray)
 
 
-def fftc(x: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
-    """The centred orthonormal DFT: the zero frequency is at index size // 2."""
-    return torch.fft.fftshift(torch.fft.fftn(torch.fft.ifftshift(x, dim), dim=dim, norm="ortho"), dim)
+def fftc(x: Array, dim: tuple[int, ...] = PLANE) -> Array:
+    """The centred orthonormal DFT of a tensor or a NumPy array, over the axes `dim`.
+
+    The result has the shape of `x`. The origin of both domains is at the index size // 2.
+    """
+    fft: Any = torch.fft if isinstance(x, Tensor) else np.fft
+    return fft.fftshift(fft.fftn(fft.ifftshift(x, dim), None, dim, norm="ortho"), dim)
 
 
-def ifftc(x: Tensor, dim: tuple[int, ...] = PLANE) -> Tensor:
-    return torch.fft.fftshift(torch.fft.ifftn(torch.fft.ifftshift(x, dim), dim=dim, norm="ortho"), dim)
+def ifftc(x: Array, dim: tuple[int, ...] = PLANE) -> Array:
+    """The inverse of `fftc`. The result has the shape of `x`."""
+    fft: Any = torch.fft if isinstance(x, Tensor) else np.fft
+    return fft.fftshift(fft.ifftn(fft.ifftshift(x, dim), None, dim, norm="ortho"), dim)
 
 
 def nonzero(x: Tensor) -> Tensor:
@@ -35,9 +49,17 @@ def nonzero(x: Tensor) -> Tensor:
     return torch.where(x == 0, 1, x)
 
 
+def per_sample(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each sample of a batch, shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
 def rss(x: Tensor, dim: int = 1) -> Tensor:
-    """Root sum of squares over `dim`, with a zero gradient at zero."""
-    # Several times faster than linalg.vector_norm, which takes a modulus of every entry.
+    """The root sum of squares over `dim`, as from [batch, coil, ...] to a real [batch, ...].
+
+    Its gradient at zero is zero, where that of a plain square root is NaN.
+    """
+    # This is several times faster than linalg.vector_norm, which takes the modulus of every entry.
     if x.is_complex():
         parts = torch.view_as_real(x.resolve_conj()).square().sum(dim % x.ndim)
         power = parts[..., 0] + parts[..., 1]
@@ -46,12 +68,15 @@ def rss(x: Tensor, dim: int = 1) -> Tensor:
     return torch.where(power == 0, 0, nonzero(power).sqrt())
 
 
-def centre(full: tuple[int, ...], size: tuple[int, ...]) -> Window:
-    """The window of a centre crop. An axis that is shorter than `size` is kept whole."""
-    rows, columns = (
-        slice(max(n - s, 0) // 2, max(n - s, 0) // 2 + min(n, s)) for n, s in zip(full[-2:], size[-2:], strict=True)
-    )
-    return rows, columns
+def centre_span(length: int, size: int) -> slice:
+    """The middle `size` of `length` points, or all of them if there are fewer."""
+    start = max(length - size, 0) // 2
+    return slice(start, start + min(length, size))
+
+
+def centre(full: Sequence[int], size: Sequence[int]) -> Window:
+    """The window of a centre crop, from the last two entries of each shape."""
+    return centre_span(full[-2], size[-2]), centre_span(full[-1], size[-1])
 
 
 def overlap(window: Window, frame: Window) -> Window:
@@ -59,15 +84,50 @@ def overlap(window: Window, frame: Window) -> Window:
 
     A centre crop of a centre crop can be a pixel off, so windows are related by their coordinates instead.
     """
-    rows, columns = (
-        slice(max(w.start, f.start) - f.start, min(w.stop, f.stop) - f.start)
-        for w, f in zip(window, frame, strict=True)
-    )
-    return rows, columns
+
+    def within(span: slice, bounds: slice) -> slice:
+        start = max(span.start, bounds.start)
+        stop = min(span.stop, bounds.stop)
+        return slice(start - bounds.start, stop - bounds.start)
+
+    return within(window[0], frame[0]), within(window[1], frame[1])
 
 
-def cut(x: Tensor, window: Window) -> Tensor:
+def align(full: Sequence[int], image: Sequence[int], target: Sequence[int]) -> tuple[Window, Window]:
+    """Where two centre crops of a `full` image share their pixels: in the image, and in the target."""
+    image_window = centre(full, image)
+    target_window = centre(full, target)
+    return overlap(target_window, image_window), overlap(image_window, target_window)
+
+
+def cut(x: Array, window: Window) -> Array:
     return x[..., window[0], window[1]]
+
+
+def centre_crop(image: Array, size: Sequence[int]) -> Array:
+    """The centre (rows, columns) of [..., rows, columns] images, as fastMRI crops. A shorter axis is kept whole."""
+    return cut(image, centre(image.shape, size))
+
+
+def take_rows(x: Array, rows: Rows) -> Array:
+    """Some readout rows of [..., readout, phase] images."""
+    if isinstance(rows, slice) or not isinstance(x, Tensor):
+        return x[..., rows, :]
+    samples = torch.arange(len(x), device=x.device)[:, None]
+    return x.movedim(READOUT, 1)[samples, rows].movedim(1, READOUT).contiguous()
+
+
+def crop_kspace(kspace: Array, rows: Rows, columns: slice = ALL) -> Array:
+    """The k-space of a part of the image. An axis that stays whole is not transformed, so its zeros stay exact."""
+
+    def is_whole(part: Rows, size: int) -> bool:
+        return isinstance(part, slice) and part.indices(size) == (0, size, 1)
+
+    parts = {READOUT: rows, PHASE: columns}
+    dim = tuple(axis for axis, part in parts.items() if not is_whole(part, kspace.shape[axis]))
+    if not dim:
+        return kspace
+    return fftc(take_rows(ifftc(kspace, dim), rows)[..., columns], dim)
 
 
 def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
@@ -76,23 +136,66 @@ def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
 
 
 def image_scale(kspace: Tensor) -> Tensor:
-    """The RMS brightness of the zero-filled image, with each pixel weighted by its energy.
+    """The RMS brightness [batch] of the zero-filled image, with each pixel weighted by its energy.
 
     It ignores the empty part of the field of view, the matrix size and the number of coils.
     """
     parts = torch.view_as_real(kspace).flatten(1)
-    peak = parts.amax(1).maximum(-parts.amin(1))  # keeps the fourth powers within float32
-    unit = kspace * nonzero(peak).reciprocal()[:, None, None, None, None]
+    peak = parts.amax(1).maximum(-parts.amin(1))
+    unit = kspace * per_sample(nonzero(peak).reciprocal(), kspace)  # This keeps the fourth powers within float32.
     energy = rss(torch.fft.ifft2(unit, norm="ortho")).flatten(1).square()
     return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
 
 
-def _once(method: Callable[["Measurement"], T]) -> "cached_property[T]":
-    """A cached property that is still right if it is first used under no_grad or in a recomputed block."""
+def principal_components(covariance: Tensor, count: int) -> Tensor:
+    """The strongest combinations of coils, as the rows [..., count, coil], from their covariance [..., coil, coil]."""
+    # The decomposition would fail on NaN. The caller reports such data, with the name of its slice.
+    vectors = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0)).eigenvectors
+    return vectors.flip(-1)[..., :count].mH
+
+
+def coil_covariance(kspace: Tensor) -> Tensor:
+    """[batch, coil, coil] in double precision, over all samples of [batch, coil, ...] data."""
+    samples = kspace.flatten(2).to(torch.complex128)
+    return samples @ samples.mH
+
+
+def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: int) -> Tensor:
+    """Solves `operator(x) = b` for each sample of a [batch, ...] tensor, starting from zero.
+
+    The operator must be Hermitian and positive, as `lambda x: y.normal(x) + 0.01 * x` is. The number of steps is
+    fixed, so the solver never waits for the device, and gradients flow through it.
+    """
+
+    def dot(u: Tensor, v: Tensor) -> Tensor:
+        products = torch.view_as_real(u) * torch.view_as_real(v) if u.is_complex() else u * v
+        return per_sample(products.flatten(1).sum(1), u)
+
+    x = 0 * b
+    residual = direction = b
+    squared_norm = dot(residual, residual)
+    for _ in range(steps):
+        product = operator(direction)
+        alpha = squared_norm / nonzero(dot(direction, product))
+        x = x + alpha * direction
+        residual = residual - alpha * product
+        previous = squared_norm
+        squared_norm = dot(residual, residual)
+        beta = squared_norm / nonzero(previous)
+        direction = residual + beta * direction
+    return x
+
+
+def _once(method: Callable[["Measurement"], Tensor]) -> "cached_property[Tensor]":
+    """A cached property that is still right if it is first used without gradients, or in a recomputed block."""
 
     @wraps(method)
-    def compute(self: "Measurement") -> T:
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+    def compute(self: "Measurement") -> Tensor:
+        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+            # A recomputed block must save the same tensors both times, so these are kept out of its count.
+            # torch.func refuses such hooks, and for that reason it has no recomputed blocks either.
+            with suppress(RuntimeError):
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
             return method(self)
 
     return cached_property(compute)
@@ -100,14 +203,20 @@ def _once(method: Callable[["Measurement"], T]) -> "cached_property[T]":
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """What the scanner acquired, with the operators that go with it.
+    """What the scanner acquired, with the operators that go with it. `recon.measure` makes one from bare k-space.
 
-    kspace: centred, and zero where nothing was acquired.
-    mask: bool, [batch, 1, time, readout, phase]. Batch and time may be 1. A line mask has a readout of 1.
-    calibration: k-space that is zero outside the calibration region.
-    maps: [batch, set, coil, time, readout, phase], of unit norm over the coils. Time may be 1.
-    window: the rows and columns of the image that will be kept. None keeps all.
-    neighbours: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
+    - `kspace`: centred, [batch, coil, time, readout, phase]. What lies outside the mask is set to zero.
+    - `mask`: bool, or zeros and ones, [batch, 1, time, readout, phase]. Batch and time may be 1. A line mask has a
+      readout of 1.
+    - `calibration`: k-space that is zero outside the calibration region.
+    - `maps`: [batch, set, coil, time, readout, phase], of unit norm over the coils. Time may be 1.
+    - `window`: the rows and columns of the image that will be kept, as two slices. None keeps all.
+    - `neighbours`: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
+    - `scale`: [batch], what the k-space was divided by. It is zero for an empty slice.
+    - `maps_are_estimated`: the maps come from the data itself, so their phase has no meaning of its own.
+
+    An image `x` is [batch, set, time, readout, phase], and coil images are shaped like `kspace`. Every operator returns
+    a new tensor, which the caller may change in place.
     """
 
     kspace: Tensor
@@ -116,82 +225,102 @@ class Measurement:
     maps: Tensor | None = None
     window: Window | None = None
     neighbours: bool = False
+    scale: Tensor | None = None
+    maps_are_estimated: bool = False
 
     def __post_init__(self) -> None:
-        for name, axes in (("kspace", 5), ("mask", 5), ("calibration", 5), ("maps", 6)):
-            tensor = getattr(self, name)
-            if tensor is not None and tensor.ndim != axes:
-                raise ReconError(f"Measurement.{name} needs {axes} axes, but has the shape {tuple(tensor.shape)}")
+        for name in ("kspace", "mask", "calibration"):
+            _check_axes(name, getattr(self, name), 5)
+        _check_axes("maps", self.maps, 6)
+        sizes = zip(self.mask.shape, self.kspace.shape, strict=True)
+        if any(a != b and 1 not in (a, b) for a, b in sizes):
+            raise ReconError(
+                f"Measurement.mask has the shape {tuple(self.mask.shape)}, "
+                f"which does not fit k-space of the shape {tuple(self.kspace.shape)}"
+            )
+        object.__setattr__(self, "mask", _binary(self.mask))
+        object.__setattr__(self, "kspace", torch.where(self.mask.bool(), self.kspace, 0))
 
     def with_maps(self, maps: Tensor) -> "Measurement":
-        return replace(self, maps=maps)
+        """A copy with other [batch, set, coil, time, readout, phase] maps."""
+        _check_axes("maps", maps, 6)
+        return derived(self, maps=maps, maps_are_estimated=False)
 
     def crop(self, image: Tensor) -> Tensor:
-        """The part of a [..., time, readout, phase] image that will be kept."""
-        image = image.narrow(-3, image.shape[-3] // 2, 1) if self.neighbours else image
+        """The part of a [..., time, readout, phase] image that will be kept, as a view."""
+        if self.neighbours:
+            image = image.narrow(-3, image.shape[-3] // 2, 1)
         return image if self.window is None else cut(image, self.window)
+
+    def unscale(self, x: Tensor) -> Tensor:
+        """A [batch, ...] image or k-space at the scale of the original data."""
+        return x * (1 if self.scale is None else per_sample(self.scale, x))
 
     @property
     def has_line_mask(self) -> bool:
+        """Whether whole readout lines were acquired, which makes each row of the image a problem of its own."""
         return self.mask.shape[READOUT] == 1
 
-    @_once
+    @property
     def coil_images(self) -> Tensor:
-        """F⁻¹y, the zero-filled coil images."""
-        return ifftc(self.kspace)
+        """F⁻¹y: the zero-filled coil images."""
+        return self._coil_images.clone()
 
     def expand(self, x: Tensor) -> Tensor:
         """S x: from an image to coil images."""
-        return _expand(self._maps, x)
+        return _expand(maps_of(self), x)
 
     def combine(self, coil_images: Tensor) -> Tensor:
-        """Sᴴ v: from coil images to an image."""
+        """Sᴴv: from coil images to an image."""
         return _combine(self._conjugate_maps, coil_images)
 
     def project(self, coil_images: Tensor) -> Tensor:
-        """F⁻¹ M F v: what the acquired samples hold of the coil images.
-
-        It is a circular convolution, which commutes with the FFT shifts, so only the mask is shifted. Under a
-        line mask the readout transforms cancel.
-        """
+        """F⁻¹M F v: what the acquired samples hold of coil images, as coil images."""
+        # This is a circular convolution, which commutes with the FFT shifts, so only the mask is shifted.
+        # Under a line mask the transforms along the readout cancel.
         dim = (PHASE,) if self.has_line_mask else PLANE
         spectrum = torch.fft.fftn(coil_images, dim=dim).mul_(self._shifted_mask)
         return torch.fft.ifftn(spectrum, dim=dim, norm="forward")
 
+    def residual(self, coil_images: Tensor) -> Tensor:
+        """F⁻¹(M F v − y): how coil images differ from the acquired samples, as coil images."""
+        return self.project(coil_images) - self._coil_images
+
     def fill(self, coil_images: Tensor) -> Tensor:
-        """The coil images with the acquired samples put back."""
-        return self.coil_images + coil_images - self.project(coil_images)
+        """Coil images with the acquired samples put back."""
+        return coil_images - self.residual(coil_images)
 
     def forward(self, x: Tensor) -> Tensor:
-        """A x."""
+        """A x: from an image to masked k-space."""
         return fftc(self.expand(x)) * self.mask
 
     def adjoint(self, kspace: Tensor) -> Tensor:
-        """Aᴴ k. For the measurement's own k-space it is computed once."""
-        return self._adjoint if kspace is self.kspace else self.combine(ifftc(kspace * self.mask))
+        """Aᴴk: from k-space to an image. For the measurement's own k-space it is computed once."""
+        if kspace is self.kspace:
+            return self._adjoint.clone()
+        return self.combine(ifftc(kspace * self.mask))
 
     def normal(self, x: Tensor) -> Tensor:
-        """AᴴA x."""
-        coils = zip(split(self._maps, 2), split(self._conjugate_maps, 2), strict=True)
-        return reduce(torch.add, (_combine(conjugate, self.project(_expand(maps, x))) for maps, conjugate in coils))
+        """AᴴA x: from an image to an image."""
+        tiles = zip(split(maps_of(self), 2), split(self._conjugate_maps, 2), strict=True)
+        parts = (_combine(conjugate, self.project(_expand(maps, x))) for maps, conjugate in tiles)
+        return reduce(torch.add, parts)
 
     def gradient(self, x: Tensor) -> Tensor:
-        """Aᴴ(A x − y), the gradient of ½‖A x − y‖²."""
+        """Aᴴ(A x − y): the gradient of ½‖A x − y‖², shaped like the image `x`."""
         return self.normal(x) - self._adjoint
 
-    @property
-    def _maps(self) -> Tensor:
-        if self.maps is None:
-            raise ReconError("this Measurement has no coil maps; give it some with with_maps()")
-        return self.maps
+    @_once
+    def _coil_images(self) -> Tensor:
+        return ifftc(self.kspace)
 
     @_once
     def _conjugate_maps(self) -> Tensor:
-        return self._maps.conj().resolve_conj()
+        return maps_of(self).conj().resolve_conj()
 
     @_once
     def _adjoint(self) -> Tensor:
-        return self.combine(self.coil_images)
+        return self.combine(self._coil_images)
 
     @_once
     def _shifted_mask(self) -> Tensor:
@@ -199,6 +328,43 @@ class Measurement:
         rows, columns = self.kspace.shape[-2:]
         points = columns if self.has_line_mask else rows * columns
         return torch.fft.ifftshift(self.mask, PLANE).to(self.kspace.dtype) / points
+
+
+def derived(y: Measurement, **changes: Any) -> Measurement:
+    """Like `dataclasses.replace`, for changes that keep k-space zero outside the mask. It spares masking it again."""
+    kept = [field.name for field in fields(y)]
+    if "kspace" not in changes and "_coil_images" in vars(y):
+        kept.append("_coil_images")
+    result = object.__new__(type(y))
+    vars(result).update({name: getattr(y, name) for name in kept}, **changes)
+    return result
+
+
+def maps_of(y: Measurement) -> Tensor:
+    if y.maps is None:
+        raise ReconError("this Measurement has no coil maps; make it with recon.measure, or give it some with_maps()")
+    return y.maps
+
+
+def calibration_of(y: Measurement) -> Tensor:
+    if y.calibration is None:
+        raise ReconError("this Measurement has no calibration data to find coil maps in; make it with recon.measure")
+    return y.calibration
+
+
+def _check_axes(name: str, x: Tensor | None, axes: int) -> None:
+    if x is not None and x.ndim != axes:
+        raise ReconError(f"Measurement.{name} needs {axes} axes, but has the shape {tuple(x.shape)}")
+
+
+def _binary(mask: Tensor) -> Tensor:
+    """The mask as bool, unless a gradient flows to it."""
+    if mask.dtype == torch.bool:
+        return mask
+    is_one = (mask - 1).abs() <= 1e-6  # A straight-through estimate of 1 can be off by its rounding.
+    if not mask.is_meta and not (is_one | (mask == 0)).all():
+        raise ReconError("Measurement.mask must hold only 0 and 1; with other weights its operators would disagree")
+    return mask if mask.requires_grad else is_one
 
 
 def _sum(x: Tensor, dim: int) -> Tensor:

@@ -15,7 +15,8 @@ from types import FrameType
 from recon.files.local import write_json
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
-STOP_FILE, OUTCOME_FILE = "STOP", "outcome.json"
+STOP_FILE = "STOP"
+OUTCOME_FILE = "outcome.json"
 POLL_SECONDS = 0.25
 ORPHAN_SECONDS = 20  # for a last save, once the launcher has gone
 FAILURE_SECONDS = 3  # for a rank to find out by itself that another has failed
@@ -51,7 +52,8 @@ class Outcome:
     """The file that says how an attempt ended. The launcher's exit status cannot: it is 1 after any signal."""
 
     def __init__(self, folder: Path, attempt: str) -> None:
-        self.path, self.attempt = folder / OUTCOME_FILE, attempt
+        self.path = folder / OUTCOME_FILE
+        self.attempt = attempt
 
     def write(self, outcome: str, message: str = "") -> None:
         now = datetime.now().astimezone().isoformat(timespec="seconds")

@@ -4,12 +4,16 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recon.physics import Measurement, Window, rss
+from recon.errors import ReconError
+from recon.physics import Measurement, Window, coil_covariance, ifftc, nonzero, principal_components, rss
+
+UNCERTAINTY = "uncertainty"  # The one extra of an Estimate that is at the image's scale, and is saved beside it.
 
 
 def derive_seed(*identity: int | str) -> int:
@@ -19,12 +23,22 @@ def derive_seed(*identity: int | str) -> int:
 
 @dataclass(frozen=True)
 class Slice:
-    """One slice as a reader returns it."""
+    """One slice as a reader returns it. Its k-space is a NumPy array, or a tensor that the user passed in."""
 
-    kspace: np.ndarray  # complex64 [coil, time, readout, phase], centred
+    kspace: Any  # complex64 [coil, time, readout, phase], centred
     target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
     mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
     calibration: np.ndarray | None = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What has been done to the coils of a scan. The fields mean what those of a Pipeline do."""
+
+    whiten: bool = False
+    compress: int = 0
+    compression: str = "svd"
+    espirit: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +50,19 @@ class Volume:
     shape: tuple[int, ...]  # slices, coils, frames, readout, phase
     crop: tuple[int, int]  # the image size that the file asks for, which is also that of a stored target
     read: Callable[[int], Slice]
-    read_maps: Callable[[int], np.ndarray] | None = None  # complex64 [set, coil, time, readout, phase]
+    read_maps: Callable[[int], Any] | None = None  # of the maps to use: complex64 [set, coil, time, readout, phase]
     columns: tuple[int, int] | None = None  # the range outside which k-space is zero padding
     undersampled: bool = False
     calibration_region: np.ndarray | None = None  # bool [1 or readout, phase], as an undersampled file states it
     stores_target: bool = False
+    stores_maps: bool = False
     peak: float | None = None  # the maximum of the target volume
     voxel_size: tuple[float, ...] | None = None  # millimetres between slices, rows and columns
     noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
     series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
     format: str = ""
-    assumption: str = ""  # what the reader took for granted, which the user must be told
+    preparation: Preparation = Preparation()
+    warnings: tuple[str, ...] = ()  # what the user must be told, such as what the reader took for granted
     acquisition: str = ""  # fastMRI's name for the contrast
     self_supervised: bool = False  # training may use nothing but the samples of one fixed mask
     acceleration: float | None = None  # the nominal one, as an undersampled file states it
@@ -56,12 +72,74 @@ class Volume:
         return self.shape[0]
 
     @property
+    def coils(self) -> int:
+        return self.shape[1]
+
+    @property
+    def frames(self) -> int:
+        return self.shape[2]
+
+    @property
     def plane(self) -> tuple[int, int]:
         return self.shape[-2], self.shape[-1]
 
     @property
     def has_reference(self) -> bool:
         return self.stores_target or not self.undersampled
+
+    def with_warning(self, text: str) -> "Volume":
+        return replace(self, warnings=(*self.warnings, text))
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model reads of a Measurement. A model declares it as its attribute `needs`.
+
+    - `input`: `maps` for one set of coil maps, `espirit` for two soft sets of ESPIRiT maps, `calibration` for the
+      calibration data alone, or `kspace` for none of these. Stored maps take the place of estimated ones.
+    - `adjacent`: how many neighbouring slices it sees at once, along the time axis. The middle one is kept.
+    """
+
+    input: Literal["maps", "espirit", "calibration", "kspace"] = "maps"
+    adjacent: int = 1
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that surrounds a model, from a scan to its image. Tests, `recon reconstruct` and Python share it.
+
+    `build.PIPELINE_KEYS` pairs each field with the config key that describes it.
+    """
+
+    whiten: bool = False
+    compress: int = 0
+    compression: str = "svd"
+    maps: str = ""  # As DATA.MAPS. Where nobody has said, a file's own maps are used if it stores any.
+    espirit: int = 0
+    calibration: str = "widest"
+    scaling: str = "image"
+    scaling_quantile: float = 0.99
+    remove_oversampling: bool = False
+    precision: str = "fp32"
+    windows: int = 1
+    overlap_frames: int = 2
+    strips: int = 1
+    overlap_rows: int = 32
+    blend: str = "sum"
+    augment: bool = False
+    adapt_steps: int = 0
+
+    # What the user asks for must hold. What only a checkpoint asks for gives way where a scan does not allow it.
+    inherited: frozenset[str] = frozenset()
+    trained_on: str = ""  # the checkpoint's kind of device
+
+    def for_training(self) -> "Pipeline":
+        """Training and validation take one view, and adapt nothing."""
+        return replace(self, windows=1, strips=1, augment=False, adapt_steps=0)
+
+    def precision_on(self, device: torch.device) -> str:
+        """Half precision that paid on a GPU can be many times slower on a laptop, so it is not inherited there."""
+        return "fp32" if "precision" in self.inherited and device.type != self.trained_on else self.precision
 
 
 @dataclass(frozen=True)
@@ -87,7 +165,8 @@ class Sample:
     noise: Tensor | None = None  # [batch, coil, time, *grid], to add to k-space in units of the scale
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), Tensor)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def layout(self) -> tuple[object, ...]:
         """Samples can be joined if this is equal."""
@@ -95,7 +174,8 @@ class Sample:
         return self.grid, self.crop, self.fully_sampled, self.strip_rows, self.neighbours, shapes
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
-        return replace(self, **{name: function(x) for name, x in self.tensors().items()})  # type: ignore[arg-type]
+        changes: dict[str, Any] = {name: function(x) for name, x in self.tensors().items()}
+        return replace(self, **changes)
 
     def frames(self, count: int, position: float) -> "Sample":
         """So many consecutive frames. `position` goes from 0, the first, towards 1, the last."""
@@ -109,26 +189,46 @@ class Sample:
         return self.map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
 
     def pin_memory(self) -> "Sample":
-        return self.map(Tensor.pin_memory)
+        return self.map(lambda x: x.pin_memory() if x.is_cpu else x)
 
     @staticmethod
     def join(samples: Sequence["Sample"]) -> "Sample":
         first = samples[0]
         if len(samples) == 1:
             return first
-        joined = {name: torch.cat([getattr(sample, name) for sample in samples]) for name in first.tensors()}
+        joined: dict[str, Any] = {name: torch.cat([getattr(s, name) for s in samples]) for name in first.tensors()}
         labels = tuple(label for sample in samples for label in sample.labels)
-        return replace(first, labels=labels, **joined)  # type: ignore[arg-type]
+        return replace(first, labels=labels, **joined)
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A model's input, and what only the loss and the scores may see."""
+
+    y: Measurement
+    finite: Tensor  # bool [batch]: whether all that was read is a number
+    target: Tensor | None  # [batch, time, rows, columns], at the original scale
+    scored: Window  # where the target lies in y.crop(image)
+    peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
+    kspace: Tensor | None = None  # what k-space losses compare with, at the scale of `y`
+    held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+
+    @property
+    def scale(self) -> Tensor:
+        """That of `y`, shaped [batch, 1, 1, 1] to go with the target."""
+        assert self.y.scale is not None
+        return self.y.scale[:, None, None, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What a model returns.
+    """What a model returns, at the scale of its Measurement.
 
-    iterates: images on the measurement's grid, [batch, set or coil, time, readout, phase]. The last is the result.
-    kspace, maps: shaped as in the Measurement, from methods that estimate them.
-    weights: of the iterates in the loss, where the method's paper does not take their mean.
-    extras: real [batch, time, readout, phase] images by name, which VAL.IMAGES can show.
+    - `iterates`: images on the measurement's grid, [batch, set or coil, time, readout, phase]. The last is the result.
+      They may also be one real channel.
+    - `kspace`, `maps`: shaped as in the Measurement, from methods that estimate them.
+    - `weights`: of the iterates in the loss, where the method's paper does not take their mean.
+    - `extras`: real [batch, time, readout, phase] images by name.
     """
 
     iterates: tuple[Tensor, ...]
@@ -137,48 +237,67 @@ class Estimate:
     weights: tuple[float, ...] | None = None
     extras: Mapping[str, Tensor] = field(default_factory=dict)
 
+    @property
+    def has_phase(self) -> bool:
+        """Whether the model predicts complex data, and not magnitudes alone."""
+        return self.kspace is not None or self.iterates[-1].is_complex()
+
     def magnitude(self, index: int = -1) -> Tensor:
         """An iterate as a real [batch, time, readout, phase] image. One real channel is taken as it is."""
         x = self.iterates[index]
         return rss(x) if x.is_complex() or x.shape[1] > 1 else x[:, 0].float()
 
+    def coil_images(self, y: Measurement, index: int = -1) -> Tensor:
+        """An iterate as complex [batch, coil, time, readout, phase] images."""
+        x = self.iterates[index]
+        if self.kspace is not None and x is self.iterates[-1]:
+            return ifftc(self.kspace)
+        if not x.is_complex():
+            raise ReconError("this model predicts magnitudes alone, but complex data is needed")
+        y = with_maps_in_use(y, self)
+        is_image = y.maps is not None and x.shape[1] == y.maps.shape[1]
+        return y.expand(x) if is_image else x
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """How a model's input is made. The fields are the config's INPUT keys, which describe them."""
+    def image(self, y: Measurement) -> Tensor:
+        """The result as a complex, coil-combined [batch, time, readout, phase] image. Its modulus is `magnitude()`.
 
-    scaling: str = "image"
-    scaling_quantile: float = 0.99
-    calibration: str = "widest"
-    remove_oversampling: bool = False
+        Under maps that were given, the phase is relative to them. Otherwise it is the phase that the strongest
+        combination of the coils sees, which is the same for every model and for all frames.
+        """
+        coil_images = self.coil_images(y)
+        if y.maps is not None and not y.maps_are_estimated:
+            combined = y.combine(coil_images)[:, 0]
+        else:
+            in_use = with_maps_in_use(y, self)
+            if in_use.maps is not None:  # What the maps do not explain is mostly noise.
+                coil_images = in_use.expand(in_use.combine(coil_images))
+            combined = torch.einsum("bc,bcthw->bthw", _virtual_coil(y.kspace), coil_images)
+        return self.magnitude() * nonzero(combined.sgn())
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    y: Measurement  # divided by the scale
-    scale: Tensor  # [batch, 1, 1, 1]; zero for an empty slice, so that its output is empty too
-    finite: Tensor  # bool [batch]: whether all that was read is a number
-    target: Tensor | None  # [batch, time, rows, columns], at the original scale
-    scored: Window  # where the target lies in y.crop(image)
-    peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
-    kspace: Tensor | None = None  # what k-space losses compare with, divided by the scale
-    held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+def with_maps_in_use(y: Measurement, estimate: Estimate) -> Measurement:
+    """The measurement with the model's own maps, if it made any."""
+    return y if estimate.maps is None or estimate.maps is y.maps else y.with_maps(estimate.maps)
+
+
+def _virtual_coil(kspace: Tensor) -> Tensor:
+    """The weights [batch, coil] of the strongest combination of coils, with the largest of them made real."""
+    weights = principal_components(coil_covariance(kspace.detach()), 1)[:, 0]
+    largest = weights.gather(1, weights.abs().argmax(1, keepdim=True))
+    return (weights * largest.sgn().conj()).to(kspace.dtype)
 
 
 @dataclass
 class Reconstruction:
-    """One volume on the CPU, at the original scale. Images are [slice, time, rows, columns]."""
+    """What a model made of one volume, at the original scale."""
 
     volume: Volume
-    image: Tensor
-    zero_filled: Tensor
-    target: Tensor | None
-    scored: Window  # where the target lies in the image
+    images: dict[str, Tensor] = field(default_factory=dict)  # [slice, time, rows, columns]: "image", and any others
+    pictures: dict[str, Tensor] = field(default_factory=dict)  # of the centre slice, to look at
+    scored: Window = (slice(None), slice(None))  # where the target lies in the image
     acceleration: float = 0.0  # as achieved in the centre slice, not counting zero padding
-    mask: Tensor = field(default_factory=torch.Tensor)  # of the centre slice, [readout, phase]
-    maps: Tensor | None = None  # magnitudes in the centre slice, [coil, rows, columns]
-    uncertainty: Tensor | None = None  # like the image, from augmented testing
-    extras: dict[str, Tensor] = field(default_factory=dict)  # [rows, columns] of the centre slice, by name
+    adapted_steps: int = 0
 
-
-UNCERTAINTY = "uncertainty"
+    @property
+    def image(self) -> Tensor:
+        return self.images["image"]

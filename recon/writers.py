@@ -12,7 +12,8 @@ import numpy as np
 from recon import distributed
 from recon.errors import ReconError
 
-METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+METRICS = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
 
 
 def require_wandb() -> Any:
@@ -27,7 +28,9 @@ class Writers:
 
     def __init__(self, folder: Path, tensorboard: bool, sizes: Mapping[str, int]) -> None:
         """`sizes` is what `sizes()` returned when the checkpoint was saved. It is empty for a new run."""
-        self.folder, self.active, self.board = folder, distributed.is_main(), None
+        self.folder = folder
+        self.active = distributed.is_main()
+        self.board = None
         self.wandb: Any = None
         for path in self._files():
             if path.name in sizes:

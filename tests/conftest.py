@@ -63,11 +63,13 @@ def refused(run, capsys):
 
 
 @pytest.fixture
-def tool(tmp_path, monkeypatch, capsys):
+def tool(tmp_path, monkeypatch, capsys, device):
     """Runs a tool in the test's folder. Returns what it prints, or with `fails` its error."""
     monkeypatch.chdir(tmp_path)
 
     def tool(*words, fails=False):
+        if words[0] == "reconstruct":
+            words += ("--device", device.type)
         capsys.readouterr()
         with pytest.raises(SystemExit) if fails else nullcontext():
             cli.main([str(word) for word in words])

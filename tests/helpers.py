@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import soak
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -21,6 +22,7 @@ TINY = [
 RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
 CLASSICAL = ("cg_sense", "l1_wavelet", "tv", "grappa")
+TUNED_BART = {"brain_16ch.h5": (30.59, 0.8231), "brain_7ch.h5": (34.22, 0.8673), "prescan_16ch.h5": (22.19, 0.7177)}
 _NET = {"channels": 4, "depth": 1}
 _BOTH = {**_NET, "kspace_channels": 2, "kspace_depth": 1}
 SMALL = {
@@ -132,7 +134,7 @@ def scores(folder, name="*"):
 
 
 def records(folder, split="train"):
-    return [r for r in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if r["split"] == split]
+    return [record for record in soak.records(folder) if record["split"] == split]
 
 
 def reconstruction(folder, name):
@@ -147,8 +149,9 @@ def stored(folder, name=None):
 
 
 def relative_error(x, reference):
-    x, reference = (np.asarray(a.detach() if isinstance(a, torch.Tensor) else a) for a in (x, reference))
-    assert x.shape == reference.shape
+    """It is never NaN, which would pass any test that is written as a negation."""
+    x, reference = (a.numpy(force=True) if isinstance(a, torch.Tensor) else np.asarray(a) for a in (x, reference))
+    assert x.shape == reference.shape and np.isfinite(x).all() and np.isfinite(reference).all() and reference.any()
     return np.linalg.norm((x - reference).astype(complex)) / np.linalg.norm(reference.astype(complex))
 
 

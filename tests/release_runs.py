@@ -1,7 +1,7 @@
 """The tiny runs whose loss curves and images are stored in fixtures/release_1, as the first release made them.
 
-They use only what that release made public. To store a new run, call this file with the release on PYTHONPATH. It adds
-what is missing, and never replaces a result.
+They use only what that release made public. To store a new run, call this file with the release and benchmarks/
+on PYTHONPATH. It adds what is missing, and never replaces a result.
 """
 
 import tempfile
@@ -24,6 +24,7 @@ COMMON = """
 """
 MODELS = {
     **{name: named(name) for name in SMALL},
+    "lpdnet": [*named("lpdnet"), "SOLVER.BASE_LR=0.002"],  # At the common rate, its run is chaotic.
     **{name: [f"MODEL.MODEL_NAME={name}", "TRAIN.ENABLE=False"] for name in (*CLASSICAL, "zero_filled", "pretrained")},
 }
 OPTIONS = {

@@ -30,6 +30,7 @@ def test_the_mask_is_found_and_the_rest_ignored():
     assert model.training and np.isnan(poisoned).any()
 
 
+@pytest.mark.cpu
 def test_python_and_the_command_line_agree(run, tmp_path):
     data = kspace() * line_mask(32)
     out = run(*RIM, "INPUT.SCALING=kspace", "DATA.TEST", write(tmp_path / "a.h5", kspace=data))

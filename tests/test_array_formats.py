@@ -8,10 +8,10 @@ import scipy.io
 from helpers import RIM, ZERO_FILLED, crop, kspace, line_mask, noise, oracle, relative_error, write, write_cfl
 from hypothesis import given
 from hypothesis import strategies as st
+from internals import volume_of
 
-from recon.datasets.dataset import index_file
 from recon.formats import opening
-from recon.formats.arrays import ArrayOptions
+from recon.formats.arrays import ReadOptions
 from recon.masks.sampling import own_sampling
 
 
@@ -48,7 +48,7 @@ def whole(volume):
 def test_any_axis_order_and_size(tmp_path_factory, name, shape, order, as_images):
     data, path = noise(*shape), tmp_path_factory.mktemp("arrays") / name
     SAVERS[name](path, (helpers.ifft(data) if as_images else data).transpose(order))
-    options = ArrayOptions(axes="".join("scthw"[axis] for axis in order), content="images" if as_images else "kspace")
+    options = ReadOptions(axes="".join("scthw"[axis] for axis in order), content="images" if as_images else "kspace")
     assert relative_error(whole(opening.open_volume(path, name, options)), data) < 1e-5
 
 
@@ -56,13 +56,13 @@ def test_any_axis_order_and_size(tmp_path_factory, name, shape, order, as_images
 def test_bart_axes(tmp_path_factory, shape):
     data = noise(*shape)
     stored = np.expand_dims(data.transpose(3, 4, 1, 2, 0), (2, 4, 5, 6, 7, 8, 9, 11, 12))
-    assert np.array_equal(whole(index_file("", write_cfl(tmp_path_factory.mktemp("bart") / "a", stored))), data)
+    assert np.array_equal(whole(volume_of(write_cfl(tmp_path_factory.mktemp("bart") / "a", stored))), data)
 
 
 @given(st.integers(2, 12), st.integers(2, 12), st.integers(1, 3))
 def test_calgary_is_upright_without_shifts(tmp_path_factory, rows, columns, coils):
     data = noise(2, rows, columns, coils)
-    volume = index_file("", write(tmp_path_factory.mktemp("calgary") / "a.h5", kspace=data.view(np.float32)))
+    volume = volume_of(write(tmp_path_factory.mktemp("calgary") / "a.h5", kspace=data.view(np.float32)))
     expected = np.linalg.norm(np.fft.ifft2(data, axes=(1, 2), norm="ortho"), axis=3)
     assert volume.format == "calgary" and relative_error(helpers.rss(whole(volume))[:, 0], expected) < 1e-5
 
@@ -70,11 +70,11 @@ def test_calgary_is_upright_without_shifts(tmp_path_factory, rows, columns, coil
 def test_calgary_sampling(tmp_path):
     data = noise(1, 60, 50, 2)
     data[:, :, 43:] = 0
-    full = index_file("", write(tmp_path / "full.h5", kspace=data.view(np.float32)))
+    full = volume_of(write(tmp_path / "full.h5", kspace=data.view(np.float32)))
     assert not full.undersampled and full.columns == (0, 43)
     disc = np.hypot(np.arange(60)[:, None] - 30, np.arange(50) - 25) <= 18
     mask = disc | (np.random.default_rng(0).random((60, 50)) < 0.2)
-    test = index_file("", write(tmp_path / "test.h5", kspace=(noise(1, 60, 50, 2) * mask[..., None]).view(np.float32)))
+    test = volume_of(write(tmp_path / "test.h5", kspace=(noise(1, 60, 50, 2) * mask[..., None]).view(np.float32)))
     found, region = own_sampling(test, test.read(0))
     assert test.undersampled and np.array_equal(found[0], mask) and np.array_equal(region, disc)
 

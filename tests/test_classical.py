@@ -4,22 +4,27 @@ import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSICAL, kspace, line_mask, oracle, read, read_cfl, relative_error, shape_error, write_cfl
+from helpers import (
+    CLASSICAL,
+    TUNED_BART,
+    kspace,
+    line_mask,
+    oracle,
+    read,
+    read_cfl,
+    relative_error,
+    shape_error,
+    write_cfl,
+)
+from internals import head
 from skimage.restoration import denoise_tv_chambolle
 
 import recon
 from recon.coils.espirit_maps import espirit
-from recon.coils.mixing import geometric_matrices, mix, svd_matrix, whitening_matrix
-from recon.models.classical import conjugate_gradient
+from recon.coils.mixing import compression_matrix, mix, whitening_matrix
 from recon.models.sparsity import TVProx, shrink_wavelets
-from recon.physics import Measurement, ifftc, rss
-from recon.simulation.volumes import acquire, simulated_volumes
-
-TUNED_BART = {"brain_16ch.h5": 30.59, "brain_7ch.h5": 34.22, "prescan_16ch.h5": 22.19}
-
-
-def head(size=48, coils=8):
-    return simulated_volumes("val", 1, 1, [size], [coils])[0].read(0).kspace[None, :, 0]
+from recon.physics import Measurement, conjugate_gradient, ifftc, rss
+from recon.simulation.volumes import acquire
 
 
 def five_axes(data):
@@ -108,11 +113,12 @@ def test_espirit_equals_bart_up_to_a_phase(real_data, tmp_path, name):
 def test_l1_wavelet_is_near_tuned_bart(real_data, image_of):
     psnr = [
         helpers.reference_scores(
-            image_of(real_data / "scans/r4" / name), read(real_data / "scans/full" / name, "reconstruction_rss")
+            image_of(real_data / "scans/r4" / name, "-m", "l1_wavelet"),
+            read(real_data / "scans/full" / name, "reconstruction_rss"),
         )["psnr"]
         for name in TUNED_BART
     ]
-    assert np.mean(psnr) > np.mean(list(TUNED_BART.values())) - 1.5
+    assert np.mean(psnr) > np.mean([theirs for theirs, _ in TUNED_BART.values()]) - 1.5
 
 
 def test_a_poisson_scan_agrees_with_bart(real_data, tmp_path, image_of):
@@ -122,19 +128,24 @@ def test_a_poisson_scan_agrees_with_bart(real_data, tmp_path, image_of):
     oracle("bart", "pics", "-S", "-i", 100, "-R", "W:6:0:0.005", "k", "maps", "x", cwd=tmp_path)
     theirs = abs(read_cfl(tmp_path / "x"))
     inside = theirs > 0.1 * theirs.max()
-    assert shape_error(image_of(path)[0][inside], theirs[inside]) < 0.1
+    for model in ("l1_wavelet", "pretrained"):
+        assert shape_error(image_of(path, "-m", model)[0][inside], theirs[inside]) < 0.1
 
 
 def test_svd_compression_keeps_the_most_energy():
-    data = five_axes(head())
+    data = five_axes(head(48))
     values = np.linalg.svd(data.numpy().reshape(8, -1), compute_uv=False)
-    assert rss(mix(data, svd_matrix(data, 3)).flatten(), 0) == pytest.approx(np.linalg.norm(values[:3]), rel=1e-4)
+    assert rss(mix(data, compression_matrix(data, 3)).flatten(), 0) == pytest.approx(
+        np.linalg.norm(values[:3]), rel=1e-4
+    )
 
 
 def test_geometric_compression_is_better_and_smooth():
-    data = five_axes(head())
-    matrices = geometric_matrices(data, 3)
-    errors = [relative_error(rss(ifftc(mix(data, m))), rss(ifftc(data))) for m in (matrices, svd_matrix(data, 3))]
+    data = five_axes(head(48))
+    matrices = compression_matrix(data, 3, "geometric")
+    errors = [
+        relative_error(rss(ifftc(mix(data, m))), rss(ifftc(data))) for m in (matrices, compression_matrix(data, 3))
+    ]
     assert errors[0] < 0.9 * errors[1]
     overlap = matrices[0, 1:] @ matrices[0, :-1].mH
     torch.testing.assert_close(overlap, overlap.mH, atol=1e-4, rtol=0)  # no rotation is left between neighbours
@@ -143,13 +154,14 @@ def test_geometric_compression_is_better_and_smooth():
 def test_coil_tools_stay_on_their_device():
     data, covariance = five_axes(head(16)).to("meta"), torch.eye(8, device="meta")
     assert all(
-        mix(data, m).is_meta for m in (svd_matrix(data, 2), geometric_matrices(data, 2), whitening_matrix(covariance))
+        mix(data, m).is_meta
+        for m in (compression_matrix(data, 2), compression_matrix(data, 2, "geometric"), whitening_matrix(covariance))
     )
 
 
 @pytest.mark.parametrize("compression", ["svd", "geometric"])
 def test_prepare_stores_compressed_coils_and_maps(tool, run, tmp_path, compression):
-    helpers.write_scan(tmp_path / "a.h5", head(), size=(40, 48))
+    helpers.write_scan(tmp_path / "a.h5", head(48), size=(40, 48))
     tool("prepare", "rewrite", "a.h5", "small", "--compress", 5, "--compression", compression, "--espirit", 2)
     assert read(tmp_path / "small/a.h5", "maps").shape == (1, 2, 5, 40, 48)
     words = ["DATA.MAPS=file", "MASK.ACCELERATIONS=2", *(f"DATA.{split}=small" for split in ("TRAIN", "VAL", "TEST"))]

@@ -13,6 +13,8 @@ from soak import assert_same_run
 import recon
 from recon import cli
 
+pytestmark = pytest.mark.cpu
+
 
 def test_a_dry_run_does_one_of_everything_and_leaves_the_real_run_alone(run):
     out = run(*RIM, "DRY_RUN=True", "SOLVER.MAX_EPOCH=1000")

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -8,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recon
-from recon import cli
+from recon import cli, defaults
 from recon.config import flatten, masking, resolve, resolve_model
-from recon.config_parsing import read_layers
+from recon.config_parsing import convert, read_layers
 from recon.errors import ReconError
+from recon.models.base import MODELS
 
 
 def load(path=None, *words):
@@ -161,8 +163,8 @@ def test_evaluation_masks_inherit():
     cfg = load(
         None, "MASK.ACCELERATIONS", "[4,8]", "MASK.CENTER_FRACTIONS", "[.1,.05]", "TEST.MASK.ACCELERATIONS", "8,2"
     )
-    assert masking(cfg, "VAL.") == masking(cfg)
-    assert masking(cfg, "TEST.").pairs == ((8, 0.05), (2, 0.16))
+    assert masking(cfg, "VAL") == masking(cfg)
+    assert masking(cfg, "TEST").pairs == ((8, 0.05), (2, 0.16))
 
 
 def test_assigned_values_are_checked_too(tmp_path):
@@ -214,4 +216,17 @@ def test_the_reference_is_current():
 def test_every_key_is_set_by_a_test_or_a_shipped_config():
     used = {s.key.upper() for path in (ROOT / "configs").glob("*.yaml") for layer in read_layers(path) for s in layer}
     text = "".join(path.read_text() for path in [*(ROOT / "tests").glob("*.py"), ROOT / "docs/extending.md"])
-    assert [key for key in flatten(recon.get_cfg()) if key not in used and key not in text] == []
+    words = set(re.findall(r"[A-Z][A-Z0-9_.]*[A-Z0-9]", text))
+    assert [key for key in flatten(recon.get_cfg()) if key not in used | words] == []
+
+
+def test_limits_belong_to_one_key_alone():
+    tables = (defaults.CHOICES, defaults.RANGES, defaults.ITEM_TYPES, defaults.TAKE_CODE, defaults.PATH_LISTS)
+    assert {key for table in tables for key in table} <= set(flatten(recon.get_cfg()))
+    assert convert("OTHER.BATCH_SIZE", "0", 1) == 0 and convert("OTHER.KIND", "knee", "any") == "knee"
+
+
+def test_a_name_is_registered_once():
+    with pytest.raises(ReconError, match="already a model called RIM"):
+        MODELS.register("RIM")(object)
+    assert MODELS.get("rim").__name__ == "RIM"

@@ -17,8 +17,9 @@ from helpers import (
     write,
     write_scan,
 )
+from internals import volume_of
 
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.files.sources import find_files, source_names
 from recon.masks.masking import Masking
 
@@ -147,7 +148,7 @@ def test_scores_cover_what_output_and_target_share(run, tmp_path, crop):
 
 def test_an_image_narrower_than_its_crop_becomes_square(tmp_path):
     path = write(tmp_path / "a.h5", kspace=kspace(rows=60), ismrmrd_header=header((60, 32), (40, 40)))
-    assert index_file("a.h5", path).crop == (32, 32)
+    assert volume_of(path).crop == (32, 32)
 
 
 def test_single_coil_files_are_scored_against_esc(run, tmp_path):
@@ -161,16 +162,14 @@ def test_single_coil_files_are_scored_against_esc(run, tmp_path):
 def test_zero_padding_is_neither_undersampling_nor_acquired(tmp_path):
     data = kspace()
     data[..., :5] = data[..., 29:] = 0
-    volume = index_file(
-        "a.h5", write(tmp_path / "a.h5", kspace=data, ismrmrd_header=header((24, 32), (24, 32), 11, 23))
-    )
+    volume = volume_of(write(tmp_path / "a.h5", kspace=data, ismrmrd_header=header((24, 32), (24, 32), 11, 23)))
     mask = Dataset([volume], Masking("random", ((1, 0.1),))).evaluation_sample(volume, 0).mask
     assert not volume.undersampled and np.array_equal(np.flatnonzero(mask), np.arange(5, 29))
 
 
 def test_a_real_header(real_data, tmp_path):
     xml = (real_data / "foreign/m4raw_header.xml").read_bytes()
-    volume = index_file("a.h5", write(tmp_path / "a.h5", kspace=kspace(1, 1, 256, 256), ismrmrd_header=xml))
+    volume = volume_of(write(tmp_path / "a.h5", kspace=kspace(1, 1, 256, 256), ismrmrd_header=xml))
     assert volume.crop == (256, 256) and volume.columns == (31, 227)
 
 

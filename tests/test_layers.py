@@ -54,5 +54,12 @@ def test_one_module_touches_torch_distributed():
     assert touching == {"distributed.py"}
 
 
-def test_exports():
-    assert set(recon.__all__) == {"get_cfg", "train", "test", "Measurement", "Estimate", "load_model", "reconstruct"}
+def test_no_module_is_called_like_an_exported_function():
+    functions = {name for name in recon.__all__ if callable(getattr(recon, name))}
+    assert not functions & set(map(part_of, TREES))
+
+
+def test_the_architecture_page_names_every_part():
+    page = (ROOT / "docs/architecture.md").read_text()
+    parts = {part_of(path) + "/" * (len(path.parts) > 1) for path in TREES} - {"__init__", "__main__"}
+    assert [part for part in sorted(parts) if f"`{part}`" not in page] == []

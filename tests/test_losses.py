@@ -6,12 +6,11 @@ import helpers
 import numpy as np
 import pytest
 import torch
+from internals import make, predict, sample
 from scipy import ndimage
 from skimage.metrics import structural_similarity
-from test_models import make, sample
 
 from recon import Estimate
-from recon.inference import predict
 from recon.losses.criterion import Criterion
 from recon.losses.terms import LOSSES, domain_of
 from recon.metrics.quality import EXTRA_METRICS, score_volume
@@ -19,7 +18,7 @@ from recon.metrics.quality import EXTRA_METRICS, score_volume
 
 @pytest.fixture
 def case():
-    example, estimate = predict(make("rim"), sample(helpers.kspace(1)), "fp32", with_kspace=True)
+    example, estimate = predict(make("rim"), sample(helpers.kspace(1)), with_kspace=True)
     return Estimate(tuple(x.detach() for x in estimate.iterates)), example
 
 
@@ -64,7 +63,7 @@ def test_terms_equal_their_formulas(case):
     assert terms.tolist() == pytest.approx([2 * value for value in expected.values()], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", LOSSES.entries)
+@pytest.mark.parametrize("name", LOSSES.names)
 def test_a_perfect_or_empty_image_has_a_finite_gradient(case, name):
     full = case[1]
     empty = replace(full, y=replace(full.y, kspace=0 * full.y.kspace), target=0 * full.target, kspace=0 * full.kspace)

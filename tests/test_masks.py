@@ -22,7 +22,7 @@ VECTORS = {
     ("magic-fraction", 4): (86, 15895, (3, 9, 15, 21)),
     ("magic-fraction", 8): (45, 8310, (7, 19, 31, 43)),
 }
-kinds = st.sampled_from(sorted(MASKS.entries))
+kinds = st.sampled_from(sorted(MASKS.names))
 
 
 @pytest.mark.parametrize(("kind", "rate"), VECTORS)

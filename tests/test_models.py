@@ -1,6 +1,7 @@
 """What every model must do."""
 
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 
 import helpers
@@ -8,53 +9,27 @@ import numpy as np
 import pytest
 import torch
 from helpers import CLASSICAL, ROOT, SMALL, line_mask, relative_error
+from internals import VARIANTS, make, predict, sample
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import recon
 from recon import build, tiling
-from recon.config import resolve, resolve_model
-from recon.inference import predict
+from recon.config import flatten, resolve, resolve_model
+from recon.datasets.ssdu import HoldOut
 from recon.losses.criterion import Criterion
-from recon.models import MODELS
-from recon.models.base import needs
+from recon.models.base import MODELS, needs_of
 from recon.models.blocks.denoisers import DENOISERS
-from recon.solver import Objective
-from recon.structures import Sample
 
-VARIANTS = {
-    **{name: ["MODEL.MODEL_NAME", name, "MODEL.ARGS", args] for name, args in SMALL.items()},
-    "rim with everything": [
-        *("MODEL.ARGS", {**SMALL["rim"], "shared": False, "learned_state": True}, "INPUT.SCALING", "kspace"),
-        *("MODEL.MAP_NET", {"ENABLE": True, "CHANNELS": 2, "POOLS": 2}),
-    ],
-    "xpdnet with a dual buffer": [*helpers.named("xpdnet", dual=2, denoiser="didn", depth=1, channels=4, steps=1)],
-    "vsharp in 3-D": helpers.named("vsharp", denoiser="unet_3d"),
-    "promptmr+": helpers.named("promptmr", cascades=2, channels=2, wide_input=True, history=1, joint_maps=True),
-}
+SHIPPED = sorted(path.name for path in (ROOT / "configs").glob("*.yaml"))
 every_model = pytest.mark.parametrize("variant", VARIANTS)
 
 
-def make(variant, *words):
-    cfg = recon.get_cfg()
-    cfg.merge_from_list([*VARIANTS[variant], *words])
-    torch.manual_seed(0)
-    model = build.build_model(resolve_model(resolve(cfg)))
-    for parameter in model.parameters():  # a layer that starts at zero would hide those before it
-        parameter.data += 0.01 * torch.randn(parameter.shape)
-    return model
-
-
-def sample(data, crop=None):
-    data = torch.as_tensor(data)[:, :, None]
-    size = tuple(data.shape[-2:])
-    mask, centre = (torch.from_numpy(line_mask(size[1], step)).expand(len(data), 1, 1, 1, -1) for step in (3, 10**6))
-    position = torch.full((len(data),), 0.5)
-    return Sample(("",) * len(data), data, mask, centre, size, crop or size, True, strip_position=position)
-
-
 def gradients(model, batch, precision="fp32"):
-    scale = 256 if precision == "fp16" else 1  # as in training, or small gradients would vanish
-    loss = scale * Objective(model, Criterion({"l1": 1, "ssim": 1}), precision)(batch)[0]
-    return loss, torch.autograd.grad(loss, list(model.parameters()))
+    """On the model's device. A weight that the loss does not depend on gets zeros."""
+    example, estimate = predict(model, batch.to(next(model.parameters()).device), precision)
+    scale = 256 if precision == "fp16" else 1  # As in training, or small gradients would vanish.
+    loss = scale * Criterion({"l1": 1, "ssim": 1})(estimate, example).sum()
+    return loss, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
 
 
 def assert_every_weight_learns(model, batch, precision="fp32"):
@@ -66,37 +41,61 @@ def assert_every_weight_learns(model, batch, precision="fp32"):
 
 def on_meta(batch, model):
     """ESPIRiT waits for the device, so a model that uses it is given its maps."""
-    maps = batch.kspace[:, None].expand(-1, 2, -1, -1, -1, -1) if needs(model) == "espirit" else None
+    maps = batch.kspace[:, None].expand(-1, 2, -1, -1, -1, -1) if needs_of(model).input == "espirit" else None
     return replace(batch, maps=maps).to(torch.device("meta"))
 
 
 def test_every_model_is_covered():
-    assert set(MODELS.entries) == {*SMALL, *CLASSICAL, "zero_filled", "pretrained"}
+    assert set(MODELS.names) == {*SMALL, *CLASSICAL, "zero_filled", "pretrained"}
 
 
 @every_model
 @pytest.mark.parametrize(("coils", "rows", "columns"), [(1, 16, 20), (3, 19, 27), (2, 3, 12)])
-def test_a_batch_equals_its_samples(variant, coils, rows, columns):
-    model, data = make(variant).eval(), helpers.kspace(2, coils, rows, columns)
+@torch.no_grad()
+def test_a_batch_equals_its_samples(variant, coils, rows, columns, device):
+    model, data = make(variant).eval().to(device), torch.from_numpy(helpers.kspace(2, coils, rows, columns)).to(device)
     data[1] *= 50
-    together = predict(model, sample(data), "fp32")[1].magnitude()
-    apart = torch.cat([predict(model, sample(data[i : i + 1]), "fp32")[1].magnitude() for i in range(2)])
+    together = predict(model, sample(data))[1].magnitude()
+    apart = torch.cat([predict(model, sample(data[i : i + 1]))[1].magnitude() for i in range(2)])
     assert together.shape == (2, 1, rows, columns) and relative_error(together, apart) < 1e-4
 
 
 @every_model
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_every_weight_learns_and_the_physics_stays_complex64(variant, precision):
-    model, batch = make(variant), sample(helpers.kspace())
+def test_every_weight_learns_and_the_physics_stays_complex64(variant, precision, device):
+    model, batch = make(variant).to(device), sample(helpers.kspace()).to(device)
     assert_every_weight_learns(model, batch, precision)
-    estimate, exact = (predict(model, batch, p)[1] for p in (precision, "fp32"))
+    with torch.no_grad():
+        estimate, exact = (predict(model, batch, p)[1] for p in (precision, "fp32"))
     assert {x.dtype for x in estimate.iterates} <= {torch.complex64, torch.float32}
-    assert (precision != "fp32") == (0 < relative_error(estimate.magnitude(), exact.magnitude()) < 0.2)
+    error = relative_error(estimate.magnitude(), exact.magnitude())
+    assert error < 1e-6 if precision == "fp32" else 1e-6 < error < 0.2
+
+
+@pytest.mark.parametrize("denoiser", ["unet_3d", "temporal_unet"])
+@pytest.mark.parametrize("low_memory", [False, True])
+def test_no_3d_convolution_runs_in_half_precision_on_the_cpu(denoiser, low_memory):
+    """oneDNN's emulation of them gave gradients that were not finite, on processors with AVX-512 but no bf16."""
+    types = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, classes, args=(), kwargs=None):
+            if "convolution" in function.__name__ and args[0].ndim == 5:
+                types.add((function.__name__.partition(".")[0], args[0].dtype))
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        gradients(
+            make("vsharp", "MODEL.ARGS.denoiser", denoiser, "MODEL.LOW_MEMORY", low_memory),
+            sample(helpers.kspace()),
+            "bf16",
+        )
+    assert types == {("convolution", torch.float32), ("convolution_backward", torch.float32)}
 
 
 @every_model
-def test_empty_slices_and_coils_give_finite_results(variant):
-    model, data = make(variant), helpers.kspace()
+def test_empty_slices_and_coils_give_finite_results(variant, device):
+    model, data = make(variant).to(device), helpers.kspace()
     data[0], data[1, 1] = 0, 0
     loss, grads = gradients(model, sample(data))
     assert loss.isfinite() and all(g.isfinite().all() for g in grads)
@@ -105,19 +104,19 @@ def test_empty_slices_and_coils_give_finite_results(variant):
 
 
 @every_model
-def test_unacquired_samples_reach_no_output(variant):
-    model, batch = make(variant).eval(), sample(helpers.kspace())
+def test_unacquired_samples_reach_no_output(variant, device):
+    model, batch = make(variant).eval().to(device), sample(helpers.kspace()).to(device)
     changed = replace(batch, kspace=torch.where(batch.mask, batch.kspace, 1e3))
-    (first, a), (second, b) = (predict(model, s, "fp32") for s in (batch, changed))
+    (first, a), (second, b) = (predict(model, s) for s in (batch, changed))
     assert torch.equal(a.magnitude() * first.scale, b.magnitude() * second.scale)
 
 
 @every_model
-@pytest.mark.parametrize("factor", [1e-12, 1e15])
-def test_the_output_follows_the_scale_of_the_data(variant, factor):
-    model, data = make(variant), helpers.kspace()
-    scaled, plain = (recon.reconstruct(data * f, model, line_mask(32)) for f in (factor, 1))
-    assert relative_error(scaled / factor, plain) < 1e-4
+def test_the_output_follows_the_scale_of_the_data(variant, device):
+    model, data = make(variant).to(device), helpers.kspace()
+    plain = recon.reconstruct(data, model, line_mask(32))
+    for factor in (1e-12, 1e15):
+        assert relative_error(recon.reconstruct(data * factor, model, line_mask(32)) / factor, plain) < 1e-4
 
 
 @every_model
@@ -148,27 +147,20 @@ def test_no_stray_cpu_tensor_or_host_sync(variant):
     assert loss.is_meta and all(g.is_meta for g in grads)
 
 
-@pytest.mark.parametrize("name", SMALL)
-def test_it_trains_by_name_and_its_checkpoint_gives_the_tested_image(run, tmp_path, name):
-    path = helpers.write_scan(tmp_path / "a.h5", helpers.kspace() * line_mask(32))
-    out = run(*helpers.named(name), "SOLVER.MAX_STEPS=1", "LOG_MODEL_INFO=True", "DATA.VAL=[]", "DATA.TEST", path)
-    model = recon.load_model(out / "checkpoints/checkpoint_epoch_00001.pyth")
-    image = recon.reconstruct(helpers.kspace(), model, line_mask(32))
-    assert relative_error(image, helpers.reconstruction(out, "a.h5")) < 1e-5
-
-
 @pytest.mark.parametrize("denoiser", DENOISERS)
 def test_denoisers_are_interchangeable(denoiser):
     model = make("vsharp", "MODEL.ARGS.denoiser", denoiser, "MODEL.ARGS.depth", 2, "MODEL.ARGS.channels", 8)
     batch = sample(helpers.kspace(2, 2, 13, 19))
     batch = replace(batch, kspace=batch.kspace * torch.tensor([1, 0.5j, -1])[:, None, None])
     assert_every_weight_learns(model, batch)
-    y = predict(model.eval(), batch, "fp32")[0].y
+    y = predict(model.eval(), batch)[0].y
     first = model(y).magnitude()[:, 0]
     changed = model(replace(y, kspace=y.kspace * torch.tensor([1, 2, 1])[:, None, None])).magnitude()[:, 0]
-    assert torch.allclose(first, changed) != (denoiser.startswith("temporal") or denoiser == "unet_3d")
+    joins_frames = denoiser.startswith("temporal") or denoiser == "unet_3d"
+    assert relative_error(changed, first) > 1e-5 if joins_frames else relative_error(changed, first) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
 @pytest.mark.parametrize("variant", ["rim", "varnet"])
 def test_compile_sees_only_real_networks(variant, monkeypatch):
@@ -185,6 +177,7 @@ def test_compile_sees_only_real_networks(variant, monkeypatch):
     assert graphs and not any(x.is_complex() for inputs in graphs for x in inputs if isinstance(x, torch.Tensor))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on the CPU")
 @pytest.mark.filterwarnings("ignore")
 def test_inductor_gives_the_same_gradients():
@@ -193,16 +186,72 @@ def test_inductor_gives_the_same_gradients():
     torch.testing.assert_close(compiled, plain, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
-def test_shipped_configs_take_a_step_at_full_size(path):
+def shipped(name):
     cfg = recon.get_cfg()
-    cfg.merge_from_file(path)
-    cfg, meta = resolve_model(resolve(cfg)), torch.device("meta")
+    cfg.merge_from_file(name)
+    return resolve_model(resolve(cfg))
+
+
+def configs_by_model():
+    """The names of the shipped configs, grouped by the model that they build."""
+    groups = defaultdict(list)
+    for name in SHIPPED:
+        groups[repr(flatten(shipped(name).MODEL))].append(name)
+    return list(groups.values())
+
+
+def weights_behind(x):
+    """The leaves of the autograd graph."""
+    seen, nodes = set(), [x.grad_fn]
+    while nodes:
+        node = nodes.pop()
+        fresh = {parent for parent, _ in node.next_functions if parent is not None} - seen
+        seen |= fresh
+        nodes += fresh
+    return {node.variable for node in seen if hasattr(node, "variable")}
+
+
+@pytest.mark.parametrize("names", configs_by_model(), ids=lambda names: names[0])
+def test_shipped_models_take_a_step_at_full_size(names):
+    """Each distinct model runs once, and the loss of every config that builds it is taken from that result."""
+    cfg, meta = shipped(names[0]), torch.device("meta")
     with meta:
         model = build.build_model(cfg)
-    solver = build.build_solver(cfg, model, meta)
     batch = sample(torch.empty(1, 15, 640, 368, dtype=torch.complex64, device=meta), (320, 320))
-    solver.parallel(on_meta(batch, model))[0].backward()
-    solver.optimizer.step()
-    assert len(solver.optimizer.state) == len(list(model.parameters()))
-    assert cfg.TRAIN.BATCH_SIZE % 8 == 0 and build.build_schedule(cfg, 100)(0) > 0
+    example, estimate = predict(model, on_meta(batch, model), with_kspace=True)
+    loss = 0
+    for name in names:
+        criterion = build.build_criterion(shipped(name))
+        held_out = None if criterion.weights else example.y.mask
+        loss = loss + criterion(estimate, replace(example, held_out=held_out)).sum()
+    assert weights_behind(loss) == set(model.parameters())
+    loss.backward()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
+    """With a small model in place of their own."""
+    cfg, model = shipped(name), make("rim")
+    before = [parameter.clone() for parameter in model.parameters()]
+    solver = build.build_solver(cfg, model, build.build_pipeline(cfg), torch.device("cpu"))
+    batch = sample(helpers.kspace(1), (20, 20))
+    batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
+    solver.step([batch], 1, lr=build.build_schedule(cfg, 100)(0))
+    assert any((new != old).any() for new, old in zip(model.parameters(), before, strict=True))
+    assert cfg.TRAIN.BATCH_SIZE % 8 == 0
+
+
+@pytest.mark.parametrize("name", ["pretrained", "rim", "varnet", "promptmr", "joint_icnet", "cg_sense", "grappa"])
+def test_a_measurement_without_maps_or_calibration_gets_a_message(name):
+    model, y = (
+        recon.load_model(name, **helpers.SMALL.get(name, {})),
+        recon.measure(helpers.kspace(), mask=line_mask(32)),
+    )
+    with pytest.raises(recon.ReconError, match="recon.measure"):
+        model(recon.Measurement(y.kspace, y.mask))
+
+
+def test_pretrained_finds_its_own_maps():
+    model = recon.load_model("pretrained")
+    y = recon.measure(helpers.kspace(), model, line_mask(32))
+    assert torch.equal(model(replace(y, maps=None)).magnitude(), model(y).magnitude())

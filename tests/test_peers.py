@@ -12,14 +12,15 @@ import torch
 from helpers import kspace, line_mask, relative_error, write, write_scan
 from hypothesis import given
 from hypothesis import strategies as st
+from internals import predict, volume_of
 
 import recon
 from recon import peer_weights
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.errors import ReconError
-from recon.inference import predict
 from recon.losses.terms import LOSSES
 from recon.masks.masking import Masking, evaluation_seed
+from recon.models.base import pipeline_of
 from recon.models.blocks import denoisers
 
 with warnings.catch_warnings():
@@ -50,12 +51,12 @@ def assert_same_gradients(tmp_path, model, kind, data, mask, their_image, as_che
     """The peer's gradients go through the import too, which gives them our names."""
     weights = torch.rand(their_image.shape)
     (their_image * weights).sum().backward()
-    volume = index_file("a.h5", write(tmp_path / "a.h5", kspace=data, mask=mask))
-    sample = Dataset([volume], None, model.preprocessing.calibration).evaluation_sample(volume, 0)
+    volume = volume_of(write(tmp_path / "a.h5", kspace=data, mask=mask))
+    sample = Dataset([volume], None, calibration=pipeline_of(model).calibration).evaluation_sample(volume, 0)
     example, estimate = predict(model, sample, "fp32")
     ((estimate.magnitude() * example.scale)[:, 0] * weights).sum().backward()
     content = as_checkpoint(lambda module: {name: p.grad for name, p in module.named_parameters()})
-    theirs = peer_weights.load(saved(tmp_path, content), kind)["model_state"]
+    theirs = peer_weights.convert(content, kind, "gradients").weights
     pairs = [(p.grad.flatten(), theirs[name].flatten()) for name, p in model.named_parameters()]
     assert relative_error(*map(torch.cat, zip(*pairs, strict=True))) < 1e-4
 

@@ -1,12 +1,14 @@
+from dataclasses import replace
+
 import helpers
 import numpy as np
 import pytest
 import torch
 from helpers import noise, relative_error
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from recon import Measurement, tiling
+from recon import Measurement, ReconError, tiling
 from recon.coils.maps import normalise
 from recon.physics import centre, cut, fftc, ifftc, overlap, rss
 
@@ -23,19 +25,21 @@ def problem(rows, columns, coils, sets, frames, lines):
     return Measurement(kspace, torch.from_numpy(mask), maps=maps), x
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(problems)
-def test_operators_equal_their_definitions(shape):
+def test_operators_equal_their_definitions(device, shape):
     y, x = problem(*shape)
-    maps, mask = y.maps.numpy(), y.mask.numpy()
+    maps, mask, kspace = y.maps.numpy(), y.mask.numpy(), y.kspace.numpy()
 
     def adjoint(k):
         return (maps.conj() * helpers.ifft(mask * k)[:, None]).sum(2)
 
     ax = mask * helpers.fft((maps * x.numpy()[:, :, None]).sum(1))
+    y, x = Measurement(y.kspace.to(device), y.mask.to(device), maps=y.maps.to(device)), x.to(device)
     assert relative_error(y.forward(x), ax) < 1e-5
-    assert relative_error(y.adjoint(y.kspace), adjoint(y.kspace.numpy())) < 1e-5
+    assert relative_error(y.adjoint(y.kspace), adjoint(kspace)) < 1e-5
     assert relative_error(y.normal(x), adjoint(ax)) < 1e-5
-    assert relative_error(y.gradient(x), adjoint(ax - y.kspace.numpy())) < 1e-5
+    assert relative_error(y.gradient(x), adjoint(ax - kspace)) < 1e-5
     assert y.gradient(x).dtype == torch.complex64
 
 
@@ -85,3 +89,61 @@ def test_two_centre_crops_agree_on_their_overlap(full, a, b):
     first, second = centre(x.shape, (a, b)), centre(x.shape, (b, a))
     common = helpers.crop(x, min(full, a, b), min(full, a, b))
     assert torch.equal(cut(cut(x, first), overlap(second, first)), common)
+
+
+def test_what_the_operators_return_may_be_changed_in_place():
+    y, _ = problem(6, 8, 2, 1, 1, True)
+    expected = y.gradient(y.adjoint(y.kspace))
+    x = y.adjoint(y.kspace)
+    x -= y.gradient(x)
+    y.coil_images.zero_()
+    assert torch.equal(y.gradient(y.adjoint(y.kspace)), expected)
+    assert relative_error(y.with_maps(y.maps).coil_images, helpers.ifft(y.kspace.numpy())) < 1e-5
+
+
+@given(problems, st.sampled_from([torch.bool, torch.uint8, torch.float32, torch.complex64]))
+def test_the_operators_agree_on_unmasked_kspace_and_a_mask_of_numbers(shape, dtype):
+    clean, x = problem(*shape)
+    y = Measurement(torch.where(clean.mask, clean.kspace, torch.nan), clean.mask.to(dtype), maps=clean.maps)
+    assert y.mask.dtype == torch.bool and torch.equal(y.kspace, clean.kspace)
+    assert relative_error(y.gradient(x), y.adjoint(y.forward(x) - y.kspace)) < 1e-4
+
+
+def test_a_mask_of_weights_or_of_another_shape_is_refused():
+    y, _ = problem(6, 8, 2, 1, 1, True)
+    with pytest.raises(ReconError, match="only 0 and 1"):
+        Measurement(y.kspace, y.mask / 2)
+    with pytest.raises(ReconError, match="does not fit"):
+        Measurement(y.kspace, y.mask[..., :5])
+
+
+def test_a_gradient_reaches_a_mask_that_asks_for_one():
+    y, x = problem(6, 8, 2, 1, 1, True)
+    mask = y.mask.float().requires_grad_()
+    Measurement(y.kspace, mask, maps=y.maps).gradient(x).abs().sum().backward()
+    assert mask.grad.any()
+
+
+def test_function_transforms_work_on_a_fresh_measurement():
+    def likelihood(x, maps, y):
+        y = y if maps is None else y.with_maps(maps)
+        return torch.view_as_real(y.gradient(x)).square().sum()
+
+    y, x = problem(6, 8, 2, 1, 1, True)
+    fresh = replace(y)
+    maps = y.maps.clone().requires_grad_()
+    expected = torch.autograd.grad(likelihood(x.requires_grad_(), maps, y), [x, maps])
+    for _ in range(2):  # The second call finds the cache that the first has filled.
+        assert relative_error(torch.func.grad(likelihood)(x, None, fresh), expected[0]) < 1e-5
+    assert relative_error(torch.func.grad(likelihood, 1)(x, y.maps, replace(y)), expected[1]) < 1e-5
+    assert relative_error(torch.func.vmap(replace(y).gradient)(x[None])[0], fresh.gradient(x)) < 1e-5
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_first_use_without_gradients_loses_none(mode):
+    y, x = problem(6, 8, 2, 1, 1, True)
+    maps = y.maps.clone().requires_grad_()
+    used, fresh = y.with_maps(maps), y.with_maps(maps)
+    with mode():
+        used.gradient(x)
+    torch.testing.assert_close(*(torch.autograd.grad(each.gradient(x).abs().sum(), maps) for each in (used, fresh)))

@@ -1,10 +1,13 @@
 """The model that ships with its weights, its simulator, and its adaptation to a scan."""
 
+from functools import partial
+
 import helpers
+import internals
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, line_mask, read, reference_scores, relative_error, write
+from helpers import ROOT, TUNED_BART, line_mask, read, reference_scores, relative_error, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,17 +15,10 @@ import recon
 from recon import adaptation
 from recon.coils.espirit_maps import espirit
 from recon.coils.maps import normalise
-from recon.formats.opening import open_volume
-from recon.inference import Reconstructor
 from recon.masks.masking import Masking
 from recon.simulation.varied import varied_slice
-from recon.simulation.volumes import simulated_volumes
 
-TUNED_BART = {"brain_16ch.h5": (30.59, 0.8231), "brain_7ch.h5": (34.22, 0.8673), "prescan_16ch.h5": (22.19, 0.7177)}
-
-
-def head(size=64, coils=8):
-    return simulated_volumes("unseen", 1, 1, [size], [coils])[0].read(0).kspace[None, :, 0]
+head = partial(internals.head, split="unseen")
 
 
 def test_the_default_beats_tuned_bart(real_data, image_of):
@@ -85,18 +81,18 @@ def test_testing_and_fine_tuning_by_name(run):
     assert 0 < abs(tuned["mean"]["psnr"] - shipped["mean"]["psnr"]) < 0.2
 
 
+@pytest.mark.cpu
 def test_adaptation_mends_a_poor_model_and_stops_early_on_harm(tool, tmp_path, monkeypatch):
     data = head(40, 4)
     path = write(tmp_path / "a.h5", kspace=data * line_mask(40, 3, 10))
     torch.manual_seed(0)
-    poor, volume = (
-        Reconstructor(recon.load_model("rim", steps=2, hidden_channels=8), torch.device("cpu")),
-        open_volume(path, "a"),
-    )
-    before = poor.as_acquired(volume).image[0]
-    fitted, step = adaptation.adapt(poor, volume, 20)
-    errors = [relative_error(image, helpers.rss(data)) for image in (fitted.as_acquired(volume).image[0], before)]
-    assert step == 20 and errors[0] < errors[1] and torch.equal(poor.as_acquired(volume).image[0], before)
+    poor = recon.load_model("rim", steps=2, hidden_channels=8)
+    before, fitted = (recon.reconstruct(recon.read(path), poor, adapt_steps=steps) for steps in (0, 20))
+    assert relative_error(fitted, helpers.rss(data)) < relative_error(before, helpers.rss(data))
+    assert np.array_equal(recon.reconstruct(recon.read(path), poor), before)
+    torch.save(poor.state_dict(), "poor.pt")
+    words = ["-m", "poor.pt", "--model-name", "rim", "--set", "steps=2", "--set", "hidden_channels=8", "-o", "b.npy"]
+    assert "adapted for 20 steps" in tool("reconstruct", path, "--adapt-steps", 20, *words)
 
     monkeypatch.setattr(adaptation, "LEARNING_RATE", 0.02)
     assert "adapted for 0 steps" in tool("reconstruct", path, "--adapt-steps", 2, "-o", "a.npy")

@@ -9,9 +9,8 @@ import nibabel
 import numpy as np
 import pytest
 from helpers import crop, kspace, line_mask, oracle, relative_error, shape_error
+from internals import volume_of
 from raw_files import lines_of, write_ismrmrd, write_twix
-
-from recon.datasets.dataset import index_file
 
 ZERO_FILLED = ["-m", "zero_filled"]
 WRITERS = {"ismrmrd": write_ismrmrd, "twix VD": write_twix, "twix VB": partial(write_twix, is_vd=False)}
@@ -50,7 +49,7 @@ def test_partial_fourier_and_an_asymmetric_echo(write, image_of):
         [(line[:, 5:], {"y": options["y"] - 7, "centre": 7}) for line, options in lines_of(data[0], range(7, 32))],
         centre=9,
     )
-    volume = index_file("", path)
+    volume = volume_of(path)
     assert not volume.undersampled and volume.columns == (7, 32)
     assert relative_error(image_of(path, *ZERO_FILLED), crop(helpers.rss(data), 12, 32)) < 1e-5
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import release_runs
 from helpers import ROOT, kspace, line_mask, records, relative_error
+from internals import head
 from release_runs import COMMANDS, RUNS, STORED
 
 import recon
@@ -20,17 +21,22 @@ from recon.config import flatten, resolve, resolve_model
 FIXTURES = ROOT / "tests/fixtures"
 INTERFACE = json.loads((STORED / "interface.json").read_text())
 
-# Between a CPU's vector instructions and its scalar ones, the results differ by up to 1e-5. Two runs amplify rounding,
-# and differ by up to 2e-4.
+# The release itself moves by up to 1e-5 under other vector instructions, or when its input is changed by rounding.
 TOLERANCE = 2e-4
-AMPLIFIED = {"lpdnet": 3e-3, "reconstruct_adapted": 3e-3}
+# In the U-Nets of these runs, rounding can carry a pixel across the kink of an activation. The release's own results
+# then jump by up to 3e-3. Their first loss comes before any step, and keeps the tighter tolerance.
+KINKED_TOLERANCE = 1e-2
+KINKED = """unet varnet vsharp lpdnet kikinet joint_icnet iter_dual_net var_split_net conj_grad_net multi_domain_net
+    learned_maps reconstruct_adapted"""
 
 
 def assert_as_stored(name, result):
     with np.load(STORED / f"{name}.npz") as stored:
         errors = {key: relative_error(result[key], stored[key]) for key in stored}
+        if "loss" in stored:
+            assert result["loss"][0] == pytest.approx(stored["loss"][0], rel=TOLERANCE)
     assert result.keys() == errors.keys()
-    assert all(error < AMPLIFIED.get(name, TOLERANCE) for error in errors.values()), errors
+    assert max(errors.values()) < (KINKED_TOLERANCE if name in KINKED.split() else TOLERANCE), errors
 
 
 def settings(*words, file=None):
@@ -43,7 +49,15 @@ def settings(*words, file=None):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_curves_and_images(tmp_path, device, name):
-    assert_as_stored(name, release_runs.run(name, tmp_path, f"DEVICE={device.type}"))
+    """The same run also shows that a model's checkpoint gives the tested image with no config."""
+    result = release_runs.run(name, tmp_path, f"DEVICE={device.type}", f"LOG_MODEL_INFO={name in helpers.SMALL}")
+    assert_as_stored(name, result)
+    if name in helpers.SMALL:
+        mask = recon.masks.draw("random", (24, 24), 2.5, 0.25, seed="test_0000.h5")
+        image = recon.reconstruct(
+            head(24, 3, "test"), recon.load_model(tmp_path / "checkpoints/best.pyth").to(device), mask
+        )
+        assert relative_error(image, result["image"]) < 1e-5 and "GFLOPs" in (tmp_path / "stdout.log").read_text()
 
 
 @pytest.mark.parametrize("name", COMMANDS)

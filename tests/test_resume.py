@@ -17,6 +17,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from recon import checkpoint, job
 from recon.errors import ReconError
 
+pytestmark = pytest.mark.cpu
+
 EVENTFUL = ["MODEL.MODEL_NAME=my_lab.Eventful", "SOLVER.MAX_EPOCH=3", "SOLVER.BASE_LR=0.05", "TENSORBOARD.ENABLE=True"]
 
 

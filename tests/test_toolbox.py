@@ -1,6 +1,8 @@
 """Normalisation, multigrid, starting weights, and the options of the solver and of validation."""
 
+import io
 import itertools
+import pickle
 
 import helpers
 import numpy as np
@@ -10,6 +12,7 @@ from helpers import RIM, named, records, relative_error, stored
 from hypothesis import given
 from hypothesis import strategies as st
 from my_lab import Eventful, at_call
+from PIL import Image
 from soak import assert_same_run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -25,6 +28,7 @@ def weights(folder, name=None, key="model_state"):
     return torch.cat([x.flatten().float() for x in stored(folder, name)[key].values()])
 
 
+@pytest.mark.cpu
 def test_precise_statistics_are_those_of_every_call(run, monkeypatch):
     inputs, forward = [], batch_norm._Variant.forward
     monkeypatch.setattr(
@@ -85,6 +89,7 @@ def test_multigrid_changes_the_shapes_the_batch_and_the_rate(run, refused, monke
     assert "line masks" in refused(*words, *long, "MASK.TYPE=poisson", out="other")
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize(("number", "training"), [(2, True), (5, True), (7, True), (2, False)])
 def test_exact_resume_with_multigrid_the_average_and_precise_statistics(run, monkeypatch, number, training):
     words = [
@@ -103,6 +108,7 @@ def test_exact_resume_with_multigrid_the_average_and_precise_statistics(run, mon
     assert torch.equal(*(weights(out, key="unaveraged_state") for out in (resumed, unbroken)))
 
 
+@pytest.mark.cpu
 def test_the_moving_average_is_what_gets_tested(run):
     words = [*RIM, "TRAIN.BATCH_SIZE=6", "SOLVER.MAX_EPOCH=3", "SOLVER.BASE_LR=0.01"]
     out, plain = run(*words, "SOLVER.EMA_DECAY=0.2"), run(*words, out="plain")
@@ -211,3 +217,37 @@ def test_the_choice_of_the_best(run, metric, direction, pick):
         *RIM, "SOLVER.MAX_EPOCH=3", "VAL.BEST_METRIC", metric, "VAL.BEST_DIRECTION", direction, "TEST.ENABLE=False"
     )
     assert stored(out, "best.pyth")["epoch"] == pick(records(out, "val"), key=lambda record: record[metric])["epoch"]
+
+
+@pytest.mark.parametrize(
+    "model", [["MODEL.MODEL_NAME=pretrained"], named("varnet"), RIM], ids=["real", "coils", "image"]
+)
+def test_the_picture_of_the_phase_is_that_of_the_complex_image(run, tmp_path, model):
+    path = helpers.write_scan(tmp_path / "a.h5", slices=1)
+    words = ["SOLVER.MAX_STEPS=1", "TENSORBOARD.ENABLE=True", "VAL.IMAGES=phase", "TEST.ENABLE=False"]
+    out = run(*model, *words, "MASK.CENTER_FRACTIONS=0.2", "DATA.VAL", path)
+    (event,) = EventAccumulator(str(out / "tensorboard")).Reload().Images("val/a_4x/phase")
+    shown = np.asarray(Image.open(io.BytesIO(event.encoded_image_string)).convert("L")) / 255
+    mask = recon.masks.draw("random", (24, 32), 4, 0.2, seed="a.h5")
+    y = recon.measure(recon.read(path), model := recon.load_model(out / "checkpoints/best.pyth"), mask)
+    image = model(y).image(y)[0, 0].detach().numpy()
+    turn = np.exp(2j * np.pi * (shown - 0.5)) * image.conj()
+    assert shown.std() > 0.05 and abs(turn.sum()) > 0.98 * abs(turn).sum() and abs(np.angle(turn.sum())) < 0.05
+
+
+def test_a_model_of_magnitudes_shows_no_phase(run):
+    out = run(*named("unet"), "SOLVER.MAX_STEPS=1", "TENSORBOARD.ENABLE=True", "VAL.IMAGES=phase", "TEST.ENABLE=False")
+    tags = EventAccumulator(str(out / "tensorboard")).Reload().Tags()["images"]
+    assert "val/simulated_4x/output" in tags and "val/simulated_4x/phase" not in tags
+
+
+@pytest.mark.cpu
+def test_every_kind_of_data_set_can_go_to_a_spawned_worker(run, tmp_path, monkeypatch):
+    sent, iterate = [], torch.utils.data.DataLoader.__iter__
+    monkeypatch.setattr(
+        torch.utils.data.DataLoader, "__iter__", lambda self: sent.append(pickle.dumps(self.dataset)) or iterate(self)
+    )
+    path = helpers.write(tmp_path / "a.h5", kspace=helpers.kspace(3), maps=helpers.noise(3, 3, 24, 32))
+    run(*RIM, "SOLVER.MAX_STEPS=1", "VAL.CENTRAL_SLICES=1", "DATA.MAPS=file", "DATA.VAL", path)
+    training, validation, test = map(pickle.loads, sent)
+    assert validation[[(0, 0)]][0].maps.shape == (1, 1, 3, 1, 24, 32)

@@ -17,6 +17,8 @@ import torch
 from helpers import RIM, ROOT, TINY, kspace, scores, stored, torchrun, torchrun_command, write_scan
 from soak import is_gone, last_step, outcome, wait_for
 
+pytestmark = [pytest.mark.cpu, pytest.mark.slow]
+
 ENDLESS = [*RIM, "SOLVER.MAX_EPOCH=100000", "TRAIN.CHECKPOINT_KEEP=2", "DATA_LOADER.NUM_WORKERS=1"]
 
 

@@ -9,12 +9,13 @@ import yaml
 from helpers import RIM, SMALL, ZERO_FILLED, kspace, reconstruction, scores, stored, write_scan
 from hypothesis import given
 from hypothesis import strategies as st
+from internals import volume_of
 from PIL import Image
 from soak import outcome, records
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.defaults import CHOICES
 from recon.loader import balance, global_batches, reading
 from recon.masks.masking import Masking
@@ -28,6 +29,7 @@ def weights(folder):
     return torch.cat([x.flatten() for x in stored(folder)["model_state"].values()])
 
 
+@pytest.mark.cpu
 def test_a_run_leaves_what_the_docs_promise(run):
     out = run(*RIM, "TENSORBOARD.ENABLE", True, "LOG_MODEL_INFO", True, "RNG_SEED", -1)
     names = {"checkpoint_epoch_00001.pyth", "checkpoint_epoch_00002.pyth", "best.pyth"}
@@ -88,7 +90,8 @@ def test_clipping_decay_and_loss_weights(run):
     assert not torch.allclose(after("last", "LOSS.ITERATES", "last") - start, plain)
 
 
-@pytest.mark.parametrize("name", CHOICES["OPTIMIZING_METHOD"])
+@pytest.mark.cpu
+@pytest.mark.parametrize("name", CHOICES["SOLVER.OPTIMIZING_METHOD"])
 def test_optimisers_by_name(run, name):
     words = [*RIM, "SOLVER.OPTIMIZING_METHOD", name.upper(), "SOLVER.LR_POLICY=constant", "TEST.ENABLE=False"]
     run(*words, "SOLVER.MAX_EPOCH=1", "SOLVER.MOMENTUM=0.5")
@@ -181,9 +184,7 @@ def test_batch_size_and_workers_do_not_change_a_test(run, tmp_path):
 
 @pytest.mark.parametrize("workers", [0, 1, 2])
 def test_workers_never_overwrite_the_batch_in_use(workers, tmp_path):
-    volumes = simulated_volumes("train", 2, 4, [16, 24], [2]) + [
-        index_file("a", write_scan(tmp_path / "a.h5", slices=12))
-    ]
+    volumes = simulated_volumes("train", 2, 4, [16, 24], [2]) + [volume_of(write_scan(tmp_path / "a.h5", slices=12))]
     read, batches = Dataset(volumes, Masking("random", ((2, 0.2),))).evaluation_sample, global_batches(volumes, 1, 0, 0)
     with reading(read, volumes, batches, workers, torch.device("cpu")) as loaded:
         for [(number, index)], [sample] in zip(batches, loaded, strict=True):

@@ -9,26 +9,24 @@ import torch
 from helpers import RIM, kspace, line_mask, named, records, relative_error, write, write_scan
 from hypothesis import given
 from hypothesis import strategies as st
-from test_models import make
+from internals import make, objective, predict, volume_of
 
 import recon
 from recon.datasets.augment import Augmentation
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.datasets.examples import make_example
 from recon.datasets.ssdu import HoldOut
-from recon.inference import predict
 from recon.losses.criterion import Criterion
 from recon.masks.masking import Masking
 from recon.physics import rss
 from recon.simulation.volumes import simulated_volumes
-from recon.solver import Objective
-from recon.structures import Preprocessing
+from recon.structures import Needs, Pipeline
 
 LINES = Masking("random", ((2, 0.2),))
 
 
 def example_of(sample):
-    return make_example(sample, Preprocessing(), "maps")
+    return make_example(sample, Pipeline(), Needs())
 
 
 @given(st.integers(12, 40), st.integers(12, 40), st.floats(0.1, 0.8), st.integers(0, 99))
@@ -56,9 +54,9 @@ def test_held_out_samples_reach_the_maps_and_the_loss_alone():
     assert torch.equal(plain.y.kspace, changed.y.kspace) and torch.equal(plain.scale, changed.scale)
     assert torch.allclose(plain.y.maps, example_of(replace(first, held_out=None)).y.maps, atol=1e-4)
 
-    objective = Objective(make("rim"), Criterion({}, {"ssdu": 1, "l1": 1}), "fp32")
+    losses = objective(make("rim"), Criterion({}, {"ssdu": 1, "l1": 1}))
     unacquired = replace(first, kspace=torch.where(first.mask, first.kspace, 50))
-    assert plain.target is None and torch.equal(objective(first)[1], objective(unacquired)[1])
+    assert plain.target is None and torch.equal(losses(first).terms, losses(unacquired).terms)
 
 
 def test_ssdu_learns_from_undersampled_files_alone(run, refused, tmp_path):
@@ -88,7 +86,7 @@ def augmented(volume, epoch, rate=1, **options):
 
 @pytest.mark.parametrize("shape", [(20, 20), (21, 21), (20, 25)])
 def test_flips_turns_and_shifts_only_move_pixels(tmp_path, shape):
-    volume = index_file("a.h5", write_scan(tmp_path / "a.h5", helpers.noise(1, 2, *shape)))
+    volume = volume_of(write_scan(tmp_path / "a.h5", helpers.noise(1, 2, *shape)))
     original, seen = volume.read(0).target[0], set()
     turns = [np.rot90(image, k) for image in (original, original.T) for k in range(4)]
     for epoch in range(24):
@@ -100,7 +98,7 @@ def test_flips_turns_and_shifts_only_move_pixels(tmp_path, shape):
 
 
 def test_a_warp_keeps_kspace_and_target_together_and_noise_spares_the_target(tmp_path):
-    volume = index_file("a.h5", write_scan(tmp_path / "a.h5", size=(20, 26)))
+    volume = volume_of(write_scan(tmp_path / "a.h5", size=(20, 26)))
     example, plain = (example_of(augmented(volume, 1, probability=p)) for p in (1, 0))
     assert relative_error(example.y.crop(rss(example.y.coil_images)) * example.scale, example.target) < 1e-5
     assert relative_error(example.target, plain.target) > 0.1
@@ -118,9 +116,10 @@ def test_augmentation_and_ssdu_stay_on_the_device():
         Criterion({"kspace_l1": 1, "hfen_l1": 1}, {"ssdu": 1, "l1": 1}),
     )
     for each in (sample, HoldOut().split(sample, 0)):
-        assert Objective(make("rim", "MODEL.ARGS.steps", 1).to(meta), criterion, "fp32")(each.to(meta))[0].is_meta
+        assert objective(make("rim", "MODEL.ARGS.steps", 1).to(meta), criterion)(each.to(meta))[0].is_meta
 
 
+@pytest.mark.cpu
 def test_the_augmentation_schedule(run):
     assert Augmentation().chance(0.2) == pytest.approx(0.55 * (1 - np.exp(-1)) / (1 - np.exp(-5)))
     assert [Augmentation(schedule="linear", delay=0.5).chance(t) for t in (0.4, 0.75, 1)] == pytest.approx(
@@ -136,14 +135,14 @@ def test_the_augmentation_schedule(run):
 
 def test_neighbours_are_clamped_in_space_and_wrap_in_time(tmp_path):
     data = kspace(3)
-    volume = index_file("a.h5", write_scan(tmp_path / "a.h5", data))
-    sample = Dataset([volume], LINES, adjacent=5).evaluation_sample(volume, 0)
+    volume = volume_of(write_scan(tmp_path / "a.h5", data))
+    sample = Dataset([volume], LINES, needs=Needs(adjacent=5)).evaluation_sample(volume, 0)
     assert np.array_equal(sample.kspace[0].transpose(0, 1), data[[0, 0, 0, 1, 2]])
     assert relative_error(example_of(replace(sample, target=None)).target[0], helpers.rss(data[:1])) < 1e-5
 
     cine, model = simulated_volumes("a", 1, 1, [16], [2], "cine", 4)[0], make("promptmr")
-    dataset = Dataset([cine], Masking("kt_uniform", ((2, 0.2),)), adjacent=3)
-    y = predict(model, dataset.evaluation_sample(cine, 0), "fp32")[0].y
+    dataset = Dataset([cine], Masking("kt_uniform", ((2, 0.2),)), needs=Needs(adjacent=3))
+    y = predict(model, dataset.evaluation_sample(cine, 0))[0].y
     around = recon.Measurement(*(x[:, :, [3, 0, 1]] for x in (y.kspace, y.mask, y.calibration)), neighbours=True)
     assert relative_error(around.crop(model(around).magnitude()), model(y).magnitude()[:, :1]) < 1e-5
     example = example_of(replace(dataset, masking=Masking("random", ((1, 0.2),))).training_sample(cine, 0, 0))

@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 import torch
 from helpers import relative_error, write_scan
+from internals import volume_of
 
-from recon.datasets.dataset import Dataset, index_file
+from recon.datasets.dataset import Dataset
 from recon.datasets.examples import make_example
 from recon.masks.masking import Masking
 from recon.physics import cut, rss
-from recon.structures import Preprocessing, Sample
+from recon.structures import Needs, Pipeline, Sample
 
 
 @pytest.fixture(params=[((40, 32), (20, 24)), ((37, 31), (18, 21))], ids=["even", "odd"])
 def volume(request, tmp_path):
     (rows, columns), size = request.param
-    return index_file("a.h5", write_scan(tmp_path / "a.h5", rows=rows, columns=columns, size=size))
+    return volume_of(write_scan(tmp_path / "a.h5", rows=rows, columns=columns, size=size))
 
 
 def batch(volume, rate, crop=None, strip_rows=0, epoch=0):
@@ -27,7 +28,7 @@ def batch(volume, rate, crop=None, strip_rows=0, epoch=0):
 @pytest.mark.parametrize("crop", [None, (19, 26), (10, 11), (500, 500)])
 @pytest.mark.parametrize(("strip_rows", "remove"), [(0, False), (0, True), (7, False), (100, False)])
 def test_image_and_target_stay_aligned(volume, crop, strip_rows, remove):
-    example = make_example(batch(volume, 1, crop, strip_rows), Preprocessing(remove_oversampling=remove), "maps")
+    example = make_example(batch(volume, 1, crop, strip_rows), Pipeline(remove_oversampling=remove), Needs())
     image = cut(example.y.crop(rss(example.y.coil_images)), example.scored) * example.scale
     assert relative_error(image, example.target) < 1e-5
     rows = min(volume.crop[0], (crop or volume.crop)[0], strip_rows or 1000)
@@ -37,7 +38,7 @@ def test_image_and_target_stay_aligned(volume, crop, strip_rows, remove):
 
 def test_a_strip_has_the_operator_of_the_whole_slice(volume):
     sample = batch(volume, 3)
-    whole, strip = (make_example(batch(volume, 3, None, rows), Preprocessing(), "maps") for rows in (0, 7))
+    whole, strip = (make_example(batch(volume, 3, None, rows), Pipeline(), Needs()) for rows in (0, 7))
     x = torch.from_numpy(helpers.noise(2, 1, 1, *volume.shape[-2:]))
     assert torch.equal(whole.scale, strip.scale)
     starts = whole.y.window[0].start + (sample.strip_position * (volume.crop[0] - 6)).long()

@@ -7,12 +7,12 @@ import torch
 from helpers import RIM, relative_error
 from hypothesis import given
 from hypothesis import strategies as st
-from test_models import make, sample
+from internals import make, predict, sample
 
 from recon import Estimate, Measurement
-from recon.inference import predict
-from recon.models.views import TURNS, Ensemble, turned
+from recon.models.views import FLIPS, Ensemble, flipped
 from recon.models.zero_filled import ZeroFilled
+from recon.structures import Pipeline
 
 
 def measurement(frames, rows, columns, lines=True):
@@ -21,10 +21,10 @@ def measurement(frames, rows, columns, lines=True):
     return Measurement(data * mask, mask, data * mask, maps[:, None], (slice(1, rows - 2), slice(0, columns - 1)))
 
 
-@given(st.integers(5, 12), st.integers(5, 12), st.booleans(), st.sampled_from(TURNS))
-def test_a_turned_scan_is_the_scan_of_the_turned_body(rows, columns, lines, dims):
+@given(st.integers(5, 12), st.integers(5, 12), st.booleans(), st.sampled_from(FLIPS))
+def test_a_flipped_scan_is_the_scan_of_the_flipped_body(rows, columns, lines, dims):
     y = measurement(2, rows, columns, lines)
-    other, x = turned(y, dims, 1.0), torch.from_numpy(helpers.noise(1, 1, 2, rows, columns))
+    other, x = flipped(y, dims, 1.0), torch.from_numpy(helpers.noise(1, 1, 2, rows, columns))
     assert relative_error(other.gradient(x.flip(dims)).flip(dims), y.gradient(x)) < 1e-5
     assert relative_error(other.coil_images.flip(dims), y.coil_images * np.exp(1j)) < 1e-5
     assert (
@@ -37,10 +37,10 @@ def test_a_turned_scan_is_the_scan_of_the_turned_body(rows, columns, lines, dims
 def test_augmented_testing_is_aligned_and_its_spread_shows_disagreement(rows, columns):
     batch = sample(helpers.kspace(1, 3, rows, columns))
     plain, blended = (
-        predict(model, batch, "fp32")[1] for model in (ZeroFilled(), Ensemble(ZeroFilled(), augment=True))
+        predict(model, batch)[1] for model in (ZeroFilled(), Ensemble(ZeroFilled(), Pipeline(augment=True)))
     )
     assert relative_error(blended.magnitude(), plain.magnitude()) < 1e-5 and blended.extras["uncertainty"].max() < 1e-5
-    assert predict(Ensemble(make("rim"), augment=True), batch, "fp32")[1].extras["uncertainty"].mean() > 1e-4
+    assert predict(Ensemble(make("rim"), Pipeline(augment=True)), batch)[1].extras["uncertainty"].mean() > 1e-4
 
 
 class Blur(torch.nn.Module):
@@ -53,7 +53,9 @@ class Blur(torch.nn.Module):
 @given(st.integers(3, 9), st.integers(8, 30), st.integers(1, 5), st.integers(1, 9), st.sampled_from(["sum", "max"]))
 def test_views_equal_the_whole_for_a_model_of_finite_reach(frames, rows, windows, strips, rule):
     y = measurement(frames, rows, 6)
-    blended = Ensemble(Blur(), windows, strips, (2, 2), rule)(y)
+    blended = Ensemble(Blur(), Pipeline(windows=windows, strips=strips, overlap_frames=2, overlap_rows=2, blend=rule))(
+        y
+    )
     assert relative_error(y.crop(blended.magnitude()), y.crop(Blur()(y).magnitude())) < 1e-5
 
 

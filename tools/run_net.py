@@ -1,7 +1,22 @@
 #!/usr/bin/env python3
 """Train and test: torchrun --nproc_per_node=8 tools/run_net.py --cfg configs/demo.yaml KEY VALUE"""
 
-from recon.cli import main
+from collections.abc import Sequence
+
+from recon import cli, test, train
+from recon.job import running
+
+
+def run_net(words: Sequence[str]) -> None:
+    cfg = cli.load_config(words)
+    if cfg is None:
+        return
+    with running(cfg):  # The two share their processes, their log, and the lock on OUTPUT_DIR.
+        if cfg.TRAIN.ENABLE:
+            train(cfg)
+        if cfg.TEST.ENABLE:
+            test(cfg)
+
 
 if __name__ == "__main__":
-    main()
+    cli.main(default=run_net)  # It turns a user's mistake into one line.

@@ -1,9 +1,11 @@
-"""Coil sensitivity maps."""
+"""Coil maps from low-resolution coil images."""
 
 import torch
 from torch import Tensor
 
 from recon.physics import ifftc, nonzero, rss
+
+TAPER_WIDTH = 0.7  # DIRECT's, as a share of half the phase axis. Its trained weights expect it.
 
 
 def normalise(maps: Tensor) -> Tensor:
@@ -12,7 +14,12 @@ def normalise(maps: Tensor) -> Tensor:
 
 
 def calibration_maps(calibration: Tensor) -> Tensor:
-    """One set of maps: the low-resolution coil images over their RSS, with DIRECT's taper along the phase axis."""
-    taper = torch.exp(-(torch.linspace(-1, 1, calibration.shape[-1], device=calibration.device) / 0.7).square())
+    """One set of maps, [batch, 1, coil, time, readout, phase]: the low-resolution coil images over their RSS.
+
+    `calibration` is [batch, coil, time, readout, phase] k-space that is zero outside the calibration region.
+    """
+    position = torch.linspace(-1, 1, calibration.shape[-1], device=calibration.device)
+    taper = torch.exp(-(position / TAPER_WIDTH).square())
     maps = normalise(ifftc(calibration * taper).unsqueeze(1))
-    return maps + (maps == 0) if maps.shape[2] == 1 else maps  # one coil needs no calibration
+    is_single_coil = calibration.shape[1] == 1  # One coil needs no calibration region.
+    return nonzero(maps) if is_single_coil else maps

@@ -1,47 +1,69 @@
-"""Linear maps between coils: noise pre-whitening and compression. K-space is [batch, coil, time, readout, phase]."""
+"""Linear maps between coils: noise whitening and compression."""
 
 import torch
 from torch import Tensor
 
-from recon.physics import READOUT, fftc, ifftc
+from recon.errors import ReconError, suggest
+from recon.physics import READOUT, coil_covariance, fftc, ifftc, principal_components
 
-RIDGE = 1e-6  # of the mean variance; it keeps a dead coil from being amplified without bound
-POOLED_ROWS = 2  # on each side, for geometric compression
+RIDGE = 1e-6  # This share of the mean variance keeps a dead coil from being amplified without bound.
+POOLED_ROWS = 2  # Geometric compression pools so many rows on each side, against the noise of a single one.
 
 
 def whitening_matrix(covariance: Tensor) -> Tensor:
-    """Makes the coils' noise independent, with unit variance in its real and its imaginary part."""
+    """The [coil, coil] matrix for `mix` that makes noise of this [coil, coil] covariance independent.
+
+    The real and the imaginary part of each new coil's noise then have unit variance.
+    """
     covariance = covariance.to(torch.complex128)
     identity = torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
     lower = torch.linalg.cholesky(covariance + RIDGE * covariance.diagonal().real.mean() * identity)
     return torch.linalg.solve_triangular(lower, 2**0.5 * identity, upper=False).to(torch.complex64)
 
 
-def _principal(covariance: Tensor, coils: int) -> Tensor:
-    return torch.linalg.eigh(covariance).eigenvectors.flip(-1)[..., :coils].mH
+def compression_matrix(kspace: Tensor, coils: int, method: str = "svd") -> Tensor:
+    """The matrix for `mix` that keeps the strongest `coils` combinations in [batch, coil, time, readout, phase] data.
+
+    `svd` gives [batch, coils, coil] (Buehrer et al., Magn Reson Med 57:1131, 2007). `geometric` gives one for each row
+    of the image, [batch, readout, coils, coil], and needs a fully sampled readout (Zhang et al., Magn Reson Med 69(2),
+    2013).
+    """
+    if method == "svd":
+        return principal_components(coil_covariance(kspace), coils).to(torch.complex64)
+    if method == "geometric":
+        return _geometric_matrices(kspace, coils).to(torch.complex64)
+    raise ReconError(f"unknown compression {method!r}; {suggest(method, ['svd', 'geometric'])}")
 
 
-def svd_matrix(calibration: Tensor, coils: int) -> Tensor:
-    """[batch, coils, coil], onto the strongest combinations (Buehrer et al., Magn Reson Med 57:1131, 2007)."""
-    samples = calibration.flatten(2).to(torch.complex128)
-    return _principal(samples @ samples.mH, coils).to(torch.complex64)
+def _geometric_matrices(kspace: Tensor, coils: int) -> Tensor:
+    hybrid = ifftc(kspace, (READOUT,)).movedim(READOUT, 0)
+    rows = len(hybrid)
+    covariance = coil_covariance(hybrid.flatten(0, 1)).unflatten(0, (rows, -1))
+    pooled = [covariance[max(row - POOLED_ROWS, 0) : row + POOLED_ROWS + 1].sum(0) for row in range(rows)]
+    matrices = list(principal_components(torch.stack(pooled), coils))
 
-
-def geometric_matrices(calibration: Tensor, coils: int) -> Tensor:
-    """[batch, readout, coils, coil], one for each row of the image (Zhang et al., Magn Reson Med 69(2), 2013)."""
-    samples = ifftc(calibration, (READOUT,)).movedim(READOUT, 1).flatten(3).to(torch.complex128)
-    covariance, rows = samples @ samples.mH, samples.shape[1]
-    pooled = [covariance[:, max(row - POOLED_ROWS, 0) : row + POOLED_ROWS + 1].sum(1) for row in range(rows)]
-    matrices = list(_principal(torch.stack(pooled), coils))
     # Each row's basis is free up to a rotation. Aligned outwards from the centre, the new coils vary smoothly.
-    for row in [*range(rows // 2 + 1, rows), *reversed(range(rows // 2))]:
-        u, _, vh = torch.linalg.svd(matrices[row] @ matrices[row - 1 if row > rows // 2 else row + 1].mH)
+    middle = rows // 2
+    for row in [*range(middle + 1, rows), *reversed(range(middle))]:
+        inner = row - 1 if row > middle else row + 1
+        u, _, vh = torch.linalg.svd(matrices[row] @ matrices[inner].mH)
         matrices[row] = (u @ vh).mH @ matrices[row]
-    return torch.stack(matrices, 1).to(torch.complex64)
+    return torch.stack(matrices, 1)
 
 
 def mix(kspace: Tensor, matrix: Tensor) -> Tensor:
-    """Applies any of the matrices above. Those for each row need a fully sampled readout."""
+    """[batch, coil, time, readout, phase] k-space with its coils replaced by the virtual ones of a matrix."""
     if matrix.ndim < 4:
-        return (matrix @ kspace.flatten(2)).unflatten(2, kspace.shape[2:])
-    return fftc(torch.einsum("bhnc,bcthw->bnthw", matrix, ifftc(kspace, (READOUT,))), (READOUT,))
+        return _mix_images(kspace, matrix)
+    return fftc(_mix_images(ifftc(kspace, (READOUT,)), matrix), (READOUT,))
+
+
+def mix_maps(maps: Tensor, matrix: Tensor) -> Tensor:
+    """The [batch, set, coil, time, readout, phase] maps that go with `mix`. They are not normalised."""
+    return torch.stack([_mix_images(one_set, matrix) for one_set in maps.unbind(1)], 1)
+
+
+def _mix_images(x: Tensor, matrix: Tensor) -> Tensor:
+    if matrix.ndim < 4:
+        return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])
+    return torch.einsum("bhnc,bcthw->bnthw", matrix, x)

@@ -1,47 +1,81 @@
-"""A volume seen through whitened or fewer coils."""
+"""A whole volume as seen through whitened or fewer coils."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from recon.coils.mixing import geometric_matrices, mix, svd_matrix, whitening_matrix
+from recon.coils.mixing import compression_matrix, mix, mix_maps, whitening_matrix
 from recon.errors import ReconError
 from recon.masks.sampling import own_sampling
 from recon.structures import Slice, Volume
 
+MatrixOfSlice = Callable[[Slice], Tensor]
 
-@dataclass(frozen=True)
-class CoilOptions:
-    whiten: bool = False
-    coils: int | None = None  # compress to so many
-    compression: str = "svd"  # or geometric
 
-    def apply(self, volume: Volume) -> Volume:
-        if self.whiten and volume.noise is None:
-            raise ReconError("holds no noise scan to whiten with; leave out --whiten")
-        coils = min(self.coils or volume.shape[1], volume.shape[1])
-        if not self.whiten and coils == volume.shape[1]:
-            return volume
-        shape = (volume.slices, coils, *volume.shape[2:])
-        return replace(volume, shape=shape, read=partial(self._read, volume), read_maps=None, noise=None)
+def whitened(volume: Volume) -> Volume:
+    if volume.preparation.whiten:
+        return volume
+    if volume.noise is None:
+        raise ReconError("holds no noise scan to whiten with; leave out --whiten or INPUT.WHITEN")
+    mixed = _mixed(volume, partial(_whitening, volume.noise), volume.coils)
+    return replace(mixed, preparation=replace(volume.preparation, whiten=True))
 
-    def _read(self, volume: Volume, index: int) -> Slice:
-        data = volume.read(index)
-        mask = own_sampling(volume, data)[0]
-        kspace = torch.where(torch.from_numpy(mask), torch.from_numpy(data.kspace), 0)
-        if not kspace.isfinite().all():
-            raise ReconError(f"slice {index} holds NaN or infinity")
-        parts: list[Tensor] = [
-            kspace[None],
-            *([] if data.calibration is None else [torch.from_numpy(data.calibration)[None]]),
-        ]
-        if self.whiten:
-            parts = [mix(part, whitening_matrix(torch.tensor(volume.noise))) for part in parts]
-        if self.coils and self.coils < volume.shape[1]:
-            if self.compression == "geometric" and mask.shape[1] > 1:
-                raise ReconError("has no fully sampled readout for geometric compression; use svd")
-            matrix = (geometric_matrices if self.compression == "geometric" else svd_matrix)(parts[0], self.coils)
-            parts = [mix(part, matrix) for part in parts]
-        return Slice(parts[0][0].numpy(), data.target, mask, parts[1][0].numpy() if parts[1:] else None)
+
+def compressed(volume: Volume, coils: int, method: str) -> Volume:
+    """Each slice gets a matrix of its own, from all that it acquired. With 0 coils, or too few, it keeps them all."""
+    if not 0 < coils < volume.coils:
+        return volume
+    mixed = _mixed(volume, partial(_compression, coils, method), coils)
+    return replace(mixed, preparation=replace(volume.preparation, compress=coils, compression=method))
+
+
+def _whitening(covariance: np.ndarray, data: Slice) -> Tensor:
+    return whitening_matrix(torch.tensor(covariance))
+
+
+def _compression(coils: int, method: str, data: Slice) -> Tensor:
+    if method == "geometric" and data.mask is not None and data.mask.shape[1] > 1:
+        raise ReconError("has no fully sampled readout for geometric compression; use svd")
+    return compression_matrix(torch.from_numpy(data.kspace)[None], coils, method)
+
+
+def _mixed(volume: Volume, matrix_of: MatrixOfSlice, coils: int) -> Volume:
+    return replace(
+        volume,
+        shape=(volume.slices, coils, *volume.shape[2:]),
+        read=partial(_read, volume, matrix_of),
+        read_maps=partial(_read_maps, volume, matrix_of) if volume.read_maps else None,
+        stores_maps=False,  # Those in the file belong to the coils of the file.
+        noise=None,
+    )
+
+
+def _acquired(volume: Volume, index: int) -> Slice:
+    data = volume.read(index)
+    mask, _ = own_sampling(volume, data)
+    kspace = np.where(mask, data.kspace, 0)
+    if not np.isfinite(kspace).all():
+        raise ReconError(f"slice {index} holds NaN or infinity")
+    return replace(data, kspace=kspace, mask=mask)
+
+
+def _read(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> Slice:
+    data = _acquired(volume, index)
+    matrix = matrix_of(data)
+
+    def mixed(kspace: np.ndarray) -> np.ndarray:
+        return mix(torch.from_numpy(kspace)[None], matrix)[0].numpy()
+
+    calibration = None if data.calibration is None else mixed(data.calibration)
+    return replace(data, kspace=mixed(data.kspace), calibration=calibration)
+
+
+def _read_maps(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> np.ndarray:
+    assert volume.read_maps is not None
+    maps = torch.as_tensor(volume.read_maps(index))
+    matrix = matrix_of(_acquired(volume, index))
+    return mix_maps(maps.cpu()[None], matrix)[0].numpy()

@@ -7,12 +7,15 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from recon.coils.virtual import CoilOptions
 from recon.defaults import CHOICES
-from recon.errors import ReconError
-from recon.formats.arrays import AXES, ArrayOptions, parse_axes
+from recon.errors import ReconError, about, listed
+from recon.formats import opening
+from recon.formats.arrays import AXES, CONTENTS, ReadOptions
+from recon.logs import warn_about
+from recon.structures import Volume
 
 SOURCE = "a file, a folder or a text list of files"
+LARGEST_NUMBER = 9999
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,43 +23,42 @@ class Parser(argparse.ArgumentParser):
         raise ReconError(f"{message}; see --help")
 
 
-def at_least(low: float, kind: type) -> Callable[[str], float]:
+def at_least(low: float, kind: type = int) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not low <= kind(text) < 10**4:
-            raise argparse.ArgumentTypeError(f"must be from {low} to 9999, not {text}")
-        return kind(text)
+        value = kind(text)
+        if not low <= value <= LARGEST_NUMBER:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {LARGEST_NUMBER}, not {text}")
+        return value
 
     return number
 
 
-def add_array_options(parser: argparse.ArgumentParser) -> None:
+def add_read_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reader", default="", help="the import path of a reader for a format of your own")
     group = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .h5 without a header)")
     group.add_argument("--variable", default="", help="the variable or dataset that holds the data")
     group.add_argument(
-        "--axes", default="", help=f"its axes in order, such as readout,phase,coil; from {', '.join(AXES)}"
+        "--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(AXES)}"
     )
-    group.add_argument(
-        "--content", type=str.lower, choices=CHOICES["CONTENT"], default="auto", help="k-space or coil images"
-    )
+    group.add_argument("--content", type=str.lower, choices=CONTENTS, default="auto", help="k-space or coil images")
 
 
-def array_options(args: argparse.Namespace) -> ArrayOptions:
-    parse_axes(args.axes)
-    return ArrayOptions(args.variable, args.axes, args.content, args.reader)
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions.checked(variable=args.variable, axes=args.axes, content=args.content, reader=args.reader)
 
 
-def add_coil_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("coils")
-    group.add_argument("--whiten", action="store_true", help="decorrelate the noise, by the file's noise scan")
-    group.add_argument("--compress", type=at_least(1, int), metavar="COILS", help="compress to so many coils")
-    group.add_argument("--compression", type=str.lower, choices=("svd", "geometric"), help="default: svd")
+def add_coil_options(group: argparse._ArgumentGroup) -> None:
+    """Each is None unless it is given."""
+    group.add_argument("--whiten", action=argparse.BooleanOptionalAction, help="decorrelate by the file's noise scan")
+    group.add_argument("--compress", type=at_least(0), metavar="COILS", help="compress to so many coils; 0 keeps all")
+    group.add_argument("--compression", type=str.lower, choices=CHOICES["INPUT.COMPRESSION"], help="default: svd")
 
 
-def coil_options(args: argparse.Namespace) -> CoilOptions:
-    if args.compression and not args.compress:
-        raise ReconError("--compression needs --compress COILS")
-    return CoilOptions(args.whiten, args.compress, args.compression or "svd")
+def open_aloud(path: Path, name: str, options: ReadOptions) -> Volume:
+    """Opens a file, and says what was assumed about it."""
+    volume = opening.open_volume(path, name, options)
+    warn_about([volume])
+    return volume
 
 
 def for_each(files: dict[str, Path], work: Callable[[str, Path], str]) -> None:
@@ -64,8 +66,9 @@ def for_each(files: dict[str, Path], work: Callable[[str, Path], str]) -> None:
     faults = []
     for name, path in tqdm(files.items(), unit="file", leave=False, disable=None):
         try:
-            tqdm.write(work(name, path))
+            with about(path):
+                tqdm.write(work(name, path))
         except ReconError as error:
-            faults.append(str(error) if str(error).startswith(str(path)) else f"{path}: {error}")
+            faults.append(str(error))
     if faults:
-        raise ReconError(faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} bad files:", *faults]))
+        raise ReconError(faults[0] if len(faults) == 1 else listed(f"{len(faults)} bad files:", faults))

@@ -1,8 +1,10 @@
-"""The `prepare` tool: writes data sets in fastMRI's layout, a file at a time, and passes over those that are done."""
+"""`recon prepare`: writes data sets in fastMRI's layout, a file at a time, and passes over those that are done."""
 
+import argparse
 import json
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,55 +14,82 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from recon.coils.espirit_maps import espirit
-from recon.coils.virtual import CoilOptions
+from recon.build import with_options
+from recon.coils import espirit
+from recon.coils.virtual import compressed
 from recon.commands.options import (
     SOURCE,
     Parser,
-    add_array_options,
     add_coil_options,
-    array_options,
+    add_read_options,
     at_least,
-    coil_options,
     for_each,
+    read_options,
 )
 from recon.errors import ReconError, first_line
 from recon.files.local import atomic, remove_partial_files
 from recon.files.sources import find_files, output_names
-from recon.formats import fastmri, hdf5, opening
-from recon.formats.arrays import ArrayOptions
+from recon.formats import fastmri, opening
+from recon.formats.arrays import ReadOptions
 from recon.formats.scans import check_shape
+from recon.logs import warn_about
 from recon.masks.sampling import own_sampling
-from recon.physics import READOUT, centre, cut, fftc, ifftc, reference_image
+from recon.physics import centre, centre_span, crop_kspace, reference_image, take_rows
+from recon.pipeline import prepare_volume
 from recon.simulation.volumes import acquire, slice_position
-from recon.structures import Slice, Volume, derive_seed
+from recon.structures import Needs, Pipeline, Slice, Volume, derive_seed
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 MAX_VOXELS = 2**28
+BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the brightness 1.
+
+Writer = Callable[[Path, str, h5py.File], None]
 
 
-def simulate(
-    source: str, output: Path, size: tuple[int, int] | None, coils: int, oversampling: int, noise: float | None
-) -> None:
-    """Simulates k-space from the slices, on the last axis, of NIfTI magnitude volumes."""
-    write = partial(_simulate_file, size=size, coils=coils, oversampling=oversampling, noise=noise)
-    _convert(find_files(source, NIFTI_SUFFIXES), output, write, write.keywords)
+def main(words: Sequence[str]) -> None:
+    description = "Write a data set in fastMRI's layout, passing over files that are done."
+    parser = Parser("recon prepare", description=description)
+    verbs = parser.add_subparsers(dest="verb", required=True)
+
+    def add_verb(name: str, action: Callable[[argparse.Namespace], None], purpose: str) -> argparse.ArgumentParser:
+        verb = verbs.add_parser(name, help=purpose)
+        verb.add_argument("source", help=SOURCE)
+        verb.add_argument("output", type=Path, help="the folder to write to")
+        verb.set_defaults(action=action)
+        return verb
+
+    verb = add_verb("simulate", _simulate, "simulate multi-coil k-space from NIfTI magnitude volumes")
+    verb.add_argument("--size", type=at_least(1), nargs=2, metavar=("ROWS", "COLUMNS"), help="resize the slices first")
+    verb.add_argument("--coils", type=at_least(1), default=8, help="default: %(default)s")
+    verb.add_argument("--oversampling", type=at_least(1), default=2, help="of the readout; default: %(default)s")
+    verb.add_argument("--noise", type=at_least(0, float), help="relative to bright tissue; default: by volume")
+
+    verb = add_verb("rewrite", _rewrite, "rewrite k-space of any format without its readout oversampling")
+    group = verb.add_argument_group("coils")
+    add_coil_options(group)
+    group.add_argument("--espirit", type=int, choices=(1, 2), help="store so many sets of ESPIRiT maps")
+    add_read_options(verb)
+
+    args = parser.parse_args(words)
+    args.action(args)
 
 
-def rewrite(source: str, output: Path, arrays: ArrayOptions, coils: CoilOptions, map_sets: int) -> None:
-    """Rewrites k-space of any format with only the readout rows that its output keeps, and any ESPIRiT maps."""
-    write = partial(_rewrite_file, arrays=arrays, coils=coils, map_sets=map_sets)
-    _convert(
-        find_files(source, opening.suffixes(arrays)),
-        output,
-        write,
-        {**asdict(arrays), **asdict(coils), "sets": map_sets},
-    )
+def _simulate(args: argparse.Namespace) -> None:
+    recipe = {"size": args.size, "coils": args.coils, "oversampling": args.oversampling, "noise": args.noise}
+    _convert(find_files(args.source, NIFTI_SUFFIXES), args.output, partial(_simulate_file, **recipe), recipe)
 
 
-def _convert(
-    files: dict[str, Path], output: Path, write: Callable[[Path, str, h5py.File], None], options: dict[str, object]
-) -> None:
+def _rewrite(args: argparse.Namespace) -> None:
+    options = read_options(args)
+    flags = {flag: getattr(args, flag) for flag in ("whiten", "compress", "compression", "espirit")}
+    pipeline = with_options(Pipeline(), flags)
+    recipe = asdict(options) | fastmri.preparation_record(pipeline)
+    write = partial(_rewrite_file, options=options, pipeline=pipeline)
+    _convert(find_files(args.source, opening.suffixes(options)), args.output, write, recipe)
+
+
+def _convert(files: dict[str, Path], output: Path, write: Writer, recipe: dict[str, object]) -> None:
+    """Each output keeps the `recipe`, by which a later call knows that it is done."""
     destinations = {name: output / relative for name, relative in output_names(files).items()}
     inputs = {path.resolve() for path in files.values()}
     if any(path.resolve() in inputs for path in destinations.values()):
@@ -70,32 +99,29 @@ def _convert(
     def convert(name: str, path: Path) -> str:
         if not path.is_file():
             raise ReconError("no such file")
-        recipe = json.dumps({**options, "source_bytes": path.stat().st_size})
-        if _is_done(destinations[name], recipe):
+        stamp = json.dumps({**recipe, "source_bytes": path.stat().st_size})
+        if _is_done(destinations[name], stamp):
             return f"{destinations[name]}: already there"
         with atomic(destinations[name]) as partial_file, h5py.File(partial_file, "w") as file:
             write(path, name, file)
-            file.attrs["recon_recipe"] = recipe
+            file.attrs[fastmri.RECIPE] = stamp
         return f"{destinations[name]}: written"
 
     for_each(files, convert)
 
 
-def _is_done(path: Path, recipe: str) -> bool:
+def _is_done(path: Path, stamp: str) -> bool:
     if not path.exists():
         return False
-    try:
-        with h5py.File(path, "r") as file:
-            if file.attrs.get("recon_recipe") == recipe:
-                return True
-    except OSError:
-        pass
+    with suppress(OSError), h5py.File(path, "r") as file:
+        if file.attrs.get(fastmri.RECIPE) == stamp:
+            return True
     raise ReconError(f"{path} exists, but was not made from it with these options; remove it or use another folder")
 
 
 def _read_nifti(path: Path) -> np.ndarray:
     """[slice, rows, columns], with the file's second axis as the rows: upright for the usual axial volume."""
-    import nibabel  # only this tool needs it, and it is slow to import
+    import nibabel  # slow to import
 
     try:
         image = nibabel.squeeze_image(nibabel.load(path))  # type: ignore[no-untyped-call]
@@ -124,73 +150,57 @@ def _simulate_file(
     check_shape(shape)
     if size:
         voxels = F.interpolate(torch.from_numpy(voxels)[None], size, mode="bilinear", antialias=True)[0].numpy()
-    voxels = voxels / np.quantile(voxels[voxels > 0], 0.99)
+    voxels = voxels / np.quantile(voxels[voxels > 0], BRIGHT_TISSUE)
 
     def read(index: int) -> Slice:
-        return acquire(voxels[index], derive_seed(name), slice_position(index, len(voxels)), coils, oversampling, noise)
+        z = slice_position(index, len(voxels))
+        return acquire(voxels[index], seed=derive_seed(name), z=z, coils=coils, oversampling=oversampling, noise=noise)
 
-    volume = Volume(name, path, shape, (rows, columns), read)
+    volume = Volume(name=name, path=path, shape=shape, crop=(rows, columns), read=read)
     fastmri.write_volume(file, volume, ((read(index), None) for index in range(volume.slices)))
 
 
-def _rewrite_file(
-    path: Path, name: str, file: h5py.File, arrays: ArrayOptions, coils: CoilOptions, map_sets: int
-) -> None:
-    volume = opening.open_aloud(path, name, arrays)
-    if volume.shape[2] > 1:
+def _rewrite_file(path: Path, name: str, file: h5py.File, options: ReadOptions, pipeline: Pipeline) -> None:
+    """Keeps only the readout rows of the output, and stores any maps."""
+    volume = opening.open_volume(path, name, options)
+    if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
-    if volume.format == "fastmri":
-        with hdf5.opened(path) as original:
-            if any(key in original for key in fastmri.MAP_NAMES):
-                volume = replace(volume, read_maps=fastmri.open_maps(path, volume.shape))
-    volume = coils.apply(volume)
+    volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.stores_maps else ""), Needs())
+    warn_about([volume])
+    volume = compressed(volume, pipeline.compress, pipeline.compression)
+
     # Rows can only be dropped where the readout is fully sampled.
-    by_lines = not volume.undersampled or own_sampling(volume, volume.read(volume.slices // 2))[0].shape[1] == 1
-    size = (volume.crop[0] if by_lines else volume.shape[-2], volume.shape[-1])
-    window = centre(volume.shape, size)
-
-    def shorten(kspace: np.ndarray) -> torch.Tensor:
-        whole = torch.from_numpy(kspace)
-        return whole if size == kspace.shape[-2:] else fftc(cut(ifftc(whole, (READOUT,)), window), (READOUT,))
-
-    def convert(index: int) -> tuple[Slice, np.ndarray | None]:
-        data = volume.read(index)
-        mask, _ = own_sampling(volume, data)
-        kspace, target = shorten(np.where(mask, data.kspace, 0) if volume.undersampled else data.kspace), data.target
-        calibration = None if data.calibration is None else shorten(data.calibration)
-        if not kspace.isfinite().all():
-            raise ReconError(f"slice {index} holds NaN or infinity")
-        if target is None and not volume.undersampled:
-            target = reference_image(kspace, centre(size, volume.crop), 0).numpy()
-        maps = volume.read_maps(index)[..., window[0], :] if volume.read_maps else None
-        if map_sets:
-            maps = espirit((kspace if calibration is None else calibration)[None], map_sets)[0].numpy()
-        return Slice(kspace.numpy(), target, mask, None if calibration is None else calibration.numpy()), maps
-
-    short = replace(volume, shape=(*volume.shape[:3], *size))
-    fastmri.write_volume(file, short, map(convert, range(volume.slices)))
-
-
-def main(words: Sequence[str]) -> None:
-    parser = Parser(
-        "recon prepare", description="Write a data set in fastMRI's layout, passing over files that are done."
+    mask, _ = own_sampling(volume, volume.read(volume.slices // 2))
+    can_drop_rows = not volume.undersampled or mask.shape[1] == 1
+    height = volume.crop[0] if can_drop_rows else volume.plane[0]
+    rows = centre_span(volume.plane[0], height)
+    rewritten = replace(
+        volume,
+        shape=(*volume.shape[:3], height, volume.plane[1]),
+        preparation=replace(volume.preparation, espirit=pipeline.espirit or volume.preparation.espirit),
     )
-    verbs = parser.add_subparsers(dest="verb", required=True)
-    simulating = verbs.add_parser("simulate", help="simulate multi-coil k-space from NIfTI magnitude volumes")
-    rewriting = verbs.add_parser("rewrite", help="rewrite k-space of any format without its readout oversampling")
-    for verb in (simulating, rewriting):
-        verb.add_argument("source", help=SOURCE)
-        verb.add_argument("output", type=Path, help="the folder to write to")
-    count = at_least(1, int)
-    simulating.add_argument("--size", type=count, nargs=2, metavar=("ROWS", "COLUMNS"), help="resize the slices first")
-    simulating.add_argument("--coils", type=count, default=8, help="default: %(default)s")
-    simulating.add_argument("--oversampling", type=count, default=2, help="of the readout; default: %(default)s")
-    simulating.add_argument("--noise", type=at_least(0, float), help="relative to bright tissue; default: by volume")
-    rewriting.add_argument("--espirit", type=int, choices=(1, 2), default=0, help="store so many sets of ESPIRiT maps")
-    add_array_options(rewriting)
-    add_coil_options(rewriting)
-    args = parser.parse_args(words)
-    if args.verb == "simulate":
-        simulate(args.source, args.output, args.size, args.coils, args.oversampling, args.noise)
-    else:
-        rewrite(args.source, args.output, array_options(args), coil_options(args), args.espirit)
+    slices = (_rewritten_slice(volume, index, rows, pipeline.espirit) for index in range(volume.slices))
+    fastmri.write_volume(file, rewritten, slices)
+
+
+def _rewritten_slice(volume: Volume, index: int, rows: slice, espirit_sets: int) -> tuple[Slice, np.ndarray | None]:
+    def shortened(kspace: np.ndarray) -> torch.Tensor:
+        return crop_kspace(torch.from_numpy(kspace), rows)
+
+    data = volume.read(index)
+    mask, _ = own_sampling(volume, data)
+    kspace = shortened(np.where(mask, data.kspace, 0) if volume.undersampled else data.kspace)
+    if not kspace.isfinite().all():
+        raise ReconError(f"slice {index} holds NaN or infinity")
+    calibration = None if data.calibration is None else shortened(data.calibration)
+    target = data.target
+    if target is None and not volume.undersampled:
+        target = reference_image(kspace, centre(kspace.shape, volume.crop), dim=0).numpy()
+
+    maps = None
+    if espirit_sets:
+        maps = espirit((kspace if calibration is None else calibration)[None], espirit_sets)[0].numpy()
+    elif volume.read_maps:
+        maps = take_rows(volume.read_maps(index), rows)
+    stored_calibration = None if calibration is None else calibration.numpy()
+    return Slice(kspace=kspace.numpy(), target=target, mask=mask, calibration=stored_calibration), maps

@@ -1,133 +1,135 @@
-"""The `reconstruct` tool: from the files of a scanner to images, with no config."""
+"""`recon reconstruct`: from the files of a scanner to images, with no config."""
 
-from collections.abc import Sequence
+import argparse
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from recon import distributed
-from recon.adaptation import adapt
-from recon.api import load_model
-from recon.coils.virtual import CoilOptions
-from recon.commands.options import (
-    SOURCE,
-    Parser,
-    add_array_options,
-    add_coil_options,
-    array_options,
-    at_least,
-    coil_options,
-    for_each,
-)
+from recon import adaptation, distributed
+from recon.build import with_options
+from recon.commands.options import SOURCE, Parser, add_coil_options, add_read_options, at_least, for_each, read_options
 from recon.defaults import CHOICES
 from recon.errors import ReconError
-from recon.files import storage
-from recon.files.sources import find_all, output_stems
+from recon.files.sources import find_all, output_names, output_stems
 from recon.formats import opening, outputs
-from recon.formats.arrays import ArrayOptions
 from recon.inference import Reconstructor
-from recon.models import MODELS
-from recon.models.pretrained import PRETRAINED
-from recon.registry import canonical
+from recon.logs import warn_about
+from recon.model_loading import find_model
+from recon.models.base import needs_of, pipeline_of
+from recon.pipeline import check_maps, prepare_volume
 
 DEFAULT_FORMATS = ("h5", "png")
+PIPELINE_FLAGS = ("whiten", "compress", "compression", "maps", "espirit", "precision", "augment", "strips", "windows")
 
 
-def _destinations(files: dict[str, Path], output: Path, kinds: Sequence[str]) -> dict[str, dict[str, Path]]:
-    """For each input, the file of each format. An `output` with the suffix of a format is itself that file."""
-    named = next((kind for kind in outputs.FORMATS if output.name.lower().endswith(f".{kind}")), None)
-    if named and not output.is_dir():
-        if len(files) > 1 or set(kinds) - {named}:
-            raise ReconError(f"{output}: is one file, but there are several to write; give a folder")
-        return {name: {named: output} for name in files}
-    stems = output_stems(files)
-    return {name: {kind: output / f"{stems[name]}.{kind}" for kind in kinds or DEFAULT_FORMATS} for name in files}
-
-
-def _check_destinations(inputs: Sequence[Path], paths: Sequence[Path], overwrite: bool) -> None:
-    def with_headers(files: Sequence[Path]) -> list[Path]:
-        return [*files, *(f.with_suffix(s) for f in files if f.suffix in (".cfl", ".hdr") for s in (".cfl", ".hdr"))]
-
-    def identity(path: Path) -> tuple[int, int]:  # the same under any link or letter case
-        return path.stat().st_dev, path.stat().st_ino
-
-    protected = {identity(path) for path in with_headers(inputs) if path.exists()}
-    existing = [path for path in with_headers(paths) if path.exists()]
-    for path in existing:
-        if identity(path) in protected:
-            raise ReconError(f"{path}: is an input, and is never overwritten; choose another --output")
-    if existing and not overwrite:
-        raise ReconError(f"{existing[0]}: exists already; choose another --output, or pass --overwrite")
-
-
-def reconstruct_files(
-    sources: Sequence[str],
-    reconstructor: Reconstructor,
-    output: Path,
-    kinds: Sequence[str],
-    arrays: ArrayOptions,
-    coils: CoilOptions,
-    crop: bool,
-    overwrite: bool,
-    adapt_steps: int = 0,
-) -> None:
+def main(words: Sequence[str]) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
-    files = find_all(sources, opening.suffixes(arrays))
-    destinations = _destinations(files, output, kinds)
-    _check_destinations(list(files.values()), [p for paths in destinations.values() for p in paths.values()], overwrite)
+    args = _parser().parse_intermixed_args(words)
+    reconstructor = _reconstructor(args)
+    options = read_options(args)
+    files = find_all(args.files, opening.suffixes(options))
+    maps_names = output_names(files)
+    destinations = _destinations(files, args.output, args.format)
+    _check_destinations(files.values(), [p for paths in destinations.values() for p in paths.values()], args.overwrite)
 
     def reconstruct(name: str, path: Path) -> str:
-        volume = coils.apply(opening.open_aloud(path, name, arrays))
-        fitted, step = adapt(reconstructor, volume, adapt_steps) if adapt_steps else (reconstructor, 0)
-        result = fitted.as_acquired(volume if crop else replace(volume, crop=volume.plane))
+        volume = opening.open_volume(path, name, options)
+        volume = prepare_volume(volume, reconstructor.pipeline, needs_of(reconstructor.model), maps_names[name])
+        warn_about([volume])
+        result = reconstructor.as_acquired(replace(volume, crop=volume.plane) if args.no_crop else volume)
         for kind, destination in destinations[name].items():
-            outputs.write(
-                destination, kind, result.image.numpy(), volume, volume.acceleration or round(result.acceleration, 2)
-            )
-        note = f", adapted for {step} steps" if adapt_steps else ""
-        return f"{path} ({result.acceleration:.2f}x{note}) -> {', '.join(map(str, destinations[name].values()))}"
+            outputs.write(destination, kind, result)
+
+        notes = [f"{result.acceleration:.2f}x"]
+        if volume.read_maps:
+            notes.append("stored maps")
+        if reconstructor.pipeline.adapt_steps:
+            notes.append(f"adapted for {result.adapted_steps} steps")
+        return f"{path} ({', '.join(notes)}) -> {', '.join(map(str, destinations[name].values()))}"
 
     for_each(files, reconstruct)
 
 
-def main(words: Sequence[str]) -> None:
+def _parser() -> Parser:
     parser = Parser("recon reconstruct", description="Reconstruct scans. For research, not for clinical use.")
-    parser.add_argument("files", nargs="+", metavar="FILE", help=SOURCE)
-    parser.add_argument(
-        "-o", "--output", type=Path, default="reconstructions", help="a folder, or a file such as x.nii"
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help=SOURCE)
+    add("-o", "--output", type=Path, default="reconstructions", help="a folder, or a file such as x.nii")
+    add("-f", "--format", action="append", default=[], type=str.lower, choices=outputs.FORMATS, help="default: h5, png")
+    add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
+    add("--overwrite", action="store_true", help="replace earlier outputs, but never an input")
+    add("--device", type=str.lower, choices=CHOICES["DEVICE"], default="auto")
+
+    add = parser.add_argument_group("the model").add_argument
+    methods = "pretrained (the default), l1_wavelet, tv, cg_sense, grappa, zero_filled"
+    add("-m", "--model", default="pretrained", help=f"a checkpoint, or {methods}")
+    add("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
+    add("--checkpoint-type", type=str.lower, choices=CHOICES["TEST.CHECKPOINT_TYPE"], default="recon")
+    add("--model-name", help="the import path of your own model, or the model of a plain state dict")
+    add("--adapt", action="store_true", help="first fit the model to each scan, by self-supervision")
+    add(
+        "--adapt-steps", type=at_least(1), metavar="N", help=f"for at most N steps; default: {adaptation.DEFAULT_STEPS}"
     )
-    parser.add_argument(
-        "-f", "--format", action="append", type=str.lower, choices=outputs.FORMATS, help="default: h5, png"
-    )
-    parser.add_argument(
-        "-m", "--model", help="a checkpoint, or pretrained (the default), l1_wavelet, tv, cg_sense, grappa, zero_filled"
-    )
-    parser.add_argument("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
-    parser.add_argument("--adapt", action="store_true", help="first fit the model to each scan, by self-supervision")
-    parser.add_argument("--adapt-steps", type=at_least(1, int), metavar="N", help="for at most N steps; default: 100")
-    parser.add_argument("--checkpoint-type", type=str.lower, choices=CHOICES["CHECKPOINT_TYPE"], default="recon")
-    parser.add_argument("--model-name", help="the import path of your own model, for its checkpoint")
-    parser.add_argument("--device", type=str.lower, choices=CHOICES["DEVICE"], default="auto")
-    parser.add_argument("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier outputs, but never an input")
-    add_array_options(parser)
-    add_coil_options(parser)
-    args = parser.parse_intermixed_args(words)
-    name, device = args.model or PRETRAINED, distributed.pick_device(args.device)
-    options = {key: value for key, _, value in (setting.partition("=") for setting in args.set)}
-    model = load_model(name, args.checkpoint_type, model_name=args.model_name, **options)
-    is_name = canonical(name) in MODELS.entries or not (storage.is_remote(name) or Path(name).expanduser().is_file())
-    if is_name and canonical(name) != PRETRAINED and list(model.parameters()):
-        raise ReconError(f"--model {name}: needs trained weights; give the path of a checkpoint instead")
-    reconstructor, arrays, coils = Reconstructor(model.to(device), device), array_options(args), coil_options(args)
-    steps = args.adapt_steps or 100 * args.adapt
-    reconstruct_files(
-        args.files,
-        reconstructor,
-        args.output,
-        args.format or [],
-        arrays,
-        coils,
-        not args.no_crop,
-        args.overwrite,
-        steps,
-    )
+
+    group = parser.add_argument_group("around the model (by default, as its checkpoint was trained)")
+    add_coil_options(group)
+    add = group.add_argument
+    add("--maps", help="calibration estimates coil maps; file reads the scan's own; a folder holds them by its name")
+    add("--espirit", type=int, choices=(0, 1, 2), help="estimate so many sets of ESPIRiT maps; 0: the model's own kind")
+    add("--precision", type=str.lower, choices=CHOICES["PRECISION"], help="of the networks")
+    add("--augment", action=argparse.BooleanOptionalAction, help="average four flips, and save their spread")
+    add("--strips", type=at_least(1), metavar="N", help="run on N strips of rows, in less memory")
+    add("--windows", type=at_least(1), metavar="N", help="run on N windows of time, in less memory")
+    add_read_options(parser)
+    return parser
+
+
+def _reconstructor(args: argparse.Namespace) -> Reconstructor:
+    device = distributed.pick_device(args.device)
+    model_args = {option: value for option, _, value in (setting.partition("=") for setting in args.set)}
+    model, source = find_model(args.model, args.checkpoint_type, args.model_name, model_args)
+    if source is None and list(model.parameters()):
+        raise ReconError(f"--model {args.model}: needs trained weights; give the path of a checkpoint instead")
+
+    options = {flag: getattr(args, flag) for flag in PIPELINE_FLAGS}
+    if args.adapt or args.adapt_steps:
+        options["adapt_steps"] = args.adapt_steps or adaptation.DEFAULT_STEPS
+    pipeline = with_options(pipeline_of(model), options)
+    check_maps(pipeline.maps)
+    return Reconstructor(model.to(device), pipeline, device)
+
+
+def _destinations(files: dict[str, Path], output: Path, kinds: Sequence[str]) -> dict[str, dict[str, Path]]:
+    """For each input, the file of each format. An `output` with the suffix of a format is itself that file."""
+    named_kind = next((kind for kind in outputs.FORMATS if output.name.lower().endswith(f".{kind}")), None)
+    if named_kind and not output.is_dir():
+        if len(files) > 1 or set(kinds) - {named_kind}:
+            raise ReconError(f"{output}: is one file, but there are several to write; give a folder")
+        return {name: {named_kind: output} for name in files}
+    stems = output_stems(files)
+    return {name: {kind: output / f"{stems[name]}.{kind}" for kind in kinds or DEFAULT_FORMATS} for name in files}
+
+
+def _existing(paths: Iterable[Path]) -> list[Path]:
+    """Those that exist, with both files of each of BART's pairs."""
+    found = []
+    for path in paths:
+        is_bart = path.suffix in (".cfl", ".hdr")
+        found += [path.with_suffix(".cfl"), path.with_suffix(".hdr")] if is_bart else [path]
+    return [path for path in found if path.exists()]
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """It is the same under any link or letter case."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _check_destinations(inputs: Iterable[Path], destinations: Iterable[Path], overwrite: bool) -> None:
+    protected = set(map(_identity, _existing(inputs)))
+    existing = _existing(destinations)
+    for path in existing:
+        if _identity(path) in protected:
+            raise ReconError(f"{path}: is an input, and is never overwritten; choose another --output")
+    if existing and not overwrite:
+        raise ReconError(f"{existing[0]}: exists already; choose another --output, or pass --overwrite")

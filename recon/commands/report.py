@@ -1,9 +1,12 @@
-"""The `report` tool: one self-contained HTML page that compares runs. The first run is the baseline."""
+"""`recon report`: one self-contained HTML page that compares runs. The first run is the baseline."""
 
 import base64
 import io
+import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -20,6 +23,10 @@ from recon.writers import METRICS
 
 MAX_MIB = 256
 DIGITS = {"ssim": 4, "psnr": 2, "nmse": 4}
+HEAD = ["run", "volumes", "SSIM", "PSNR (dB)", "NMSE"]
+CURVES = {"loss": "training loss", "ssim": "validation SSIM", "psnr": "validation PSNR (dB)"}
+LINE_STYLES = ("-", "--", ":", "-.")
+MAX_LABEL = 50
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -38,29 +45,73 @@ For research, not for clinical use.</p>
 
 
 @dataclass(frozen=True)
-class Results:
+class SetScores:
+    """What one run's scores.json holds, by the name of the volume."""
+
+    volumes: dict[str, Scores]
+    zero_filled: dict[str, Scores]
+    unscored: list[str]
+
+
+@dataclass(frozen=True)
+class Run:
     name: str
     folder: Path
-    sets: dict[str, dict[str, Any]]  # each set's scores.json
-    records: list[dict[str, Any]]
+    sets: dict[str, SetScores]
+    records: list[dict[str, Any]]  # of metrics.jsonl
 
 
-def _load(name: str, folder: Path) -> Results:
-    path, sets, records = folder, {}, []
+def main(words: Sequence[str]) -> None:
+    parser = Parser("recon report", description="Compare runs in one web page. The first is the baseline.")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's OUTPUT_DIR")
+    parser.add_argument("-o", "--output", type=Path, default="report.html", help="default: %(default)s")
+    args = parser.parse_intermixed_args(words)
+    if args.output.suffix.lower() not in (".html", ".htm"):
+        raise ReconError(f"{args.output}: the report is a web page, so its name must end in .html")
+
+    runs = [_load(name, Path(run).expanduser()) for name, run in zip(source_names(args.runs), args.runs, strict=True)]
+    set_names = sorted({name for run in runs for name in run.sets})
+    parts = [part for name in set_names for part in _section(name, runs)]
+    if any(run.records for run in runs):
+        parts.append(_curves(runs))
+    write_text(args.output, PAGE.format("\n".join(parts)))
+    print(args.output)
+
+
+@contextmanager
+def _parsing(path: Path) -> Iterator[str]:
+    text = read_text(path, MAX_MIB)
     try:
-        for path in sorted(folder.glob("test/*/scores.json")):
-            content = sets[path.parent.name] = json.loads(read_text(path, MAX_MIB))
-            for volumes in (content["volumes"], content["zero_filled"]["volumes"]):
-                np.array([[scores[metric] for metric in DIGITS] for scores in volumes.values()], float)
-        if (path := folder / METRICS).exists():  # a live run's last line may be unfinished
-            records = [dict(json.loads(line)) for line in read_text(path, MAX_MIB).split("\n")[:-1] if line.strip()]
-    except ReconError:
-        raise
+        yield text
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ReconError(f"{path}: damaged, or not written by recon") from None
+
+
+def _read_scores(path: Path) -> SetScores:
+    def numbers(volumes: dict[str, Any]) -> dict[str, Scores]:
+        return {name: {metric: float(scores[metric]) for metric in DIGITS} for name, scores in volumes.items()}
+
+    with _parsing(path) as text:
+        content = json.loads(text)
+        return SetScores(
+            volumes=numbers(content["volumes"]),
+            zero_filled=numbers(content["zero_filled"]["volumes"]),
+            unscored=list(content.get("unscored", [])),
+        )
+
+
+def _read_records(path: Path) -> list[dict[str, Any]]:
+    with _parsing(path) as text:
+        *lines, _ = text.split("\n")  # A live run's last line may be unfinished.
+        return [dict(json.loads(line)) for line in lines if line.strip()]
+
+
+def _load(name: str, folder: Path) -> Run:
+    sets = {path.parent.name: _read_scores(path) for path in sorted(folder.glob("test/*/scores.json"))}
+    records = _read_records(folder / METRICS) if (folder / METRICS).exists() else []
     if not sets and not records:
         raise ReconError(f"{folder}: not the OUTPUT_DIR of a run; it has neither {METRICS} nor test/*/scores.json")
-    return Results(name, folder, sets, records)
+    return Run(name=name, folder=folder, sets=sets, records=records)
 
 
 def interval(values: Sequence[float]) -> tuple[float, float | None]:
@@ -76,7 +127,7 @@ def _cells(volumes: Iterable[Scores], sign: str = "") -> list[str]:
     volumes = list(volumes)
     cells = [str(len(volumes))]
     for metric, digits in DIGITS.items():
-        mean, half = interval([float(scores[metric]) for scores in volumes])
+        mean, half = interval([scores[metric] for scores in volumes])
         cells.append(f"{mean:{sign}.{digits}f}" + ("" if half is None else f" ± {half:.{digits}f}"))
     return cells
 
@@ -86,10 +137,10 @@ def _tag(name: str, text: str) -> str:
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
-    lines = [("th", head), *(("td", row) for row in rows)]
-    return (
-        "<table>" + "".join(f"<tr>{''.join(_tag(tag, cell) for cell in row)}</tr>" for tag, row in lines) + "</table>"
-    )
+    def row(tag: str, cells: list[str]) -> str:
+        return f"<tr>{''.join(_tag(tag, cell) for cell in cells)}</tr>"
+
+    return f"<table>{row('th', head)}{''.join(row('td', cells) for cells in rows)}</table>"
 
 
 def _figure(png: bytes, caption: str) -> str:
@@ -97,85 +148,98 @@ def _figure(png: bytes, caption: str) -> str:
     return f'<figure>{_tag("figcaption", caption)}<img alt="{escape(caption)}" src="{source}"></figure>'
 
 
-def _curves(runs: Sequence[Results]) -> str:
+def _plot(axes: Any, runs: Sequence[Run], key: str) -> None:
+    """A colour for each run, and a style of line for each of its validation sets."""
+    lines, labels = [], []
+    for number, run in enumerate(runs):
+        by_set = defaultdict(list)
+        for record in run.records:
+            if key in record:
+                by_set[record.get("set", "")].append(record)
+        for style, (name, records) in zip(itertools.cycle(LINE_STYLES), by_set.items()):
+            epochs = [record["epoch"] for record in records]
+            values = [record[key] for record in records]
+            lines += axes.plot(epochs, values, color=f"C{number}", linestyle=style, marker="." if name else "")
+            labels.append(f"{run.name} {name}"[:MAX_LABEL])
+    if lines:
+        for text in axes.legend(lines, labels, fontsize=8).get_texts():
+            text.set_parse_math(False)  # A user's name stays text.
+
+
+def _curves(runs: Sequence[Run]) -> str:
     from matplotlib.figure import Figure  # slow to import
 
     figure = Figure((11, 3.4), layout="constrained")
-    panels = {"loss": "training loss", "ssim": "validation SSIM", "psnr": "validation PSNR (dB)"}
-    for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    for axes, (key, title) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):
         axes.set(title=title, xlabel="epoch")
-        lines, labels = [], []
-        for number, run in enumerate(runs):
-            for style, name in enumerate(dict.fromkeys(r.get("set", "") for r in run.records if key in r)):
-                points = [(r["epoch"], r[key]) for r in run.records if key in r and r.get("set", "") == name]
-                look = {
-                    "color": f"C{number}",
-                    "linestyle": ("-", "--", ":", "-.")[style % 4],
-                    "marker": "." if name else "",
-                }
-                lines += axes.plot(*zip(*points, strict=True), **look)
-                labels.append(f"{run.name} {name}"[:50])
-        for text in axes.legend(lines, labels, fontsize=8).get_texts() if lines else []:
-            text.set_parse_math(False)
-    figure.savefig(png := io.BytesIO(), format="png", dpi=140)
+        _plot(axes, runs, key)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=140)
     return _tag("h2", "Training") + _figure(png.getvalue(), "Each run's loss has its own terms and scale.")
 
 
-def _section(name: str, runs: Sequence[Results]) -> list[str]:
-    scored = [run for run in runs if run.sets.get(name, {}).get("volumes")]
+def _section(name: str, runs: Sequence[Run]) -> list[str]:
+    """All about one set. The first run that scored it is its baseline."""
+    scored = [run for run in runs if name in run.sets and run.sets[name].volumes]
     if not scored:
         return [_tag("h2", name), _tag("p", "This set has no targets, so it has no scores.")]
-    first, head = scored[0], ["volumes", "SSIM", "PSNR (dB)", "NMSE"]
-    baseline = first.sets[name]["volumes"]
-    rows = [[run.name, *_cells(run.sets[name]["volumes"].values())] for run in scored]
-    if zero_filled := first.sets[name]["zero_filled"]["volumes"]:
+    rows = [[run.name, *_cells(run.sets[name].volumes.values())] for run in scored]
+    if zero_filled := scored[0].sets[name].zero_filled:
         rows.append(["zero-filled", *_cells(zero_filled.values())])
-    parts = [_tag("h2", name), _table(["run", *head], rows)]
+    warnings = [_mismatch(name, run, baseline=scored[0]) for run in scored[1:]]
+    return [
+        _tag("h2", name),
+        _table(HEAD, rows),
+        *(_tag("p", f"Warning: {warning}") for warning in warnings if warning),
+        *_differences(name, scored),
+        *_examples(name, scored),
+    ]
 
+
+def _mismatch(name: str, run: Run, baseline: Run) -> str | None:
+    """Equal zero-filled scores show that two runs had the same input."""
+    ours = run.sets[name]
+    theirs = baseline.sets[name]
+    if ours.volumes.keys() != theirs.volumes.keys():
+        return f"{run.name} and {baseline.name} were not tested on the same volumes."
+    for volume in ours.zero_filled.keys() & theirs.zero_filled.keys():
+        if not np.isclose(ours.zero_filled[volume]["ssim"], theirs.zero_filled[volume]["ssim"], atol=1e-4):
+            return f"{run.name} had other masks, crops or data than {baseline.name}."
+    return None
+
+
+def _differences(name: str, runs: Sequence[Run]) -> list[str]:
+    baseline = runs[0].sets[name].volumes
     rows = []
-    for run in scored[1:]:
-        volumes, inputs = run.sets[name]["volumes"], run.sets[name]["zero_filled"]["volumes"]
-        shared = [volume for volume in volumes if volume in baseline]
-        if differences := [{m: float(volumes[v][m]) - float(baseline[v][m]) for m in DIGITS} for v in shared]:
-            rows.append([run.name, *_cells(differences, "+"), str(sum(d["ssim"] > 0 for d in differences))])
-        both = [v for v in shared if v in inputs and v in zero_filled]
-        if len(shared) < max(len(volumes), len(baseline)):
-            parts.append(_tag("p", f"Warning: {run.name} and {first.name} were not tested on the same volumes."))
-        elif not all(np.isclose(inputs[v]["ssim"], zero_filled[v]["ssim"], atol=1e-4) for v in both):
-            parts.append(_tag("p", f"Warning: {run.name} had other masks, crops or data than {first.name}."))
-    if rows:
-        parts += [_tag("h3", f"Paired differences from {first.name}"), _table(["run", *head, "higher SSIM in"], rows)]
+    for run in runs[1:]:
+        pairs = [(scores, baseline[volume]) for volume, scores in run.sets[name].volumes.items() if volume in baseline]
+        differences = [{metric: ours[metric] - theirs[metric] for metric in DIGITS} for ours, theirs in pairs]
+        if differences:
+            wins = sum(difference["ssim"] > 0 for difference in differences)
+            rows.append([run.name, *_cells(differences, sign="+"), str(wins)])
+    if not rows:
+        return []
+    return [_tag("h3", f"Paired differences from {runs[0].name}"), _table([*HEAD, "higher SSIM in"], rows)]
 
+
+def _examples(name: str, runs: Sequence[Run]) -> list[str]:
+    baseline = runs[0].sets[name].volumes
     ranked = sorted(baseline, key=lambda volume: baseline[volume]["ssim"])
-    for label, volume in (("Median", ranked[len(ranked) // 2]), ("Worst", ranked[0])):
-        parts.append(_tag("h3", f"{label} volume of {first.name}, by SSIM: {volume}"))
+    parts = []
+    for label, volume in {"Median": ranked[len(ranked) // 2], "Worst": ranked[0]}.items():
+        parts.append(_tag("h3", f"{label} volume of {runs[0].name}, by SSIM: {volume}"))
         parts.append(_tag("p", "The centre slice: zero-filled, output, target, and the error times 5."))
-        for run in scored:
-            if scores := run.sets[name]["volumes"].get(volume):
-                stem = output_stems([*run.sets[name]["volumes"], *run.sets[name].get("unscored", [])])[volume]
-                # Looked up among the files that are there, so that no name can lead out of the run's folder.
-                previews = run.folder / "test" / name / "previews"
-                if (path := previews / f"{stem}.png") in set(previews.rglob("*.png")):
-                    parts.append(
-                        _figure(path.read_bytes(), f"{run.name}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}")
-                    )
+        parts += [_preview(run, name, volume) for run in runs]
     return parts
 
 
-def write_report(folders: Sequence[str], output: Path) -> None:
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise ReconError(f"{output}: the report is a web page, so its name must end in .html")
-    runs = [_load(name, Path(folder).expanduser()) for name, folder in zip(source_names(folders), folders, strict=True)]
-    parts = [part for name in sorted({name for run in runs for name in run.sets}) for part in _section(name, runs)]
-    if any(run.records for run in runs):
-        parts.append(_curves(runs))
-    write_text(output, PAGE.format("\n".join(parts)))
-    print(output)
-
-
-def main(words: Sequence[str]) -> None:
-    parser = Parser("recon report", description="Compare runs in one web page. The first is the baseline.")
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's OUTPUT_DIR")
-    parser.add_argument("-o", "--output", type=Path, default="report.html", help="default: %(default)s")
-    args = parser.parse_intermixed_args(words)
-    write_report(args.runs, args.output)
+def _preview(run: Run, name: str, volume: str) -> str:
+    tested = run.sets[name]
+    if volume not in tested.volumes:
+        return ""
+    folder = run.folder / "test" / name / "previews"
+    path = folder / f"{output_stems([*tested.volumes, *tested.unscored])[volume]}.png"
+    if path not in set(folder.rglob("*.png")):  # By this test, no name can lead out of the run's folder.
+        return ""
+    scores = tested.volumes[volume]
+    return _figure(path.read_bytes(), f"{run.name}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}")

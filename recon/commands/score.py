@@ -1,119 +1,145 @@
-"""The `score` tool: saved reconstructions against their targets."""
+"""`recon score`: saved reconstructions against their targets."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recon.commands.options import SOURCE, Parser, add_array_options, array_options, for_each
-from recon.errors import ReconError, summarise
+from recon.commands.options import SOURCE, Parser, add_read_options, for_each, open_aloud, read_options
+from recon.errors import ReconError, about, summarise
 from recon.files.local import write_json
 from recon.files.sources import find_files, output_names
 from recon.formats import fastmri, hdf5, opening
-from recon.formats.arrays import ArrayOptions
-from recon.formats.scans import check_allocation
-from recon.metrics.protocols import PROTOCOLS
+from recon.formats.arrays import ReadOptions
+from recon.formats.scans import check_allocation, target_of
+from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Scores, mean_scores
 from recon.metrics.scores import aligned
-from recon.physics import centre, cut, overlap, reference_image
+from recon.physics import align, cut
 
 
-def _read_images(path: Path, name: str) -> tuple[Tensor, str, float | None]:
-    """[slice, time, rows, columns], with the file's acquisition and acceleration."""
+@dataclass(frozen=True)
+class Images:
+    pixels: Tensor  # [slice, time, rows, columns]
+    acquisition: str = ""
+    acceleration: float | None = None
+    cropped_from: tuple[int, int] | None = None
+
+
+def main(words: Sequence[str]) -> None:
+    parser = Parser("recon score", description="Score saved reconstructions against their targets.")
+    parser.add_argument("reconstructions", help="a folder of .h5 files with a dataset `reconstruction`, or one of them")
+    parser.add_argument("targets", help=SOURCE)
+    parser.add_argument("--protocol", type=str.lower, choices=PROTOCOLS, default="default")
+    parser.add_argument("-o", "--output", type=Path, help="a .json file for all the scores")
+    add_read_options(parser)
+    args = parser.parse_args(words)
+    options = read_options(args)
+    targets, saved = _pair(args.reconstructions, args.targets, options)
+    if args.output and args.output.suffix.lower() != ".json":
+        raise ReconError(f"{args.output}: the scores are written as JSON, so its name must end in .json")
+
+    volumes: dict[str, Scores] = {}
+    groups: dict[str, list[Scores]] = defaultdict(list)
+
+    def score(name: str, path: Path) -> str:
+        target = _read_target(path, options)
+        with about(f"its reconstruction {saved[name]}"):
+            image = _read_images(saved[name], "reconstruction")
+        volumes[name] = _score(image, target, args.protocol)
+        groups[_group_of(image, target)].append(volumes[name])
+        return f"{name}: " + "  ".join(f"{metric} {value:.4f}" for metric, value in volumes[name].items())
+
+    for_each(targets, score)
+    print("\n" + _table(args.protocol, {**dict(sorted(groups.items())), "all": list(volumes.values())}))
+    if args.output:
+        content = {
+            "protocol": args.protocol,
+            "mean": mean_scores(volumes.values()),
+            "groups": {label: mean_scores(group) for label, group in groups.items()},
+            "volumes": volumes,
+        }
+        write_json(args.output, content)
+
+
+def _pair(reconstructions: str, targets: str, options: ReadOptions) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The targets and their reconstructions. One that is missing on either side is an error: it bends the mean."""
+    saved = find_files(reconstructions, (".h5",))
+    files = find_files(targets, opening.suffixes(options))
+    if Path(reconstructions).is_file() and Path(targets).is_file() and len(saved) == len(files) == 1:
+        return files, dict(zip(files, saved.values(), strict=True))
+    names = output_names(files)
+    advice = "to score a part, list its targets"
+    if missing := [name for name in files if names[name] not in saved]:
+        raise ReconError(f"{reconstructions}: has no reconstruction of {summarise(missing)}; {advice}")
+    if Path(targets).is_dir() and (extra := sorted(set(saved) - set(names.values()))):
+        raise ReconError(f"{targets}: has no target for {summarise(extra)}; {advice}")
+    return files, {name: saved[names[name]] for name in files}
+
+
+def _read_images(path: Path, name: str) -> Images:
     with hdf5.opened(path) as file:
         data = hdf5.dataset(file, name, "real")
         check_allocation(data.shape, path)
         if data.ndim not in (3, 4):
             raise ReconError(f"{name} has the shape {data.shape}; expected (slices, rows, columns)")
-        images = torch.from_numpy(data[()].astype(np.float32)).reshape(len(data), -1, *data.shape[-2:])
-        return images, hdf5.text(file, "acquisition"), hdf5.number(file, "acceleration")
+        return Images(
+            pixels=torch.from_numpy(data[()].astype(np.float32)).reshape(len(data), -1, *data.shape[-2:]),
+            acquisition=hdf5.text(file, "acquisition"),
+            acceleration=hdf5.number(file, "acceleration"),
+        )
 
 
-def _read_target(path: Path, arrays: ArrayOptions) -> tuple[Tensor, tuple[int, ...] | None, str]:
-    """The stored target or else the RSS image, the size that it was cropped from if known, and the acquisition."""
-    if path.is_file() and opening.identify(path, arrays) == "fastmri":
-        with hdf5.opened(path) as file:
-            stored = None if "kspace" in file else next((key for key in fastmri.TARGETS if key in file), None)
-        if stored:
-            target, acquisition, _ = _read_images(path, stored)
-            return target, None, acquisition
-    volume = opening.open_aloud(path, path.name, arrays)
+def _target_without_kspace(path: Path, options: ReadOptions) -> str | None:
+    """The name of the target in a file that holds nothing else."""
+    if not path.is_file() or opening.identify(path, options) != "fastmri":
+        return None
+    with hdf5.opened(path) as file:
+        return None if "kspace" in file else next((name for name in fastmri.TARGETS if name in file), None)
+
+
+def _read_target(path: Path, options: ReadOptions) -> Images:
+    if name := _target_without_kspace(path, options):
+        return _read_images(path, name)
+    volume = open_aloud(path, path.name, options)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
-    window = centre(volume.shape, volume.crop)
-    slices = [
-        reference_image(torch.from_numpy(data.kspace), window, 0)
-        if data.target is None
-        else torch.from_numpy(data.target)
-        for data in map(volume.read, range(volume.slices))
-    ]
-    return torch.stack(slices), volume.shape, volume.acquisition
+    pixels = np.stack([target_of(volume, index) for index in range(volume.slices)])
+    return Images(pixels=torch.from_numpy(pixels), acquisition=volume.acquisition, cropped_from=volume.plane)
 
 
-def _pair(reconstructions: str, targets: str, arrays: ArrayOptions) -> tuple[dict[str, Path], dict[str, Path]]:
-    """Every reconstruction's target. One that is missing on either side is an error, as it would bend the mean."""
-    saved, files = find_files(reconstructions, (".h5",)), find_files(targets, opening.suffixes(arrays))
-    if Path(reconstructions).is_file() and Path(targets).is_file() and len(saved) == len(files) == 1:
-        return files, dict(zip(files, saved.values(), strict=True))
-    names = output_names(files)
-    if missing := [name for name in files if names[name] not in saved]:
-        raise ReconError(
-            f"{reconstructions}: has no reconstruction of {summarise(missing)}; to score a part, list its targets"
-        )
-    if Path(targets).is_dir() and (extra := sorted(set(saved) - set(names.values()))):
-        raise ReconError(f"{targets}: has no target for {summarise(extra)}; to score a part, list its targets")
-    return files, {name: saved[names[name]] for name in files}
+def _covers(outer: Sequence[int], inner: Sequence[int]) -> bool:
+    return outer[-2] >= inner[-2] and outer[-1] >= inner[-1]
 
 
-def score_files(reconstructions: str, targets: str, protocol: str, arrays: ArrayOptions, output: Path | None) -> None:
-    files, saved = _pair(reconstructions, targets, arrays)
-    if output and output.suffix.lower() != ".json":
-        raise ReconError(f"{output}: the scores are written as JSON, so its name must end in .json")
-    volumes: dict[str, Scores] = {}
-    groups: dict[str, list[Scores]] = defaultdict(list)
-
-    def score(name: str, path: Path) -> str:
-        target, full, acquisition = _read_target(path, arrays)
-        try:
-            image, _, rate = _read_images(saved[name], "reconstruction")
-        except ReconError as error:
-            raise ReconError(f"its reconstruction {saved[name]}: {error}") from None
-        if protocol == "fastmri":  # which asks no more of a reconstruction than that square
-            target = cut(target, centre(target.shape, (target.shape[-1],) * 2))
-            full = None
-        if image.shape[:2] != target.shape[:2] or any(a < b for a, b in zip(image.shape, target.shape, strict=True)):
-            raise ReconError(f"its reconstruction {tuple(image.shape)} does not cover its target {tuple(target.shape)}")
-        if not image.isfinite().all() or not target.isfinite().all() or target.max() <= 0:
-            raise ReconError("its target is empty, or that or its reconstruction holds NaN or infinity")
-        full = full if full and all(a >= b for a, b in zip(full[-2:], image.shape[-2:], strict=True)) else image.shape
-        image = cut(image, overlap(centre(full, target.shape), centre(full, image.shape)))
-        volumes[name] = PROTOCOLS[protocol](image, target)
-        label = " ".join(filter(None, [acquisition, f"{rate:g}x" if rate else ""]))
-        groups[label or "unlabelled"].append(volumes[name])
-        return f"{name}: " + "  ".join(f"{metric} {value:.4f}" for metric, value in volumes[name].items())
-
-    for_each(files, score)
-    mean, members = mean_scores(volumes.values()), {**dict(sorted(groups.items())), "all": list(volumes.values())}
-    rows = [
-        [label, str(len(group)), *(f"{v:.4f}" for v in mean_scores(group).values())] for label, group in members.items()
-    ]
-    print("\n" + aligned([[f"{protocol} protocol", "volumes", *map(str.upper, mean)], *rows]))
-    if output:
-        by_group = {label: mean_scores(group) for label, group in groups.items()}
-        write_json(output, {"protocol": protocol, "mean": mean, "groups": by_group, "volumes": volumes})
+def _score(reconstruction: Images, reference: Images, protocol: str) -> Scores:
+    image = reconstruction.pixels
+    target = reference.pixels
+    full: Sequence[int] | None = reference.cropped_from
+    if protocol == "fastmri":  # The leaderboard asks no more of a reconstruction than this square.
+        target = centre_square(target)
+        full = None
+    if image.shape[:2] != target.shape[:2] or not _covers(image.shape, target.shape):
+        raise ReconError(f"its reconstruction {tuple(image.shape)} does not cover its target {tuple(target.shape)}")
+    if not image.isfinite().all() or not target.isfinite().all() or target.max() <= 0:
+        raise ReconError("its target is empty, or that or its reconstruction holds NaN or infinity")
+    if full is None or not _covers(full, image.shape):
+        full = image.shape
+    scored, _ = align(full, image.shape, target.shape)
+    return PROTOCOLS[protocol](cut(image, scored), target)
 
 
-def main(words: Sequence[str]) -> None:
-    parser = Parser("recon score", description="Score saved reconstructions against their targets.")
-    parser.add_argument(
-        "reconstructions", help="a folder of .h5 files with a dataset `reconstruction`, or one such file"
-    )
-    parser.add_argument("targets", help=SOURCE)
-    parser.add_argument("--protocol", type=str.lower, choices=PROTOCOLS, default="default")
-    parser.add_argument("-o", "--output", type=Path, help="a .json file for all the scores")
-    add_array_options(parser)
-    args = parser.parse_args(words)
-    score_files(args.reconstructions, args.targets, args.protocol, array_options(args), args.output)
+def _group_of(reconstruction: Images, target: Images) -> str:
+    rate = f"{reconstruction.acceleration:g}x" if reconstruction.acceleration else ""
+    return f"{target.acquisition} {rate}".strip() or "unlabelled"
+
+
+def _table(protocol: str, groups: dict[str, list[Scores]]) -> str:
+    rows = [[f"{protocol} protocol", "volumes", *map(str.upper, groups["all"][0])]]
+    for label, group in groups.items():
+        rows.append([label, str(len(group)), *(f"{value:.4f}" for value in mean_scores(group).values())])
+    return aligned(rows)

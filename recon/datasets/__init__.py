@@ -1,1 +1,5 @@
-"""From volumes to what a model sees and a loss compares."""
+"""From volumes to what a model sees and a loss compares.
+
+`dataset` reads a slice and makes its random draws, in a loader worker. `examples` applies them on the device.
+`augment` and `ssdu` hold the draws of augmentation and of self-supervision.
+"""

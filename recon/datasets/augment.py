@@ -5,6 +5,7 @@ The coil images are warped before the mask is applied, so the noise and the coil
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,12 @@ from recon.structures import Sample, derive_seed
 
 # How often each fires, as a share of the scheduled probability.
 TRANSFORMS = {"flip": 0.5, "quarter_turn": 0.5, "shift": 1.0, "rotate": 0.5, "shear": 1.0, "zoom": 1.0}
+
+# The paper's ranges.
+MAX_SHIFT = (0.08, 0.125)  # as shares of the columns and of the rows
+MAX_SHEAR = 15  # degrees
+ZOOMS = (0.75, 1.25)
+RISE_RATE = 5  # of the exponential schedule
 
 
 def _rotation(angle: float) -> np.ndarray:
@@ -35,29 +42,38 @@ class Augmentation:
 
     def chance(self, progress: float) -> float:
         """The probability when this share of the run is done."""
+        if progress < self.delay:
+            return 0.0
         t = min((progress - self.delay) / max(1 - self.delay, 1e-9), 1)
-        rise = {"constant": 1.0, "linear": t, "exponential": math.expm1(-5 * max(t, 0)) / math.expm1(-5)}
-        return self.probability * rise[self.schedule] if t >= 0 else 0.0
+        rise = {"constant": 1.0, "linear": t, "exponential": math.expm1(-RISE_RATE * t) / math.expm1(-RISE_RATE)}
+        return self.probability * rise[self.schedule]
 
     def _warp(self, rng: Generator, chance: float, shape: tuple[int, ...]) -> np.ndarray:
         """[2, 3]: from (column, row) in the new image to the old, with both running from −1 to 1."""
 
-        def fires(name: str) -> bool:
-            return rng.uniform() < chance * TRANSFORMS[name] and name in self.transforms
+        def either(name: str, drawn: Any, otherwise: Any) -> Any:
+            """Every value is drawn, used or not, so that one transform's choice does not move those of the others."""
+            fires = rng.uniform() < chance * TRANSFORMS[name] and name in self.transforms
+            return drawn if fires else otherwise
 
         half = np.array(shape[::-1]) / 2
-        matrix = np.diag([-1.0 if fires("flip") else 1.0 for _ in range(2)])
-        matrix = matrix @ _rotation(rng.integers(1, 4) * math.pi / 2 * fires("quarter_turn")).round()
+        flips = np.diag([either("flip", -1.0, 1.0) for _ in range(2)])
+        quarter_turns = either("quarter_turn", rng.integers(1, 4), 0)
+        matrix = flips @ _rotation(quarter_turns * math.pi / 2).round()
+        shift = either("shift", (rng.uniform(-2, 2, 2) * MAX_SHIFT * half).round(), 0)
         # Until here the pixels only change places. After an odd turn, half a pixel may be needed to keep it so.
-        shift = (rng.uniform(-2, 2, 2) * (0.08, 0.125) * half).round() * fires("shift") + (half - matrix @ half) % 1
-        matrix = matrix @ _rotation(rng.uniform(-math.pi, math.pi) * fires("rotate"))
-        across, down = np.tan(np.radians(rng.uniform(-15, 15, 2))) * fires("shear")
-        matrix = matrix @ [[1, across], [0, 1]] @ [[1, 0], [down, 1]] / rng.uniform(0.75, 1.25) ** fires("zoom")
+        shift = shift + (half - matrix @ half) % 1
+
+        angle = either("rotate", rng.uniform(-math.pi, math.pi), 0)
+        across, down = either("shear", np.tan(np.radians(rng.uniform(-MAX_SHEAR, MAX_SHEAR, 2))), (0, 0))
+        zoom = either("zoom", rng.uniform(*ZOOMS), 1)
+        matrix = matrix @ _rotation(angle) @ [[1, across], [0, 1]] @ [[1, 0], [down, 1]] / zoom
         return np.column_stack([matrix * half, shift]) / half[:, None]
 
     def draw(self, sample: Sample, seed: int, progress: float) -> Sample:
         """One sample with its warp and its noise, which are applied later, on the device."""
-        rng, chance = default_rng(derive_seed(seed, "augment")), self.chance(progress)
+        rng = default_rng(derive_seed(seed, "augment"))
+        chance = self.chance(progress)
         if self.transforms and chance and sample.fully_sampled:
             warp = torch.tensor(self._warp(rng, chance, sample.kspace.shape[-2:]), dtype=torch.float32)
             sample = replace(sample, warp=warp[None])
@@ -78,5 +94,6 @@ def warped(sample: Sample) -> Sample:
     """The sample with its warp applied. Its target must then be made anew from its k-space."""
     if sample.warp is None:
         return sample
-    kspace, maps = fftc(_resample(ifftc(sample.kspace), sample.warp)), sample.maps
+    kspace = fftc(_resample(ifftc(sample.kspace), sample.warp))
+    maps = sample.maps
     return replace(sample, kspace=kspace, maps=None if maps is None else _resample(maps, sample.warp), target=None)

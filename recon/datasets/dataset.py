@@ -1,38 +1,21 @@
-"""Checks data files, and reads their slices along with the masks drawn for them."""
+"""Reads the slices of volumes, along with the masks and the other random choices that are drawn for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from recon.datasets.augment import Augmentation
 from recon.datasets.ssdu import HoldOut
-from recon.errors import ReconError
-from recon.formats import fastmri, opening
-from recon.formats.arrays import ArrayOptions
+from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
 from recon.masks.sampling import own_sampling
-from recon.structures import Sample, Slice, Volume, derive_seed
+from recon.structures import Needs, Sample, Slice, Volume, derive_seed
 
-
-def index_file(
-    name: str, path: Path, maps_path: Path | None = None, options: ArrayOptions | None = None
-) -> Volume | ReconError:
-    """A file's description, or else its fault: returned, not raised, so that all faults can be listed together."""
-    at_fault = path
-    try:
-        volume = opening.open_volume(path, name, options or ArrayOptions())
-        if maps_path is None:
-            return volume
-        at_fault = maps_path
-        if not maps_path.is_file():
-            raise ReconError(f"no such file, but it should hold the coil maps of {name}")
-        return replace(volume, read_maps=fastmri.open_maps(maps_path, volume.shape))
-    except ReconError as error:
-        return ReconError(f"{at_fault}: {error}")
+Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -41,100 +24,123 @@ class Dataset:
 
     volumes: Sequence[Volume]
     masking: Masking | None  # None if all the volumes are undersampled already
-    calibration: str = "widest"
-    needs_calibration: bool = True
-    crop: tuple[int, int] | None = None  # the output size, where it is not the one that the file asks for
-    adjacent: int = 1  # how many neighbours the model sees at once
+    needs: Needs = Needs()
+    calibration: str = "widest"  # the rule for the calibration region of such volumes
+    crop: Size | None = None  # the output size, where it is not the one that the file asks for
     seed: int = 0
     strip_rows: int = 0
     frames: int = 0
     augmentation: Augmentation | None = None
     hold_out: HoldOut = HoldOut()
 
+    @property
+    def slices(self) -> int:
+        return sum(volume.slices for volume in self.volumes)
+
     def evaluation_sample(self, volume: Volume, index: int) -> Sample:
-        return self._sample(volume, index, evaluation_seed(volume.name), volume.plane, self.crop or volume.crop)
+        seed = evaluation_seed(volume.name)
+        return self._sample(volume, index, seed, grid=volume.plane, crop=self.crop or volume.crop)
 
     def loss_sample(self, volume: Volume, index: int) -> Sample:
-        """For the validation loss: under self-supervision, it always holds the same points out."""
+        """For the validation loss. Under self-supervision, it always holds the same points out."""
         sample = self.evaluation_sample(volume, index)
         return self.hold_out.split(sample, derive_seed(volume.name, index)) if volume.self_supervised else sample
 
     def training_sample(self, volume: Volume, index: int, epoch: int, progress: float = 0.0) -> Sample:
         """For training, `crop` cuts the scan itself, before it is undersampled. `progress` goes from 0 to 1."""
         seed = derive_seed(self.seed, epoch, volume.name, index)
-        grid = _smaller(volume.plane, self.crop or volume.plane)
         # A new mask in every epoch would show a self-supervised model all of k-space in the end.
         mask_seed = evaluation_seed(volume.name) if volume.self_supervised else seed
-        sample = self._sample(volume, index, mask_seed, grid, _smaller(volume.crop, grid))
-        strip, time = (derive_seed(seed, what) % 2**16 / 2**16 for what in ("strip", "time"))
-        if self.adjacent > 1 and volume.shape[2] > 1:
-            sample = _around_frame(sample, int(time * volume.shape[2]), self.adjacent)
-        peak = torch.tensor([volume.peak]) if volume.peak else None
-        sample = replace(sample, strip_position=torch.tensor([strip]), strip_rows=self.strip_rows, peak=peak)
-        sample = sample.frames(self.frames, time)
+        grid = _smaller(volume.plane, self.crop or volume.plane)
+        sample = self._sample(volume, index, mask_seed, grid=grid, crop=_smaller(volume.crop, grid))
+
+        moment = _uniform(seed, "time")
+        if self.needs.adjacent > 1 and volume.frames > 1:
+            sample = _around_frame(sample, int(moment * volume.frames), self.needs.adjacent)
+        sample = replace(
+            sample.frames(self.frames, moment),
+            strip_position=torch.tensor([_uniform(seed, "strip")]),
+            strip_rows=self.strip_rows,
+            peak=torch.tensor([volume.peak]) if volume.peak else None,
+        )
         if volume.self_supervised:
             return self.hold_out.split(sample, seed)
         return self.augmentation.draw(sample, seed, progress) if self.augmentation else sample
 
-    def _sample(
-        self, volume: Volume, index: int, seed: int | list[int], grid: tuple[int, int], crop: tuple[int, int]
-    ) -> Sample:
+    def _sample(self, volume: Volume, index: int, seed: int | list[int], grid: Size, crop: Size) -> Sample:
         label = f"{volume.path or volume.name}, slice {index}"
-        neighbours = self.adjacent > 1 and volume.shape[2] == 1
-        try:
-            data, maps = _read_around(volume, index, self.adjacent if neighbours else 1)
+        neighbours = self.needs.adjacent > 1 and volume.frames == 1
+        with about(label):
+            data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)
             if volume.undersampled or self.masking is None:
-                mask, calibration = own_sampling(volume, data, self.calibration)
+                mask, region = own_sampling(volume, data, self.calibration)
                 # An axis that is already undersampled cannot be cropped.
-                grid = (grid[0] if mask.shape[1] == 1 else volume.shape[-2], volume.shape[-1])
+                grid = (grid[0], volume.plane[1]) if mask.shape[1] == 1 else volume.plane
             else:
-                mask, calibration = self.masking.draw_frames(seed, grid, volume.shape[2])
+                mask, region = self.masking.draw_frames(seed, grid, volume.frames)
                 data = replace(data, calibration=None)
-        except ReconError as error:
-            raise ReconError(f"{label}: {error}") from None
 
-        if volume.columns and grid[1] == volume.shape[-1]:
-            columns = np.arange(grid[1])
-            mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
-        calibration = calibration & mask.all(0)
-        can_calibrate = calibration.any() or data.calibration is not None or maps is not None or volume.shape[1] == 1
-        if self.needs_calibration and not can_calibrate:
-            raise ReconError(
-                f"{label}: has no calibration region to estimate coil maps from; "
-                "it needs fully sampled lines at the centre of k-space, or stored maps"
-            )
-        stored = {"target": data.target, "maps": maps, "calibration": data.calibration}
-        batched: dict[str, Any] = {name: torch.from_numpy(x)[None] for name, x in stored.items() if x is not None}
+            if volume.columns and grid[1] == volume.plane[1]:  # Zero padding was not acquired.
+                columns = np.arange(grid[1])
+                mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
+            region = region & mask.all(0)
+            can_calibrate = region.any() or data.calibration is not None or maps is not None or volume.coils == 1
+            if self.needs.input != "kspace" and not can_calibrate:
+                raise ReconError(
+                    "has no calibration region to estimate coil maps from; "
+                    "it needs fully sampled lines at the centre of k-space, or stored maps"
+                )
         return Sample(
-            (label,),
-            torch.from_numpy(data.kspace)[None],
-            torch.from_numpy(mask)[None, None],
-            torch.from_numpy(calibration)[None, None, None],
-            grid,
-            crop,
+            labels=(label,),
+            kspace=torch.as_tensor(data.kspace)[None],
+            mask=torch.from_numpy(mask)[None, None],
+            calibration_mask=torch.from_numpy(region)[None, None, None],
+            grid=grid,
+            crop=crop,
             fully_sampled=not volume.undersampled,
+            target=_as_batch(data.target),
+            maps=_as_batch(maps),
+            calibration=_as_batch(data.calibration),
             neighbours=neighbours,
-            **batched,
         )
 
 
-def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, np.ndarray | None]:
+def _as_batch(array: Any) -> Tensor | None:
+    return None if array is None else torch.as_tensor(array)[None]
+
+
+def _uniform(seed: int, purpose: str) -> float:
+    """A number in [0, 1) that float32 holds exactly."""
+    return derive_seed(seed, purpose) % 2**16 / 2**16
+
+
+def _smaller(a: Size, b: Size) -> Size:
+    return min(a[0], b[0]), min(a[1], b[1])
+
+
+def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, Any]:
     """A slice and its maps, with neighbours along the time axis to make `count`. The ends of a stack repeat."""
     length = volume.slices // volume.series
     first = index // length * length
-    indices = [min(max(index + step - count // 2, first), first + length - 1) for step in range(count)]
+    indices = np.clip(np.arange(count) + index - count // 2, first, first + length - 1).tolist()
     slices = [volume.read(each) for each in indices]
-
-    def joined(arrays: Sequence[Any]) -> Any:
-        if count == 1 or any(array is None for array in arrays):
-            return arrays[count // 2]
-        return np.concatenate(np.broadcast_arrays(*arrays), -3)
-
-    kspace, mask, calibration = (
-        joined([getattr(s, name) for s in slices]) for name in ("kspace", "mask", "calibration")
+    data = Slice(
+        kspace=_along_time([each.kspace for each in slices]),
+        target=slices[count // 2].target,
+        mask=_along_time([each.mask for each in slices]),
+        calibration=_along_time([each.calibration for each in slices]),
     )
-    maps = joined([volume.read_maps(each) for each in indices]) if volume.read_maps else None
-    return Slice(kspace, slices[count // 2].target, mask, calibration), maps
+    maps = _along_time([volume.read_maps(each) for each in indices]) if volume.read_maps else None
+    return data, maps
+
+
+def _along_time(arrays: Sequence[Any]) -> Any:
+    """Joins arrays or tensors. If any is missing, the middle one stands for all."""
+    if len(arrays) == 1 or any(array is None for array in arrays):
+        return arrays[len(arrays) // 2]
+    if isinstance(arrays[0], Tensor):
+        return torch.cat(list(arrays), -3)
+    return np.concatenate(np.broadcast_arrays(*arrays), -3)
 
 
 def _around_frame(sample: Sample, frame: int, count: int) -> Sample:
@@ -144,7 +150,3 @@ def _around_frame(sample: Sample, frame: int, count: int) -> Sample:
     target = None if sample.target is None else sample.target[:, frame : frame + 1]
     sample = replace(sample, target=None).map(lambda x: x.index_select(-3, frames) if x.shape[-3] == total else x)
     return replace(sample, target=target, neighbours=True)
-
-
-def _smaller(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:
-    return min(a[0], b[0]), min(a[1], b[1])

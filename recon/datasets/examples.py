@@ -1,134 +1,150 @@
-"""From a Sample to what a model sees: crop, mask, scale and maps. All of it runs batched on the device."""
+"""From a Sample to an Example: the stages that make a model's input, and beside them what the loss compares with."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from recon.coils.espirit_maps import espirit
-from recon.coils.maps import calibration_maps, normalise
+from recon import coils, stages
 from recon.datasets.augment import warped
+from recon.errors import ReconError
 from recon.physics import (
-    PLANE,
-    READOUT,
-    Measurement,
-    Window,
+    align,
     centre,
+    centre_crop,
+    crop_kspace,
     cut,
-    fftc,
-    ifftc,
+    derived,
     image_scale,
     nonzero,
     overlap,
+    per_sample,
     reference_image,
+    take_rows,
 )
-from recon.structures import Example, Preprocessing, Sample
-
-ESPIRIT_GRID = 40
+from recon.structures import Example, Needs, Pipeline, Sample
 
 
-def kspace_scale(kspace: Tensor, quantile: float) -> Tensor:
-    """DIRECT's scale: a quantile of the moduli, counting unsampled zeros but not empty coils."""
-    moduli = kspace.abs().flatten(2)
-    counts = (moduli.amax(2) > 0).sum(1, keepdim=True) * moduli.shape[2]
-    largest = moduli.flatten(1).topk(int((1 - quantile) * moduli[0].numel()) + 1).values
-    scale = largest.gather(1, ((1 - quantile) * counts.double()).long())[:, 0]
-    return torch.where(scale == 0, largest[:, 0], scale)
+def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: bool = False) -> Example:
+    """All of it runs batched on the sample's device. `with_kspace` keeps the full k-space, for a loss."""
+    example = _cropped_and_masked(sample, with_kspace)
+    example = _compressed(example, pipeline)
+    example = _scaled(example, pipeline, sample.noise)
+    if espirit := _espirit_for(pipeline, needs):  # ESPIRiT needs the whole readout, so it comes before the rows.
+        example = _with_maps(example, sample.calibration_mask, espirit)
+    example = _on_fewer_rows(example, sample, pipeline)
+    return _with_maps(example, sample.calibration_mask, coils.calibration_maps if needs.input == "maps" else None)
 
 
-def _scale(kspace: Tensor, preprocessing: Preprocessing) -> Tensor:
-    if preprocessing.scaling == "image":
-        return image_scale(kspace)
-    if preprocessing.scaling == "kspace":
-        return kspace_scale(kspace, preprocessing.scaling_quantile)
-    return torch.ones(len(kspace), device=kspace.device)
+def _is_finite(sample: Sample) -> Tensor:
+    """Whether all that was read of each slice is a number. A sum keeps any NaN or infinity, and takes one pass."""
+    kspace = sample.kspace if sample.fully_sampled else torch.where(sample.mask, sample.kspace, 0)
+    parts = [x for x in (kspace, sample.maps, sample.target, sample.calibration) if x is not None]
+    return torch.stack([x.flatten(1).sum(1).isfinite() for x in parts]).all(0)
 
 
-def _is_finite(x: Tensor) -> Tensor:
-    return x.flatten(1).sum(1).isfinite()  # one pass: a sum keeps any NaN or infinity
+def _target(sample: Sample) -> Tensor | None:
+    """The stored target, else the image of fully sampled k-space. Self-supervision has neither."""
+    if sample.target is not None or not sample.fully_sampled or sample.held_out is not None:
+        return sample.target
+    kspace = sample.kspace
+    if sample.neighbours:
+        kspace = kspace.narrow(2, kspace.shape[2] // 2, 1)
+    return reference_image(kspace, centre(kspace.shape, sample.crop))
 
 
-def _take_rows(x: Tensor, rows: Tensor) -> Tensor:
-    """The readout rows [batch, count] of each sample."""
-    return x.movedim(READOUT, 1)[torch.arange(len(x), device=x.device)[:, None], rows].movedim(1, READOUT).contiguous()
+def _cropped_and_masked(sample: Sample, with_kspace: bool) -> Example:
+    finite = _is_finite(sample)
+    sample = warped(sample)
+    full = sample.kspace.shape
+    kspace = stages.crop(sample.kspace, sample.grid)
+    calibration = None if sample.calibration is None else stages.crop(sample.calibration, sample.grid)
+    maps = None if sample.maps is None else coils.normalise(centre_crop(sample.maps, sample.grid))
+
+    if sample.held_out is None:
+        y = stages.mask(kspace, sample.mask)
+        known = kspace if with_kspace and sample.fully_sampled else None
+    else:  # The held-out samples reach the maps, but neither the input nor the scale.
+        y = stages.mask(kspace, sample.mask & ~sample.held_out)
+        known = torch.where(sample.held_out, kspace, 0)
+        if calibration is None:
+            calibration = torch.where(sample.calibration_mask, kspace, 0)
+    window = overlap(centre(full, sample.crop), centre(full, sample.grid))
+    y = derived(y, calibration=calibration, maps=maps, window=window, neighbours=sample.neighbours)
+
+    target = _target(sample)
+    scored, shared = align(full, sample.crop, sample.crop if target is None else target.shape)
+    peak = None
+    if target is not None:
+        target = cut(target, shared)
+        peak = per_sample(target.flatten(1).amax(1) if sample.peak is None else sample.peak, target)
+    return Example(y=y, finite=finite, target=target, scored=scored, peak=peak, kspace=known, held_out=sample.held_out)
 
 
-def _kspace_of_rows(kspace: Tensor, rows: Tensor) -> Tensor:
-    return fftc(_take_rows(ifftc(kspace, (READOUT,)), rows), (READOUT,))
+def _compressed(example: Example, pipeline: Pipeline) -> Example:
+    """The virtual coils come from the acquired samples alone. The target keeps all the real ones."""
+    y = example.y
+    if not 0 < pipeline.compress < y.kspace.shape[1]:
+        return example
+    method = pipeline.compression
+    if method == "geometric" and not y.has_line_mask:
+        if "compression" not in pipeline.inherited:
+            raise ReconError("has no fully sampled readout for geometric compression; use svd")
+        method = "svd"
+    matrix = coils.compression_matrix(y.kspace.detach(), pipeline.compress, method)
+    known = None if example.kspace is None else coils.mix(example.kspace, matrix)
+    return replace(example, y=stages.mix_coils(y, matrix), kspace=known)
 
 
-def _crop_kspace(kspace: Tensor, window: Window) -> Tensor:
-    """The k-space of a part of the image. An axis that stays whole is not transformed, so its zeros stay exact."""
-    dim = tuple(axis for axis in PLANE if window[axis].stop - window[axis].start < kspace.shape[axis])
-    return fftc(cut(ifftc(kspace, dim), window), dim)
+def _scaled(example: Example, pipeline: Pipeline, noise: Tensor | None) -> Example:
+    """The noise of augmentation comes last, so that it changes neither the scale nor the target."""
+    y = stages.scale(example.y, pipeline.scaling, pipeline.scaling_quantile)
+    scale = y.scale
+    assert scale is not None
+    known = example.kspace
+    if known is not None:
+        known = known * per_sample(nonzero(scale).reciprocal(), known)
+    if noise is not None:
+        strength = per_sample(image_scale(y.kspace), y.kspace)
+        noise = noise[:, : y.kspace.shape[1]]  # Compression may have left fewer coils.
+        y = derived(y, kspace=y.kspace + noise * y.mask * strength)
+    if y.neighbours:  # An empty slice stays empty, whatever lies beside it.
+        middle = y.kspace[:, :, y.kspace.shape[2] // 2]
+        y = derived(y, scale=torch.where((middle != 0).flatten(1).any(1), scale, 0))
+    return replace(example, y=y, kspace=known)
 
 
-def _each(function: Callable[[Tensor, Any], Tensor], argument: Any, *tensors: Tensor | None) -> list[Any]:
-    return [None if x is None else function(x, argument) for x in tensors]
-
-
-def _finite(sample: Sample) -> Tensor:
-    finite = _is_finite(sample.kspace if sample.fully_sampled else torch.where(sample.mask, sample.kspace, 0))
-    for stored in (sample.maps, sample.target, sample.calibration):
-        finite = finite if stored is None else finite & _is_finite(stored)
-    return finite
-
-
-def _target(sample: Sample, output: Window) -> tuple[Tensor | None, Window]:
-    """The target, and where it lies in the output."""
-    reference = output if sample.target is None else centre(sample.kspace.shape, sample.target.shape)
-    target = None if sample.target is None else cut(sample.target, overlap(output, reference))
-    if target is None and sample.fully_sampled and sample.held_out is None:
-        frames = sample.kspace.shape[2]
-        target = reference_image(
-            sample.kspace.narrow(2, frames // 2, 1) if sample.neighbours else sample.kspace, output
-        )
-    return target, overlap(reference, output)
-
-
-def make_example(sample: Sample, preprocessing: Preprocessing, needs: str, with_kspace: bool = False) -> Example:
-    """`needs` is the model's word for the maps it wants. `with_kspace` keeps the full k-space, for a loss."""
-    finite, sample = _finite(sample), warped(sample)
-    kspace, mask, maps, calibration = sample.kspace, sample.mask, sample.maps, sample.calibration
-    frame, output = centre(kspace.shape, sample.grid), centre(kspace.shape, sample.crop)
-    (target, scored), window = _target(sample, output), overlap(output, frame)
-    peak = sample.peak if sample.peak is not None or target is None else target.flatten(1).amax(1)
-    if sample.grid != kspace.shape[-2:]:
-        (kspace, calibration), (maps,) = _each(_crop_kspace, frame, kspace, calibration), _each(cut, frame, maps)
-
-    known = kspace if with_kspace and sample.fully_sampled else None
-    if sample.held_out is not None:  # these reach the maps, but neither the input nor the scale
-        calibration = torch.where(sample.calibration_mask, kspace, 0) if calibration is None else calibration
-        known, mask = torch.where(sample.held_out, kspace, 0), mask & ~sample.held_out
-    kspace = torch.where(mask, kspace, 0)
-    scale = _scale(kspace, preprocessing)[:, None, None, None]
-    if sample.noise is not None:
-        kspace = kspace + sample.noise * mask * image_scale(kspace)[:, None, None, None, None]
-    maps = None if maps is None else normalise(maps)
-    if maps is None and needs == "espirit":
-        region = kspace * sample.calibration_mask if calibration is None else calibration
-        maps = espirit(region, sets=2, soft=True, grid=ESPIRIT_GRID)
-
-    # Under a line mask each readout row is a problem of its own, maps included, so dropping rows is exact.
-    height = window[0].stop - window[0].start
+def _on_fewer_rows(example: Example, sample: Sample, pipeline: Pipeline) -> Example:
+    """Keeps the rows of the output, or for training a strip of them, where that is asked for and exact."""
+    y = example.y
+    assert y.window is not None
+    height = y.window[0].stop - y.window[0].start
     count = min(sample.strip_rows or height, height)
-    if mask.shape[READOUT] == 1 and count < sample.grid[0] and (sample.strip_rows or preprocessing.remove_oversampling):
-        rows = torch.arange(count, device=kspace.device).expand(len(kspace), -1)
-        if count < height and sample.strip_position is not None:
-            rows = rows + (sample.strip_position * (height - count + 1)).long()[:, None]
-            (target,), scored = _each(_take_rows, rows, target), (slice(0, count), scored[1])
-        rows, window = rows + window[0].start, (slice(0, count), window[1])
-        kspace, calibration, known = _each(_kspace_of_rows, rows, kspace, calibration, known)
-        (maps,) = _each(_take_rows, rows, maps)
+    is_asked = sample.strip_rows or pipeline.remove_oversampling
+    if not is_asked or not y.has_line_mask or count == sample.grid[0]:
+        return example
 
-    factor = nonzero(scale).reciprocal()[..., None]
-    kspace, calibration, known = _each(torch.mul, factor, kspace, calibration, known)
-    calibration = kspace * sample.calibration_mask if calibration is None else calibration
-    if maps is None and needs == "maps":
-        maps = calibration_maps(calibration)
-    if sample.neighbours:  # an empty slice stays empty, whatever lies beside it
-        scale = scale * (kspace[:, :, kspace.shape[2] // 2] != 0).flatten(1).any(1)[:, None, None, None]
-    y = Measurement(kspace, mask, calibration, maps, window, sample.neighbours)
-    peak = None if peak is None else peak[:, None, None, None]
-    return Example(y, scale, finite, target, scored, peak, known, sample.held_out)
+    rows = torch.arange(count, device=y.kspace.device).expand(len(y.kspace), -1)
+    if count < height and sample.strip_position is not None:
+        rows = rows + (sample.strip_position * (height - count + 1)).long()[:, None]
+        target = None if example.target is None else take_rows(example.target, rows)
+        example = replace(example, target=target, scored=(slice(0, count), example.scored[1]))
+    rows = rows + y.window[0].start
+    known = None if example.kspace is None else crop_kspace(example.kspace, rows)
+    return replace(example, y=stages.rows(y, rows), kspace=known)
+
+
+def _espirit_for(pipeline: Pipeline, needs: Needs) -> Callable[[Tensor], Tensor] | None:
+    if pipeline.espirit and needs.input != "kspace":
+        return partial(coils.espirit, sets=pipeline.espirit)
+    return coils.soft_espirit if needs.input == "espirit" else None
+
+
+def _with_maps(example: Example, region: Tensor, estimator: Callable[[Tensor], Tensor] | None) -> Example:
+    """The calibration data is cut out as late as this, which spares the earlier stages a second k-space."""
+    y = example.y
+    if y.calibration is None:
+        y = derived(y, calibration=y.kspace * region)
+    return replace(example, y=stages.maps(y, estimator) if estimator else y)

@@ -23,15 +23,18 @@ class HoldOut:
 
     def draw(self, seed: int, mask: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """Points of each of the [frame, 1 or readout, phase] masks, as [frame, readout, phase], or else whole lines."""
-        shape = (1, shape[1]) if self.whole_lines and mask.shape[1] == 1 else shape
-        rng, (u, v) = RandomState(seed), offsets(shape)
+        if self.whole_lines and mask.shape[1] == 1:
+            shape = (1, shape[1])
+        rng = RandomState(seed)
+        u, v = offsets(shape)
         ratio = self.ratios[rng.randint(len(self.ratios))]
         log_density = -((u / max(shape[0] - 1, 1)) ** 2 + (v / max(shape[1] - 1, 1)) ** 2) * self.narrowness**2 / 2
         centre = (abs(u + 0.5) < PROTECTED / 2) & (abs(v + 0.5) < PROTECTED / 2)
         held = []
         for acquired in np.broadcast_to(mask, (len(mask), *shape)):
             barred = ~acquired | centre
-            held.append(pick(rng, log_density, barred, barred.sum() + round(ratio * acquired.sum())) & ~barred)
+            count = round(ratio * acquired.sum())
+            held.append(pick(rng, log_density, taken=barred, total=barred.sum() + count) & ~barred)
         return np.stack(held)
 
     def split(self, sample: Sample, seed: int) -> Sample:

@@ -22,7 +22,8 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out
         path = Path(f"{path}.cfl")
     if path.is_dir():
-        root, files = path, _search(path, suffixes, set())
+        root = path
+        files = _search(path, suffixes, set())
     elif not path.exists():
         hint = f"; {suggest(source, ['simulated'])}" if source.lower().startswith("sim") else ""
         raise ReconError(f"{source}: no such file or folder{hint}")
@@ -30,7 +31,8 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         files = _read_list(path)
         root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [Path(os.sep)]))
     else:
-        root, files = path.parent, [path]
+        root = path.parent
+        files = [path]
     if not files:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
     return dict(sorted((Path(os.path.relpath(file, root)).as_posix(), file) for file in files))
@@ -44,7 +46,8 @@ def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     elif source.lower().endswith(suffixes) or not storage.is_folder(source):
         names = [name]
     else:
-        root, names = source.rstrip("/"), [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
+        root = source.rstrip("/")
+        names = [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
         names = [name for name in names if "/" not in name] or names
     if not names:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")

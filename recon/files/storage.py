@@ -5,7 +5,6 @@ Readers need local files, and so do atomic saves. A remote file is therefore fet
 
 import hashlib
 import os
-import pkgutil
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 from iopath.common.file_io import g_pathmgr, get_cache_dir
 
 from recon.errors import ReconError, first_line
+from recon.registry import imported
 
 PER_VOLUME = ("reconstructions", "previews")  # the rank that writes one of these sends it
 
@@ -34,8 +34,9 @@ def _reaching(path: str) -> Iterator[None]:
 
 def register(import_paths: Sequence[str]) -> None:
     for name in import_paths:
+        handler = imported(name, "path handler")
         with _reaching(name):
-            g_pathmgr.register_handler(pkgutil.resolve_name(name)(), allow_override=True)
+            g_pathmgr.register_handler(handler(), allow_override=True)
 
 
 def _require_handler(path: str) -> None:

@@ -19,7 +19,8 @@ class Arena:
     """Hands out pieces of one buffer. What does not fit is allocated as usual, and fits the next time."""
 
     def __init__(self) -> None:
-        self.memory, self.wanted = torch.empty(0, dtype=torch.uint8), 0
+        self.memory = torch.empty(0, dtype=torch.uint8)
+        self.wanted = 0
 
     @contextmanager
     def lending(self, shared: bool) -> Iterator[None]:
@@ -30,7 +31,8 @@ class Arena:
                 self.memory = self.memory.share_memory_() if shared else self.memory
             except RuntimeError:
                 raise ReconError("shared memory (/dev/shm) is full; lower DATA_LOADER.NUM_WORKERS") from None
-        self.wanted, token = 0, _lender.set(self)
+        self.wanted = 0
+        token = _lender.set(self)
         try:
             yield
         finally:

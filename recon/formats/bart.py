@@ -8,15 +8,21 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.files.local import atomic, read_text, write_text
-from recon.formats.scans import Scan, check_allocation, open_scan, to_planes
+from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
 from recon.structures import Volume
 
-COILS, MAPS, TIME, SLICES, AXES = 3, 4, 10, 13, 16
+# BART's arrays have so many axes, and these among them. The first three are space.
+AXES = 16
+COILS = 3
+MAPS = 4
+TIME = 10
+SLICES = 13
 
 
 def read_array(path: Path) -> np.ndarray:
     """The array with all of BART's 16 axes, mapped from the file."""
-    header, data = path.with_suffix(".hdr"), path.with_suffix(".cfl")
+    header = path.with_suffix(".hdr")
+    data = path.with_suffix(".cfl")
     if missing := [file.name for file in (header, data) if not file.is_file()]:
         raise ReconError(f"needs {missing[0]} beside it")
     found = re.search(
@@ -26,7 +32,8 @@ def read_array(path: Path) -> np.ndarray:
     if not shape or 0 in shape or math.prod(shape[AXES:]) > 1:
         raise ReconError(f"{header.name} has no usable `# Dimensions`")
     check_allocation(shape, data)
-    size, expected = data.stat().st_size, 8 * math.prod(shape)
+    size = data.stat().st_size
+    expected = 8 * math.prod(shape)
     if size != expected:
         raise ReconError(
             f"{'truncated' if size < expected else 'too long'}: {size:,} bytes, but its header says {expected:,}"
@@ -34,22 +41,21 @@ def read_array(path: Path) -> np.ndarray:
     return np.memmap(data, np.complex64, "r", shape=tuple((shape + [1] * AXES)[:AXES]), order="F")
 
 
-def _load(path: Path) -> Scan:
+def _load(path: Path) -> LoadedScan:
     array = read_array(path)
     spatial = [size for size in array.shape[:3] if size > 1]
     if len(spatial) < 2 or array.shape[MAPS] > 1:
         raise ReconError(f"has the sizes {array.shape[:5]}; Cartesian k-space needs two axes of space and no maps")
     others = [axis for axis in reversed(range(MAPS, AXES)) if axis not in (TIME, SLICES)]
-    kspace = array.transpose(*others, SLICES, COILS, TIME, 0, 1, 2).reshape(
-        -1, array.shape[COILS], array.shape[TIME], *spatial
-    )
-    return Scan(kspace if len(spatial) == 2 else to_planes(kspace), series=len(kspace) // array.shape[SLICES])
+    ordered = array.transpose(*others, SLICES, COILS, TIME, 0, 1, 2)
+    kspace = ordered.reshape(-1, array.shape[COILS], array.shape[TIME], *spatial)
+    return LoadedScan(kspace if len(spatial) == 2 else to_planes(kspace), series=len(kspace) // array.shape[SLICES])
 
 
 def open_volume(path: Path) -> Volume:
-    return open_scan(
-        _load, path if path.suffix == ".cfl" or not path.with_suffix(".cfl").exists() else path.with_suffix(".cfl")
-    )
+    """The path may be that of the header."""
+    data = path.with_suffix(".cfl")
+    return open_scan(_load, data if data.exists() else path)
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -19,7 +19,8 @@ def _read(path: Path, index: int) -> Slice:
         kspace = file["kspace"][index].astype(np.float32).view(np.complex64).transpose(2, 0, 1)
     # The image is upright under an FFT with no shifts. A phase ramp makes it so under the centred one.
     rows, columns = (np.exp(2j * np.pi * (np.arange(n) - n // 2) * (n // 2) / n) for n in kspace.shape[1:])
-    return Slice(np.ascontiguousarray(kspace * (rows[:, None] * columns).astype(np.complex64))[:, None])
+    ramp = (rows[:, None] * columns).astype(np.complex64)
+    return Slice(np.ascontiguousarray(kspace * ramp)[:, None])
 
 
 def open_volume(path: Path) -> Volume:
@@ -29,9 +30,8 @@ def open_volume(path: Path) -> Volume:
         raise ReconError(f"kspace is real, so it must be Calgary-Campinas' (slices, ny, nz, 2 × coils), not {stored}")
     shape = (stored[0], stored[3] // 2, 1, *stored[1:3])
     check_shape(shape)
-    volume = with_found_sampling(
-        Volume(path.name, path, shape, (stored[1], stored[2]), partial(_read, path), voxel_size=(1, 1, 1))
-    )
+    volume = Volume(name=path.name, path=path, shape=shape, crop=stored[1:3], read=partial(_read, path))
+    volume = with_found_sampling(replace(volume, voxel_size=(1, 1, 1)))
     rows, columns = (np.arange(n) - n // 2 for n in shape[-2:])
     disc = rows[:, None] ** 2 + columns**2 <= CALIBRATION_RADIUS**2
     return replace(volume, calibration_region=disc) if volume.undersampled else volume

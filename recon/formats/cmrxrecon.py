@@ -1,7 +1,6 @@
 """Reads the cardiac data of the CMRxRecon challenges, which comes as MATLAB v7.3 files."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,10 +21,23 @@ def find_variable(file: h5py.File) -> str | None:
     return min((name for name in file if re.fullmatch(r"kspace_(single_)?(full|sub\d+)", name)), default=None)
 
 
-def _read(path: Path, variable: str, has_frames: bool, mask: np.ndarray | None, index: int) -> Slice:
+def _read(path: Path, index: int, *, variable: str, has_frames: bool, mask: np.ndarray | None) -> Slice:
     with hdf5.opened(path) as file:
         data = hdf5.as_complex(file[variable][:, index] if has_frames else file[variable][index][None])
-    return Slice(np.ascontiguousarray(data.reshape(len(data), -1, *data.shape[-2:]).transpose(1, 0, 3, 2)), mask=mask)
+    by_frame = data.reshape(len(data), -1, *data.shape[-2:])  # [frame, coil, ny, nx]
+    return Slice(np.ascontiguousarray(by_frame.transpose(1, 0, 3, 2)), mask=mask)
+
+
+def _read_mask(file: h5py.File, variable: str, frames: int, nx: int, ny: int) -> np.ndarray | None:
+    """`kspace_sub04` may have its sampling beside it, as `mask04`."""
+    _, is_undersampled, rate = variable.partition("sub")
+    name = f"mask{rate}"
+    if not is_undersampled or name not in file:
+        return None
+    data = hdf5.dataset(file, name, "real")
+    if data.shape not in ((ny, nx), (frames, ny, nx)):
+        raise ReconError(f"{name} has the shape {data.shape}; expected {(ny, nx)}")
+    return simplify(data[()].reshape(-1, ny, nx).swapaxes(1, 2))
 
 
 def open_volume(path: Path) -> Volume:
@@ -38,13 +50,13 @@ def open_volume(path: Path) -> Volume:
         frames, slices, coils, ny, nx = (1, *sizes)[-5:]
         shape = (slices, coils, frames, nx, ny)
         check_shape(shape)
-        mask, mask_name = None, f"mask{variable.partition('sub')[2]}"
-        if "sub" in variable and mask_name in file:
-            if (found := hdf5.dataset(file, mask_name, "real").shape) not in ((ny, nx), (frames, ny, nx)):
-                raise ReconError(f"{mask_name} has the shape {found}; expected {(ny, nx)}")
-            mask = simplify(file[mask_name][()].reshape(-1, ny, nx).swapaxes(1, 2))
-    crop = (max(round(nx / 3), 1), max(round(ny / 2), 1))
-    volume = with_found_sampling(
-        Volume(path.name, path, shape, crop, partial(_read, path, variable, len(sizes) == 5, mask))
+        mask = _read_mask(file, variable, frames=frames, nx=nx, ny=ny)
+    volume = Volume(
+        name=path.name,
+        path=path,
+        shape=shape,
+        crop=(max(round(nx / 3), 1), max(round(ny / 2), 1)),  # The challenge scores this part.
+        read=partial(_read, path, variable=variable, has_frames=len(sizes) == 5, mask=mask),
+        calibration_region=centre_lines(ny, min(CALIBRATION_LINES, ny)),
     )
-    return replace(volume, calibration_region=centre_lines(ny, min(CALIBRATION_LINES, ny)))
+    return with_found_sampling(volume)

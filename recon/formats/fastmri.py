@@ -1,5 +1,6 @@
 """Reads and writes HDF5 files in fastMRI's layout."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -13,60 +14,120 @@ from recon.formats import hdf5
 from recon.formats.scans import check_shape, with_found_sampling
 from recon.masks.lines import centre_lines
 from recon.masks.sampling import find_mask, is_undersampled, simplify
-from recon.structures import Slice, Volume
+from recon.structures import Pipeline, Preparation, Slice, Volume
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
 MAP_NAMES = ("maps", "sensitivity_map")
+
+# Two attributes of the files that `prepare` writes: its options, and all that it ever did to the coils.
+RECIPE = "recon_recipe"
+PREPARATION = "recon_preparation"
 
 
 def open_volume(path: Path) -> Volume:
     """Reads as little as it can, for a data set has a thousand of these."""
     with hdf5.opened(path) as file:
         kspace = hdf5.dataset(file, "kspace", "complex")
-        if kspace.ndim not in (3, 4):
-            raise ReconError(f"kspace has the shape {kspace.shape}; expected (slices, coils, H, W) or (slices, H, W)")
-        slices, (rows, columns) = len(kspace), kspace.shape[-2:]
-        shape = (slices, kspace.shape[1] if kspace.ndim == 4 else 1, 1, rows, columns)
-        check_shape(shape)
+        shape = _shape_of(kspace)
+        rows, columns = shape[-2:]
         header = hdf5.Header(file.get("ismrmrd_header"))
-        x, y = header.count("reconSpace/matrixSize/x") or rows, header.count("reconSpace/matrixSize/y") or columns
-        crop = (min(rows, columns), columns) if y > columns else (min(rows, x), y)
-
-        target_name = next((key for key in TARGETS[:: -1 if kspace.ndim == 3 else 1] if key in file), None)
-        if target_name:
-            found = hdf5.dataset(file, target_name, "real").shape
-            if len(found) != 3 or found[0] != slices or found[1] > rows or found[2] > columns:
-                raise ReconError(f"{target_name} of shape {found} does not fit kspace of shape {kspace.shape}")
-            crop = found[1:]
-
-        acquired, mask = _acquired_columns(header, columns), _read_mask(file, rows, columns)
-        stated = mask is not None and not mask[..., slice(*acquired or (None,))].all()
-        lines, voxel = hdf5.number(file, "num_low_frequency"), header.voxel_size()
+        target_name = _target_name(file, kspace)
+        acquired = _acquired_columns(header, columns)
+        mask = _read_mask(file, rows, columns)
+        has_gaps = mask is not None and not mask[..., slice(*acquired or (0, columns))].all()
+        calibration_lines = hdf5.number(file, "num_low_frequency")
+        voxel = header.voxel_size()
         volume = Volume(
-            path.name,
-            path,
-            shape,
-            crop,
-            partial(_read_slice, path, target_name, stated, _has_calibration(file)),
+            name=path.name,
+            path=path,
+            shape=shape,
+            crop=file[target_name].shape[1:] if target_name else _header_crop(header, rows, columns),
+            read=partial(_read_slice, path, target=target_name, with_mask=has_gaps, separate=_has_calibration(file)),
             columns=acquired,
-            undersampled=stated,
-            calibration_region=centre_lines(columns, min(int(lines), columns)) if lines else None,
+            undersampled=has_gaps,
+            calibration_region=centre_lines(columns, min(int(calibration_lines), columns))
+            if calibration_lines
+            else None,
             stores_target=target_name is not None,
+            stores_maps=any(name in file for name in MAP_NAMES),
             peak=hdf5.number(file, "max"),
             voxel_size=voxel and (voxel[2], *voxel[:2]),
+            preparation=_read_preparation(file),
             acquisition=hdf5.text(file, "acquisition"),
             acceleration=hdf5.number(file, "acceleration"),
         )
-        coil = hdf5.as_complex(kspace[slices // 2, 0] if kspace.ndim == 4 else kspace[slices // 2])
-        if stated or (coil.any() and not is_undersampled(find_mask(coil))):
+        if has_gaps or _looks_fully_sampled(kspace):
             return volume
     return replace(volume, undersampled=with_found_sampling(volume).undersampled)
+
+
+def _shape_of(kspace: h5py.Dataset) -> tuple[int, ...]:
+    if kspace.ndim not in (3, 4):
+        raise ReconError(f"kspace has the shape {kspace.shape}; expected (slices, coils, H, W) or (slices, H, W)")
+    coils = kspace.shape[1] if kspace.ndim == 4 else 1
+    shape = (len(kspace), coils, 1, *kspace.shape[-2:])
+    check_shape(shape)
+    return shape
+
+
+def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:
+    """Judged by one coil of the middle slice."""
+    middle = len(kspace) // 2
+    coil = hdf5.as_complex(kspace[middle, 0] if kspace.ndim == 4 else kspace[middle])
+    return bool(coil.any()) and not is_undersampled(find_mask(coil))
+
+
+def _header_crop(header: hdf5.Header, rows: int, columns: int) -> tuple[int, int]:
+    """As in fastMRI's code, an image that is narrower than its crop becomes a square of its width."""
+    height = header.count("reconSpace/matrixSize/x") or rows
+    width = header.count("reconSpace/matrixSize/y") or columns
+    return (min(rows, columns), columns) if width > columns else (min(rows, height), width)
+
+
+def _target_name(file: h5py.File, kspace: h5py.Dataset) -> str | None:
+    """A single-coil file holds both targets, and is scored against the second."""
+    names = TARGETS[::-1] if kspace.ndim == 3 else TARGETS
+    name = next((name for name in names if name in file), None)
+    if name:
+        shape = hdf5.dataset(file, name, "real").shape
+        if len(shape) != 3 or shape[0] != len(kspace) or shape[1] > kspace.shape[-2] or shape[2] > kspace.shape[-1]:
+            raise ReconError(f"{name} of shape {shape} does not fit kspace of shape {kspace.shape}")
+    return name
+
+
+def preparation_record(done: Preparation | Pipeline) -> dict[str, object]:
+    """As both attributes spell it."""
+    return {
+        "whiten": done.whiten,
+        "coils": done.compress or None,
+        "compression": done.compression,
+        "sets": done.espirit,
+    }
+
+
+def _read_preparation(file: h5py.File) -> Preparation:
+    """The first release wrote the recipe alone. That of `prepare simulate` has `coils` too, but no compression."""
+    try:
+        record = json.loads(file.attrs.get(PREPARATION, file.attrs.get(RECIPE, "{}")))
+        if "compression" not in record:
+            return Preparation()
+        done = Preparation(
+            whiten=bool(record["whiten"]),
+            compress=int(record["coils"] or 0),
+            compression=record["compression"],
+            espirit=int(record["sets"]),
+        )
+        if done.compress >= 0 and done.compression in ("svd", "geometric") and 0 <= done.espirit <= 2:
+            return done
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        pass
+    raise ReconError("its record of how it was prepared is damaged; prepare it again")
 
 
 def _has_calibration(file: h5py.File) -> bool:
     """Whether `prepare` stored a separate calibration scan."""
     data = file.get("calibration")
-    return "recon_recipe" in file.attrs and isinstance(data, h5py.Dataset) and data.shape == file["kspace"].shape
+    return RECIPE in file.attrs and isinstance(data, h5py.Dataset) and data.shape == file["kspace"].shape
 
 
 def _read_mask(file: h5py.File, rows: int, columns: int) -> np.ndarray | None:
@@ -83,7 +144,8 @@ def _read_mask(file: h5py.File, rows: int, columns: int) -> np.ndarray | None:
 
 def _acquired_columns(header: hdf5.Header, columns: int) -> tuple[int, int] | None:
     encoded = header.count("encodedSpace/matrixSize/y")
-    centre, last = (header.count(f"encodingLimits/kspace_encoding_step_1/{tag}") for tag in ("center", "maximum"))
+    centre = header.count("encodingLimits/kspace_encoding_step_1/center")
+    last = header.count("encodingLimits/kspace_encoding_step_1/maximum")
     if encoded is None or not centre or last is None:
         return None
     first = encoded // 2 - centre
@@ -92,15 +154,15 @@ def _acquired_columns(header: hdf5.Header, columns: int) -> tuple[int, int] | No
     return (max(first, 0), min(first + last + 1, columns)) if fits else None
 
 
-def _read_slice(path: Path, target_name: str | None, with_mask: bool, with_calibration: bool, index: int) -> Slice:
+def _read_slice(path: Path, index: int, *, target: str | None, with_mask: bool, separate: bool) -> Slice:
     with hdf5.opened(path) as file:
         kspace = hdf5.read_complex(file["kspace"], index)
         kspace = kspace.reshape(-1, 1, *kspace.shape[-2:])
         return Slice(
-            kspace,
-            file[target_name][index].astype(np.float32, copy=False)[None] if target_name else None,
-            _read_mask(file, *kspace.shape[-2:]) if with_mask else None,
-            hdf5.read_complex(file["calibration"], index).reshape(kspace.shape) if with_calibration else None,
+            kspace=kspace,
+            target=file[target][index].astype(np.float32, copy=False)[None] if target else None,
+            mask=_read_mask(file, *kspace.shape[-2:]) if with_mask else None,
+            calibration=hdf5.read_complex(file["calibration"], index).reshape(kspace.shape) if separate else None,
         )
 
 
@@ -141,28 +203,39 @@ def _header(volume: Volume) -> bytes:
     ).encode()
 
 
+def _datasets_of(data: Slice, maps: np.ndarray | None) -> dict[str, np.ndarray]:
+    """One slice of each, without the axes that this layout lacks."""
+    is_single_coil = len(data.kspace) == 1
+    arrays = {"kspace": data.kspace[0, 0] if is_single_coil else data.kspace[:, 0]}
+    if data.calibration is not None:
+        arrays["calibration"] = data.calibration[:, 0]
+    if data.target is not None:
+        arrays["reconstruction_esc" if is_single_coil else "reconstruction_rss"] = data.target[0]
+    if maps is not None:
+        arrays["maps"] = maps[0, :, 0] if len(maps) == 1 else maps[:, :, 0]
+    return arrays
+
+
 def write_volume(file: h5py.File, volume: Volume, slices: Iterable[tuple[Slice, np.ndarray | None]]) -> None:
     """Writes the slices, each with its maps, as they come. What was not acquired must be zero."""
-    single_coil = volume.shape[1] == 1
-    masks: list[np.ndarray] = []
+    masks: dict[bytes, np.ndarray] = {}
     for index, (data, maps) in enumerate(slices):
-        arrays = {
-            "kspace": data.kspace[0, 0] if single_coil else data.kspace[:, 0],
-            "calibration": None if data.calibration is None else data.calibration[:, 0],
-            TARGETS[single_coil]: None if data.target is None else data.target[0],
-            "maps": None if maps is None else maps[0, :, 0] if len(maps) == 1 else maps[:, :, 0],
-        }
-        for name, array in arrays.items():
-            if array is not None:
-                file.require_dataset(name, (volume.slices, *array.shape), array.dtype)[index] = array
-        if data.mask is not None and not any(np.array_equal(data.mask, mask) for mask in masks[:2]):
-            masks.append(data.mask)
+        for name, array in _datasets_of(data, maps).items():
+            file.require_dataset(name, (volume.slices, *array.shape), array.dtype)[index] = array
+        if data.mask is not None and len(masks) < 2:
+            masks[data.mask.tobytes()] = data.mask
         if data.target is not None:
             file.attrs["max"] = max(file.attrs.get("max", 0.0), float(data.target.max()))
-    if volume.undersampled and len(masks) == 1:  # where the slices differ, their zeros tell each one's sampling
-        file["mask"] = masks[0].squeeze().astype(np.float32)
+    if volume.undersampled and len(masks) == 1:  # Where the slices differ, their zeros tell each one's sampling.
+        (mask,) = masks.values()
+        file["mask"] = mask.squeeze().astype(np.float32)
+
     file["ismrmrd_header"] = _header(volume)
     region = volume.calibration_region
-    lines = int(region.sum()) if region is not None and len(region) == 1 else None
-    facts = {"acquisition": volume.acquisition, "acceleration": volume.acceleration, "num_low_frequency": lines}
-    file.attrs.update({name: value for name, value in facts.items() if value})
+    attributes = {
+        "acquisition": volume.acquisition,
+        "acceleration": volume.acceleration,
+        "num_low_frequency": int(region.sum()) if region is not None and len(region) == 1 else None,
+        PREPARATION: json.dumps(preparation_record(volume.preparation)),
+    }
+    file.attrs.update({name: value for name, value in attributes.items() if value})

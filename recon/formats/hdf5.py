@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -12,7 +12,7 @@ from defusedxml import ElementTree
 
 from recon.errors import ReconError, first_line, summarise
 from recon.formats import arena
-from recon.formats.scans import MAX_SLICE_SAMPLES
+from recon.formats.scans import MAX_HEADER_NUMBER, MAX_SLICE_SAMPLES
 
 MAX_HEADER_BYTES = 2**20
 
@@ -72,34 +72,44 @@ def text(file: h5py.File, name: str) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:60]
 
 
+def _xml_of(data: object) -> bytes:
+    """Writers store it as one string, as a list of one string, or as an array of characters."""
+    if not isinstance(data, h5py.Dataset) or not data.size:
+        return b""
+    if data.nbytes <= MAX_HEADER_BYTES:  # Of a string of variable length, this tells nothing yet.
+        content = data[()]
+        if isinstance(content, np.ndarray):
+            content = content.item(0) if content.dtype.kind == "O" else content.tobytes()
+        if not isinstance(content, bytes) or len(content) <= MAX_HEADER_BYTES:
+            return content.strip(b"\0 \r\n\t")
+    raise ReconError(f"its XML header is past the limit of {MAX_HEADER_BYTES:,} bytes")
+
+
 class Header:
     """An ISMRMRD XML header. Read only the fields that are needed, for others name the patient."""
 
     def __init__(self, data: object) -> None:
-        content: object = b""
-        if isinstance(data, h5py.Dataset) and data.size:
-            content = data[()] if data.nbytes <= MAX_HEADER_BYTES else None
-        if isinstance(content, np.ndarray):
-            content = content.item(0) if content.dtype.kind == "O" else content.tobytes()
-        if content is None or (isinstance(content, bytes) and len(content) > MAX_HEADER_BYTES):
-            raise ReconError(f"its XML header is past the limit of {MAX_HEADER_BYTES:,} bytes")
         try:
-            self.root = ElementTree.fromstring(content.strip(b"\0 \r\n\t") or b"<empty/>", forbid_dtd=True)  # type: ignore[attr-defined]
+            self.root = ElementTree.fromstring(_xml_of(data) or b"<empty/>", forbid_dtd=True)
+        except ReconError:
+            raise
         except (ElementTree.ParseError, ValueError, LookupError, AttributeError):
             raise ReconError("its header is not plain, well-formed XML") from None
 
     def text(self, path: str, encoding: int = 0) -> str:
-        """A field below `encoding`, or "" if there is none."""
-        spaces = self.root.findall("{*}encoding")[encoding : encoding + 1]
-        return spaces[0].findtext("/".join(f"{{*}}{tag}" for tag in path.split("/")), "").strip() if spaces else ""
+        """A field below that `encoding` element, in any namespace, or "" if there is none."""
+        encodings = self.root.findall("{*}encoding")
+        if encoding >= len(encodings):
+            return ""
+        return encodings[encoding].findtext("/".join(f"{{*}}{tag}" for tag in path.split("/")), "").strip()
 
     def number(self, path: str, encoding: int = 0) -> float | None:
-        try:
-            value = float(self.text(path, encoding)) if self.text(path, encoding) else None
-            if value is None or 0 <= value < 1e12:
-                return value
-        except ValueError:
-            pass
+        text = self.text(path, encoding)
+        if not text:
+            return None
+        with suppress(ValueError):
+            if 0 <= float(text) < MAX_HEADER_NUMBER:
+                return float(text)
         raise ReconError(f"its header's {path} is not a usable number")
 
     def count(self, path: str, encoding: int = 0) -> int | None:

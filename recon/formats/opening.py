@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import h5py
-from tqdm import tqdm
 
 from recon.errors import ReconError
 from recon.formats import arrays, bart, calgary, cmrxrecon, fastmri, hdf5, ismrmrd, outside, twix
-from recon.formats.arrays import ArrayOptions
+from recon.formats.arrays import ReadOptions
 from recon.structures import Volume
 
 # A folder is searched for these. A file that is named directly may have any suffix.
 SUFFIXES = (".h5", ".hdf5", ".mrd", ".ismrmrd", ".dat", ".cfl", ".npy", ".npz", ".mat")
+SIGNATURES = {b"\x93NUMPY": "npy", b"PK": "npz", b"MATLAB": "mat"}
 READERS: dict[str, Callable[[Path], Volume]] = {
     "fastmri": fastmri.open_volume,
     "ismrmrd": ismrmrd.open_volume,
@@ -24,11 +24,11 @@ READERS: dict[str, Callable[[Path], Volume]] = {
 }
 
 
-def suffixes(options: ArrayOptions) -> tuple[str, ...]:
+def suffixes(options: ReadOptions) -> tuple[str, ...]:
     return SUFFIXES + outside.suffixes(options.reader)
 
 
-def _identify_hdf5(path: Path, is_matlab: bool, options: ArrayOptions) -> str:
+def _identify_hdf5(path: Path, is_matlab: bool, options: ReadOptions) -> str:
     """The options for plain arrays never change how a file is read that says itself what it is."""
     with hdf5.opened(path) as file:
         kspace = file.get("kspace")
@@ -38,19 +38,19 @@ def _identify_hdf5(path: Path, is_matlab: bool, options: ArrayOptions) -> str:
             return "cmrxrecon"
         if any(name in file for name in ("ismrmrd_header", *fastmri.TARGETS)):
             return "fastmri"
-        if isinstance(kspace, h5py.Dataset) and not is_matlab and options == ArrayOptions():
+        if isinstance(kspace, h5py.Dataset) and not is_matlab and options == ReadOptions():
             return "fastmri" if hdf5.is_complex(kspace.dtype) else "calgary"
         return "mat73" if is_matlab else "hdf5"
 
 
-def identify(path: Path, options: ArrayOptions) -> str:
+def identify(path: Path, options: ReadOptions) -> str:
     with path.open("rb") as file:
         start = file.read(128)
     if path.suffix == ".cfl" or (path.suffix == ".hdr" and start.lstrip(b"\xef\xbb\xbf").startswith(b"#")):
-        return "bart"  # its data is bare numbers
+        return "bart"  # Its data is bare numbers.
     if start.startswith((b"\x89HDF", b"MATLAB 7.3")) or h5py.is_hdf5(path):
         return _identify_hdf5(path, start.startswith(b"MATLAB"), options)
-    for magic, kind in ((b"\x93NUMPY", "npy"), (b"PK", "npz"), (b"MATLAB", "mat")):
+    for magic, kind in SIGNATURES.items():
         if start.startswith(magic):
             return kind
     if twix.is_twix(start):
@@ -60,7 +60,7 @@ def identify(path: Path, options: ArrayOptions) -> str:
     )
 
 
-def open_volume(path: Path, name: str, options: ArrayOptions = ArrayOptions()) -> Volume:  # noqa: B008
+def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> Volume:  # noqa: B008
     """Checks a file and describes it."""
     try:
         if not path.is_file():
@@ -72,11 +72,3 @@ def open_volume(path: Path, name: str, options: ArrayOptions = ArrayOptions()) -
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
     return replace(volume, name=name, format=kind)
-
-
-def open_aloud(path: Path, name: str, options: ArrayOptions) -> Volume:
-    """For the tools, which have no log: opens a file and prints what was assumed about it."""
-    volume = open_volume(path, name, options)
-    if volume.assumption:
-        tqdm.write(f"warning: {path}: {volume.assumption}")
-    return volume

@@ -10,18 +10,24 @@ from PIL import Image
 
 from recon.files.local import atomic
 from recon.formats import bart
-from recon.structures import Volume
+from recon.structures import UNCERTAINTY, Reconstruction, Volume
 
 FORMATS = ("h5", "nii.gz", "nii", "cfl", "npy", "png")
+H5_DATASETS = {"image": "reconstruction", UNCERTAINTY: "uncertainty"}  # by the name of a result's image
 MOSAIC_IMAGES = 64
+WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
 
 
-def write_h5(path: Path, image: np.ndarray, attributes: Mapping[str, object], spread: np.ndarray | None = None) -> None:
+def _without_lone_frame(image: np.ndarray) -> np.ndarray:
+    return image[:, 0] if image.shape[1] == 1 else image
+
+
+def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object]) -> None:
     """fastMRI's submission layout. Dynamic data has its frames after the slices."""
     with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
-        for name, x in {"reconstruction": image, "uncertainty": spread}.items():
-            if x is not None:
-                file[name] = x[:, 0] if x.shape[1] == 1 else x
+        for name, dataset in H5_DATASETS.items():
+            if name in result.images:
+                file[dataset] = _without_lone_frame(result.images[name].numpy())
         file.attrs.update({name: value for name, value in attributes.items() if value})
 
 
@@ -40,24 +46,32 @@ def _nifti(image: np.ndarray, volume: Volume) -> bytes:
 def _mosaic(image: np.ndarray) -> np.ndarray:
     """The slices and frames on one window, or an even choice of them if there are many."""
     planes = image.reshape(-1, *image.shape[2:])
-    planes = planes[np.linspace(0, len(planes) - 1, min(len(planes), MOSAIC_IMAGES)).round().astype(int)]
-    grey = (np.clip(planes / (np.quantile(planes, 0.999) or planes.max() or 1), 0, 1) * 255).round().astype(np.uint8)
+    chosen = np.linspace(0, len(planes) - 1, min(len(planes), MOSAIC_IMAGES)).round().astype(int)
+    planes = planes[chosen]
+    white = np.quantile(planes, WHITE_QUANTILE) or planes.max() or 1
+    grey = (np.clip(planes / white, 0, 1) * 255).round().astype(np.uint8)
     across = int(np.ceil(len(grey) ** 0.5))
     grey = np.pad(grey, ((0, -len(grey) % across), (0, 0), (0, 0)))
     return np.vstack([np.hstack(row) for row in grey.reshape(-1, across, *grey.shape[1:])])
 
 
-def write(path: Path, kind: str, image: np.ndarray, volume: Volume, acceleration: float) -> None:
-    """`image` is [slice, time, rows, columns]."""
+def write(path: Path, kind: str, result: Reconstruction) -> None:
+    """Writes one of the FORMATS."""
+    volume = result.volume
+    image = result.image.numpy()
     if kind == "h5":
-        write_h5(path, image, {"acceleration": acceleration, "acquisition": volume.acquisition})
-    elif kind == "cfl":
+        acceleration = volume.acceleration or round(result.acceleration, 2)
+        write_h5(path, result, {"acceleration": acceleration, "acquisition": volume.acquisition})
+        return
+    if kind == "cfl":
         bart.write_image(path, image)
-    else:
-        with atomic(path) as partial, partial.open("wb") as file:
-            if kind == "npy":
-                np.save(file, image[:, 0] if image.shape[1] == 1 else image)
-            elif kind == "png":
-                Image.fromarray(_mosaic(image)).save(file, "PNG")
-            else:
-                file.write(gzip.compress(_nifti(image, volume), 1) if kind == "nii.gz" else _nifti(image, volume))
+        return
+    with atomic(path) as partial, partial.open("wb") as file:
+        if kind == "npy":
+            np.save(file, _without_lone_frame(image))
+        elif kind == "png":
+            Image.fromarray(_mosaic(image)).save(file, "PNG")
+        elif kind == "nii":
+            file.write(_nifti(image, volume))
+        else:
+            file.write(gzip.compress(_nifti(image, volume), compresslevel=1))

@@ -7,16 +7,21 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from recon.errors import ReconError
 from recon.masks.sampling import find_masks, is_undersampled, simplify
+from recon.physics import centre, ifftc, reference_image
 from recon.structures import Slice, Volume
 
 MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
+MAX_HEADER_NUMBER = 1e12
 MAX_SLICES = 2**14
 MAX_VOLUME_PIXELS = 2**30
 MAX_SCAN_SAMPLES = 2**31  # for formats that are read whole: 16 GiB
-MAX_EXPANSION = 1000  # of such an array over its file, once it is larger than 64 MiB
+MAX_EXPANSION = 1000  # of such an array over its file, once it is larger than SMALL_BYTES
+SMALL_BYTES = 2**26
+PROBED_SLICES = 8  # So many are tried, from the middle outwards, for one that is not empty.
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -31,7 +36,8 @@ def check_shape(shape: Sequence[int]) -> None:
 def check_allocation(shape: Sequence[int], path: Path) -> None:
     """Before an array of the shape that a file declares is made."""
     samples = math.prod(map(int, shape))
-    if samples > MAX_SCAN_SAMPLES or 8 * samples > max(MAX_EXPANSION * path.stat().st_size, 2**26):
+    size = samples * np.dtype(np.complex64).itemsize
+    if samples > MAX_SCAN_SAMPLES or size > max(MAX_EXPANSION * path.stat().st_size, SMALL_BYTES):
         raise ReconError(
             f"declares an array of shape {tuple(map(int, shape))}, which is past the limit of "
             f"{MAX_SCAN_SAMPLES:,} samples or {MAX_EXPANSION} times the size of the file"
@@ -40,19 +46,28 @@ def check_allocation(shape: Sequence[int], path: Path) -> None:
 
 def with_found_sampling(volume: Volume) -> Volume:
     """Finds from the slices nearest the middle whether a volume is undersampled, and else how it is padded."""
-    for index in sorted(range(volume.slices), key=lambda i: abs(i - volume.slices // 2))[:8]:
-        data = volume.read(index)
-        if data.kspace.any():
-            masks = find_masks(data.kspace) if data.mask is None else data.mask
-            if any(map(is_undersampled, masks)):
-                return replace(volume, undersampled=True)
-            columns = np.flatnonzero(masks.any((0, 1)))
-            return replace(volume, columns=volume.columns or (int(columns[0]), int(columns[-1]) + 1))
-    return volume
+    from_the_middle = sorted(range(volume.slices), key=lambda index: abs(index - volume.slices // 2))
+    slices = map(volume.read, from_the_middle[:PROBED_SLICES])
+    data = next((each for each in slices if each.kspace.any()), None)
+    if data is None:
+        return volume
+    masks = find_masks(data.kspace) if data.mask is None else data.mask
+    if any(map(is_undersampled, masks)):
+        return replace(volume, undersampled=True)
+    columns = np.flatnonzero(masks.any((0, 1)))
+    return replace(volume, columns=volume.columns or (int(columns[0]), int(columns[-1]) + 1))
+
+
+def target_of(volume: Volume, index: int) -> np.ndarray:
+    """The stored target [time, rows, columns] of a slice, or else its RSS image."""
+    data = volume.read(index)
+    if data.target is not None:
+        return data.target
+    return reference_image(torch.from_numpy(data.kspace), centre(volume.plane, volume.crop), dim=0).numpy()
 
 
 @dataclass(frozen=True)
-class Scan:
+class LoadedScan:
     """A whole scan, in memory or mapped from its file."""
 
     kspace: np.ndarray  # [slice, coil, time, readout, phase]
@@ -62,27 +77,26 @@ class Scan:
     voxel_size: tuple[float, ...] | None = None
     noise: np.ndarray | None = None  # the covariance of the coils
     series: int = 1
-    assumption: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 def to_planes(kspace: np.ndarray) -> np.ndarray:
     """3-D [series, coil, time, readout, phase, partition] k-space as a slice for each position along the readout."""
     planes = np.empty((len(kspace), kspace.shape[3], *kspace.shape[1:3], *kspace.shape[4:]), np.complex64)
-    for coil in range(kspace.shape[1]):  # which bounds the temporaries
-        shifted = np.fft.ifftshift(kspace[:, coil], 2)
-        planes[:, :, coil] = np.fft.fftshift(np.fft.ifft(shifted, axis=2, norm="ortho"), 2).swapaxes(1, 2)
+    for coil in range(kspace.shape[1]):  # A coil at a time bounds the temporaries.
+        planes[:, :, coil] = ifftc(kspace[:, coil], dim=(2,)).swapaxes(1, 2)
     return planes.reshape(-1, *planes.shape[2:])
 
 
-Loader = Callable[..., Scan]
+Loader = Callable[..., LoadedScan]
 
 
 @lru_cache(maxsize=1)
-def _load(load: Loader, path: Path, stamp: tuple[int, int], options: tuple[object, ...]) -> Scan:
+def _load(load: Loader, path: Path, stamp: tuple[int, int], options: tuple[object, ...]) -> LoadedScan:
     return load(path, *options)
 
 
-def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> Scan:
+def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> LoadedScan:
     status = path.stat()
     return _load(load, path, (status.st_size, status.st_mtime_ns), options)
 
@@ -101,6 +115,15 @@ def open_scan(load: Loader, path: Path, *options: object) -> Volume:
     scan = _cached(load, path, options)
     shape = scan.kspace.shape
     check_shape(shape)
-    read = partial(_read, load, path, options)
-    volume = Volume(path.name, path, shape, scan.crop or shape[-2:], read, voxel_size=scan.voxel_size, noise=scan.noise)
-    return with_found_sampling(replace(volume, series=scan.series, assumption=scan.assumption))
+    volume = Volume(
+        name=path.name,
+        path=path,
+        shape=shape,
+        crop=scan.crop or shape[-2:],
+        read=partial(_read, load, path, options),
+        voxel_size=scan.voxel_size,
+        noise=scan.noise,
+        series=scan.series,
+        warnings=scan.warnings,
+    )
+    return with_found_sampling(volume)

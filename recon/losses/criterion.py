@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,21 +9,10 @@ from torch import Tensor
 from recon.errors import ReconError
 from recon.losses.terms import LOSSES, domain_of
 from recon.models.base import ramp
-from recon.physics import Measurement, centre, cut, fftc, ifftc, nonzero, rss
-from recon.structures import Estimate, Example
+from recon.physics import centre_crop, cut, fftc, ifftc, nonzero, rss
+from recon.structures import Estimate, Example, with_maps_in_use
 
-
-def _with_maps(y: Measurement, estimate: Estimate) -> Measurement:
-    return y if estimate.maps is None or estimate.maps is y.maps else y.with_maps(estimate.maps)
-
-
-def predicted_kspace(estimate: Estimate, y: Measurement, index: int) -> Tensor:
-    """The model's own k-space if it has one, else F S x."""
-    if estimate.kspace is not None and index == len(estimate.iterates) - 1:
-        return estimate.kspace
-    if not estimate.iterates[index].is_complex():
-        raise ReconError("k-space losses and self-supervision need a model that predicts complex data")
-    return fftc(_with_maps(y, estimate).expand(estimate.iterates[index]))
+Shares = dict[int, float]  # The weight of each iterate that counts, by its index.
 
 
 @dataclass(frozen=True)
@@ -40,14 +28,28 @@ class Criterion:
 
     @property
     def names(self) -> list[str]:
-        return list({**self.weights, **self.held_out_weights})
+        return list(self.weights | self.held_out_weights)
 
     @property
     def needs_kspace(self) -> bool:
         return any(domain_of(name) == "kspace" for name in self.weights)
 
-    def _shares(self, estimate: Estimate) -> dict[int, float]:
-        """The weight of each iterate that counts."""
+    def __call__(self, estimate: Estimate, example: Example) -> Tensor:
+        """The weighted terms, [name, batch], at the model's working scale."""
+        weights = self.weights if example.held_out is None else self.held_out_weights
+        domains = dict.fromkeys(map(domain_of, weights))
+        shares = {domain: self._shares(domain, estimate) for domain in domains}
+        arguments = {domain: self._arguments(domain, estimate, example, list(shares[domain])) for domain in domains}
+
+        terms = dict.fromkeys(self.names, example.scale.new_zeros(len(example.scale)))
+        for name, weight in weights.items():
+            domain = domain_of(name)
+            by_iterate = LOSSES.get(name)(*arguments[domain])
+            for share, values in zip(shares[domain].values(), by_iterate, strict=True):
+                terms[name] = terms[name] + weight * share * values
+        return torch.stack(list(terms.values()))
+
+    def _shares(self, domain: str, estimate: Estimate) -> Shares:
         count = len(estimate.iterates)
         mean = [1 / count] * count
         rules = {
@@ -59,48 +61,58 @@ class Criterion:
         shares = self.iterate_weights or rules[self.iterates]
         if len(shares) != count or not any(shares):
             raise ReconError(f"LOSS.ITERATE_WEIGHTS needs {count} values, one for each iterate and not all zero")
-        return {index: share for index, share in enumerate(shares) if share}
+        if domain == "image" or (domain == "kspace" and self.kspace_iterates):
+            return {index: share for index, share in enumerate(shares) if share}
+        return {count - 1: 1.0}
 
-    def _kspaces(self, estimate: Estimate, example: Example, indices: Sequence[int]) -> Tensor:
+    def _arguments(self, domain: str, estimate: Estimate, example: Example, indices: list[int]) -> tuple[object, ...]:
+        """What the terms of a domain are called with, for these iterates."""
         y = example.y
-        kspaces = torch.stack([predicted_kspace(estimate, y, index) for index in indices])
-        return torch.where(y.mask, y.kspace, kspaces) if example.held_out is None else kspaces * example.held_out
+        if domain == "image":
+            images, target, data_range = _images(estimate, example, indices)
+            size = self.crop or target.shape
+            return centre_crop(images, size), centre_crop(target, size), nonzero(data_range)
+        if domain == "regulariser":
+            return y.crop(estimate.magnitude())[None], y
+        if domain == "consistency":
+            return _predicted_kspace(estimate, example, indices) * y.mask, y.kspace
+        if example.kspace is None:
+            raise ReconError("k-space losses need fully sampled k-space, or SSDU.ENABLE True")
+        return _compared_kspace(estimate, example, indices), example.kspace
 
-    def _images(self, estimate: Estimate, example: Example, indices: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-        y = example.y
-        if example.held_out is not None and example.kspace is not None:  # JSSL: the images of the held-out samples
-            coil_images = map(ifftc, self._kspaces(estimate, example, indices))
-            images = torch.stack([y.crop(rss(_with_maps(y, estimate).combine(v))) for v in coil_images])
-            target = y.crop(rss(ifftc(example.kspace)))
-            data_range = target.amax((1, 2, 3), keepdim=True)
-        else:
-            assert example.target is not None and example.peak is not None
-            images = torch.stack([cut(y.crop(estimate.magnitude(index)), example.scored) for index in indices])
-            target = example.target / nonzero(example.scale)
-            data_range = example.peak * example.scale.sign() / nonzero(example.scale)
-        window = centre(target.shape, self.crop or target.shape)
-        return cut(images, window), cut(target, window), nonzero(data_range)  # 1 for an empty slice
 
-    def __call__(self, estimate: Estimate, example: Example) -> Tensor:
-        """The weighted terms, [name, batch], at the model's working scale."""
-        y, shares, result = example.y, self._shares(estimate), {len(estimate.iterates) - 1: 1.0}
+def _predicted_kspace(estimate: Estimate, example: Example, indices: list[int]) -> Tensor:
+    """For each of these iterates, the model's own k-space if it has one, and else F S x."""
 
-        @cache
-        def inputs(domain: str) -> tuple[dict[int, float], tuple[object, ...]]:
-            if domain == "image":
-                return shares, self._images(estimate, example, list(shares))
-            if domain == "regulariser":
-                return result, (y.crop(estimate.magnitude())[None], y)
-            if domain == "consistency":
-                return result, (predicted_kspace(estimate, y, max(result))[None] * y.mask, y.kspace)
-            if example.kspace is None:
-                raise ReconError("k-space losses need fully sampled k-space, or SSDU.ENABLE True")
-            counted = shares if self.kspace_iterates else result
-            return counted, (self._kspaces(estimate, example, list(counted)), example.kspace)
+    def kspace_of(index: int) -> Tensor:
+        if estimate.kspace is not None and index == len(estimate.iterates) - 1:
+            return estimate.kspace
+        if not estimate.iterates[index].is_complex():
+            raise ReconError("k-space losses and self-supervision need a model that predicts complex data")
+        return fftc(estimate.coil_images(example.y, index))
 
-        terms = dict.fromkeys(self.names, example.scale.new_zeros(len(example.scale)))
-        for name, weight in (self.weights if example.held_out is None else self.held_out_weights).items():
-            counted, arguments = inputs(domain_of(name))
-            for share, values in zip(counted.values(), LOSSES.get(name)(*arguments), strict=True):
-                terms[name] = terms[name] + weight * share * values
-        return torch.stack(list(terms.values()))
+    return torch.stack([kspace_of(index) for index in indices])
+
+
+def _compared_kspace(estimate: Estimate, example: Example, indices: list[int]) -> Tensor:
+    """The prediction at the held-out points, or without any, the whole with the acquired samples put back."""
+    predicted = _predicted_kspace(estimate, example, indices)
+    if example.held_out is not None:
+        return predicted * example.held_out
+    return torch.where(example.y.mask, example.y.kspace, predicted)
+
+
+def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The magnitudes of these iterates, their target, and its data range, which is zero for an empty slice."""
+    y = example.y
+    if example.held_out is not None and example.kspace is not None:  # JSSL compares images of the held-out samples.
+        y = with_maps_in_use(y, estimate)
+        images = [y.crop(rss(y.combine(ifftc(kspace)))) for kspace in _compared_kspace(estimate, example, indices)]
+        target = y.crop(rss(ifftc(example.kspace)))
+        return torch.stack(images), target, target.amax((1, 2, 3), keepdim=True)
+
+    assert example.target is not None and example.peak is not None
+    images = [cut(y.crop(estimate.magnitude(index)), example.scored) for index in indices]
+    scale = nonzero(example.scale)
+    data_range = torch.where(example.scale == 0, 0, example.peak / scale)
+    return torch.stack(images), example.target / scale, data_range

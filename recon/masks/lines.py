@@ -34,7 +34,8 @@ def _whole(acceleration: float) -> int:
 
 @MASKS.register("random")
 def random(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
-    width, count = shape[1], round(shape[1] * fraction)
+    width = shape[1]
+    count = round(shape[1] * fraction)
     chance = (width / rate - count) / max(width - count, 1)
     return rng.uniform(size=(1, width)) < chance, centre_lines(width, count)
 
@@ -42,26 +43,30 @@ def random(rng: RandomState, shape: tuple[int, int], rate: float, fraction: floa
 @MASKS.register("equispaced")
 def equispaced(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     """Every R-th line besides the centre, so the true acceleration is below R."""
-    width, step = shape[1], _whole(rate)
+    width = shape[1]
+    step = _whole(rate)
     return _lines(width, np.arange(rng.randint(step), width, step)), centre_lines(width, round(width * fraction))
 
 
 @MASKS.register("equispaced_fraction")
 def equispaced_fraction(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
-    width, count = shape[1], round(shape[1] * fraction)
+    width = shape[1]
+    count = round(shape[1] * fraction)
     calibration = centre_lines(width, count)
-    if count * rate >= width:  # on a narrow grid, rounding can give the centre the whole budget
+    if count * rate >= width:  # On a narrow grid, rounding can give the centre the whole budget.
         return calibration, calibration
     step = rate * (count - width) / (count * rate - width)
-    return _lines(width, np.around(np.arange(rng.randint(round(step)), width - 1, step)).astype(int)), calibration
+    positions = np.arange(rng.randint(round(step)), width - 1, step)
+    return _lines(width, np.around(positions).astype(int)), calibration
 
 
 def _magic_lines(rng: RandomState, width: int, step: int) -> np.ndarray:
     """Equispaced lines whose mirror images fall between them (Defazio, 2019, arXiv:1912.01101)."""
     offset = rng.randint(step)
     up, down = (offset + 1, offset + 2) if offset % 2 == 0 else (offset + 2, offset - 1)
-    frequencies = np.concatenate([np.arange(up, (width + 1) // 2, step), -1 - np.arange(down, width // 2, step)])
-    return _lines(width, frequencies + width // 2)
+    positive = np.arange(up, (width + 1) // 2, step)
+    negative = -1 - np.arange(down, width // 2, step)
+    return _lines(width, np.concatenate([positive, negative]) + width // 2)
 
 
 @MASKS.register("magic")
@@ -72,7 +77,8 @@ def magic(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float
 
 @MASKS.register("magic_fraction")
 def magic_fraction(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
-    width, budget = shape[1], round(shape[1] / rate)
+    width = shape[1]
+    budget = round(shape[1] / rate)
     count = max(min(round(width * fraction), budget), 1)
     calibration = centre_lines(width, count)
     if count >= budget:
@@ -88,9 +94,14 @@ def pick(rng: RandomState, log_density: np.ndarray, taken: np.ndarray, total: in
     return mask
 
 
+def gaussian_log_density(offsets: np.ndarray, size: int) -> np.ndarray:
+    """As in DIRECT, the standard deviation is six times the root of half the size."""
+    return -(offsets**2) / (2 * 6**2 * max(size // 2, 1))
+
+
 @MASKS.register("gaussian_1d")
 def gaussian_1d(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     width = shape[1]
     calibration = centre_lines(width, round(width * fraction))
-    log_density = -((np.arange(width) - width // 2) ** 2) / (2 * 6**2 * max(width // 2, 1))
+    log_density = gaussian_log_density(np.arange(width) - width // 2, width)
     return pick(rng, log_density, calibration, round(width / rate)), calibration

@@ -5,9 +5,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.random import RandomState
 
-from recon.masks.lines import MASKS, Pattern, pick
+from recon.masks.lines import MASKS, Pattern, gaussian_log_density, pick
 
 GOLDEN = (1 + 5**0.5) / 2
+BISECTIONS = 8
+SPIRAL_TWISTS = (1.1, 1.3)  # A spoke bends by its square's side to a power in this range.
 
 
 def offsets(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -16,14 +18,18 @@ def offsets(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
 
 def centre_disc(shape: tuple[int, int], fraction: float) -> np.ndarray:
     u, v = offsets(shape)
-    return u**2 + v**2 < int((shape[0] * shape[1] * fraction / np.pi) ** 0.5) ** 2
+    radius = int((shape[0] * shape[1] * fraction / np.pi) ** 0.5)
+    return u**2 + v**2 < radius**2
 
 
 def _first(order: np.ndarray, disc: np.ndarray, rate: float) -> np.ndarray:
     """The disc, and the first of these flat indices that bring it to the acceleration."""
-    order = order[np.sort(np.unique(order, return_index=True)[1])]
+    _, first_visits = np.unique(order, return_index=True)
+    order = order[np.sort(first_visits)]
+    outside = order[~disc.flat[order]]
+    budget = max(round(disc.size / rate) - disc.sum(), 0)
     mask = disc.copy()
-    mask.flat[order[~disc.flat[order]][: max(round(disc.size / rate) - disc.sum(), 0)]] = True
+    mask.flat[outside[:budget]] = True
     return mask
 
 
@@ -31,7 +37,7 @@ def _first(order: np.ndarray, disc: np.ndarray, rate: float) -> np.ndarray:
 def gaussian_2d(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     u, v = offsets(shape)
     disc = centre_disc(shape, fraction)
-    log_density = -(u**2 / max(shape[0] // 2, 1) + v**2 / max(shape[1] // 2, 1)) / (2 * 6**2)
+    log_density = gaussian_log_density(u, shape[0]) + gaussian_log_density(v, shape[1])
     return pick(rng, log_density, disc, round(disc.size / rate)), disc
 
 
@@ -41,14 +47,16 @@ def _throw_darts(rng: RandomState, shape: tuple[int, int], slope: float) -> np.n
     radius = 1 + slope * np.hypot(u / (shape[0] / 2), v / (shape[1] / 2))
     pad = int(radius.max()) + 1
     du, dv = offsets((2 * pad + 1, 2 * pad + 1))
-    distances, stride = ((du**2 + dv**2).ravel(), shape[1] + 2 * pad)
+    distances = (du**2 + dv**2).ravel()
+    stride = shape[1] + 2 * pad
     nearest = np.argsort(distances, kind="stable")
     steps = (du * stride + dv).ravel()[nearest].tolist()
     # On a grid only a few radii differ in effect. A jitter blends them, or the density would fall in steps.
     reach = np.searchsorted(distances[nearest], radius**2 - rng.uniform(size=shape) * radius).ravel()
     order = rng.permutation(radius.size)
     places = (order // shape[1] + pad) * stride + order % shape[1] + pad
-    excluded, kept = bytearray((shape[0] + 2 * pad) * stride), []
+    excluded = bytearray((shape[0] + 2 * pad) * stride)
+    kept = []
     for index, place, count in zip(order.tolist(), places.tolist(), reach[order].tolist(), strict=True):
         if not excluded[place]:
             kept.append(index)
@@ -60,12 +68,18 @@ def _throw_darts(rng: RandomState, shape: tuple[int, int], slope: float) -> np.n
 @lru_cache(maxsize=256)
 def _slope(shape: tuple[int, int], rate: float, fraction: float) -> float:
     """How fast the radius may grow, so that a few more points fit than are wanted."""
-    outside, low, high = ~centre_disc(shape, fraction).ravel(), 0.0, 3 * rate**0.5
+    outside = ~centre_disc(shape, fraction).ravel()
+    low = 0.0
+    high = 3 * rate**0.5
     wanted = outside.size / rate - (~outside).sum()
-    for _ in range(8):
+    margin = 3 * abs(wanted) ** 0.5  # The count varies from draw to draw by about its root.
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
         found = outside[_throw_darts(RandomState(0), shape, middle)].sum()
-        low, high = (middle, high) if found > wanted + 3 * abs(wanted) ** 0.5 else (low, middle)
+        if found > wanted + margin:
+            low = middle
+        else:
+            high = middle
     return low
 
 
@@ -83,10 +97,12 @@ def _circus(shape: tuple[int, int], rate: float, fraction: float, start: int, tw
     """
     half = (max(shape) + 1) // 2
     side = 2 * np.arange(1, half + 1)
-    spokes = np.arange(int(16 * half * min(1, 2 / rate)) + 1)[:, None]
-    place = (4 * (side - 1) * ((spokes + start) / GOLDEN % 1)).astype(int)
-    place = place if twist is None else (place + np.ceil(side**twist).astype(int) - 1) % (4 * (side - 1))
-    edge, along = np.divmod(place, side - 1)  # clockwise from the top left corner
+    perimeter = 4 * (side - 1)
+    most_spokes = int(16 * half * min(1, 2 / rate)) + 1  # Spokes share points, so this is well above the need.
+    place = (perimeter * ((np.arange(most_spokes)[:, None] + start) / GOLDEN % 1)).astype(int)
+    if twist is not None:
+        place = (place + np.ceil(side**twist).astype(int) - 1) % perimeter
+    edge, along = np.divmod(place, side - 1)  # Places run clockwise from the top left corner.
     rows = np.choose(edge, [0, along, side - 1, side - 1 - along]) - side // 2 + shape[0] // 2
     columns = np.choose(edge, [along, side - 1, side - 1 - along, 0]) - side // 2 + shape[1] // 2
     inside = (rows >= 0) & (rows < shape[0]) & (columns >= 0) & (columns < shape[1])
@@ -96,16 +112,17 @@ def _circus(shape: tuple[int, int], rate: float, fraction: float, start: int, tw
 
 @MASKS.register("radial")
 def radial(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
-    return _circus(shape, rate, fraction, rng.randint(10**6), None)
+    return _circus(shape, rate, fraction, start=rng.randint(10**6), twist=None)
 
 
 @MASKS.register("spiral")
 def spiral(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
-    return _circus(shape, rate, fraction, 0, rng.uniform(1.1, 1.3))
+    return _circus(shape, rate, fraction, start=0, twist=rng.uniform(*SPIRAL_TWISTS))
 
 
 @MASKS.register("mixed")
 def mixed(rng: RandomState, shape: tuple[int, int], rate: float, fraction: float) -> Pattern:
     """One of the masks that scanners use, for a model that must take them all."""
-    lines = ["equispaced" if rate == int(rate) else "equispaced_fraction"] * 4 + ["equispaced_fraction"] * 2
-    return MASKS.get(rng.choice([*lines, "random", "gaussian_1d", "poisson", "poisson"]))(rng, shape, rate, fraction)
+    regular = "equispaced" if rate == int(rate) else "equispaced_fraction"
+    tenths = [*[regular] * 4, *["equispaced_fraction"] * 2, "random", "gaussian_1d", *["poisson"] * 2]
+    return MASKS.get(rng.choice(tenths))(rng, shape, rate, fraction)

@@ -1,1 +1,12 @@
-"""Image quality, and the scores and pictures of a test."""
+"""Image quality, as fastMRI defines it and as scikit-image computes it.
+
+The functions take real arrays or tensors of one shape, (rows, columns) or (slices, ..., rows, columns). They score a
+volume as a whole, and its data range is the maximum of the target.
+
+`quality` holds the formulas and `protocols` the challenges' ways to apply them. `scores`, `pictures` and
+`saved_volumes` are what a test reports and writes.
+"""
+
+from recon.metrics.quality import nmse, psnr, score, ssim
+
+__all__ = ["nmse", "psnr", "score", "ssim"]

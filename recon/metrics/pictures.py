@@ -1,5 +1,6 @@
 """The centre slice of a reconstruction, beside what went into it."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,54 +11,84 @@ from torch import Tensor
 
 from recon.files.local import atomic
 from recon.physics import cut, nonzero
-from recon.structures import Reconstruction
+from recon.structures import UNCERTAINTY, Reconstruction
 
 ERROR_GAIN = 5
-HEIGHT, CAPTION, GAP = 384, 32, 4
+
+# The layout of the comparison, in pixels.
+PANELS_ACROSS = 3
+HEIGHT = 384
+LEAST_WIDTH = 300  # The caption needs this much.
+CAPTION = 32
+FONT_SIZE = 16
+GAP = 4
 
 
 def _grey(x: Tensor) -> np.ndarray:
     return (x.clamp(0, 1) * 255).round().to(torch.uint8).numpy()
 
 
+def _anatomy(result: Reconstruction) -> dict[str, Tensor]:
+    """The images that share a scale, on the part that is scored."""
+    centre = {name: image[result.volume.slices // 2, 0] for name, image in result.images.items()}
+    target = centre.pop("target", None)
+    if target is not None:
+        centre = {name: cut(image, result.scored) for name, image in centre.items()}
+    images = {"zero_filled": centre["zero_filled"], "output": centre["image"]}
+    if target is not None:
+        images["target"] = target
+        images[f"error_x{ERROR_GAIN}"] = ERROR_GAIN * (centre["image"] - target).abs()
+    if UNCERTAINTY in centre:
+        images[f"uncertainty_x{ERROR_GAIN}"] = ERROR_GAIN * centre[UNCERTAINTY]
+    return images
+
+
+def _two_by_two(maps: Tensor) -> Tensor:
+    four = torch.cat([maps, maps.new_zeros(4 - len(maps), *maps.shape[1:])])
+    return torch.vstack([torch.hstack(list(pair)) for pair in four.split(2)])
+
+
 def panels(result: Reconstruction) -> dict[str, np.ndarray]:
     """uint8 images. The anatomy and its errors share one window: the target's range, or else the output's."""
-    middle = result.volume.slices // 2
-    images = {"zero_filled": result.zero_filled[middle, 0], "output": result.image[middle, 0]}
-    if result.target is not None:
-        images = {name: cut(image, result.scored) for name, image in images.items()}
-        images["target"] = result.target[middle, 0]
-        images[f"error_x{ERROR_GAIN}"] = ERROR_GAIN * (images["output"] - images["target"]).abs()
-    if result.uncertainty is not None:
-        spread = ERROR_GAIN * result.uncertainty[middle, 0]
-        images[f"uncertainty_x{ERROR_GAIN}"] = spread if result.target is None else cut(spread, result.scored)
-    top = images.get("target", images["output"]).max().item() or 1.0
-    views = {**{name: _grey(image / top) for name, image in images.items()}, "mask": _grey(result.mask.float())}
-    if result.maps is not None:
-        four = torch.cat([result.maps, torch.zeros(4 - len(result.maps), *result.maps.shape[1:])])
-        views["maps"] = _grey(torch.cat([torch.cat(list(pair), 1) for pair in four.split(2)]))
-    return views | {name: _grey((x - x.min()) / nonzero(x.max() - x.min())) for name, x in result.extras.items()}
+    anatomy = _anatomy(result)
+    top = anatomy.get("target", anatomy["output"]).max().item() or 1.0
+    images = {name: image / top for name, image in anatomy.items()}
+    for name, x in result.pictures.items():
+        if name == "maps" and x.ndim == 3:
+            images[name] = _two_by_two(x)
+        elif name == "mask":
+            images[name] = x
+        elif name == "phase":
+            images[name] = x / (2 * math.pi) + 0.5
+        else:
+            images[name] = (x - x.min()) / nonzero(x.max() - x.min())
+    return {name: _grey(image) for name, image in images.items()}
 
 
-def save_preview(path: Path, views: Mapping[str, np.ndarray]) -> None:
+def save_preview(path: Path, panels: Mapping[str, np.ndarray]) -> None:
     """The zero-filled image, the output, and any target and error, side by side and unscaled."""
+    images = [image for name, image in panels.items() if name not in ("mask", "maps")]
     with atomic(path) as partial:
-        images = [view for name, view in views.items() if name not in ("mask", "maps")]
         Image.fromarray(np.hstack(images)).save(partial, "PNG")
 
 
-def save_comparison(path: Path, views: Mapping[str, np.ndarray], notes: Mapping[str, str]) -> None:
-    """The panels in rows of three, each under its name and its note."""
-    rows, columns = views["output"].shape
-    width = min(max(round(HEIGHT * columns / rows), 300), 2 * HEIGHT)
-    sheet = Image.new("L", (3 * (width + GAP) - GAP, -(-len(views) // 3) * (HEIGHT + CAPTION)))
-    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
-    for place, (name, view) in enumerate(views.items()):
-        left, top = place % 3 * (width + GAP), place // 3 * (HEIGHT + CAPTION)
-        zoom = min(HEIGHT / view.shape[0], width / view.shape[1])
-        size = (max(round(view.shape[1] * zoom), 1), max(round(view.shape[0] * zoom), 1))
+def save_comparison(path: Path, panels: Mapping[str, np.ndarray], notes: Mapping[str, str]) -> None:
+    """The panels in rows, each under its name and its note."""
+    rows, columns = panels["output"].shape
+    width = min(max(round(HEIGHT * columns / rows), LEAST_WIDTH), 2 * HEIGHT)
+    lines = math.ceil(len(panels) / PANELS_ACROSS)
+    sheet = Image.new("L", (PANELS_ACROSS * (width + GAP) - GAP, lines * (HEIGHT + CAPTION)))
+    draw = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(FONT_SIZE)
+    for place, (name, panel) in enumerate(panels.items()):
+        line, column = divmod(place, PANELS_ACROSS)
+        left = column * (width + GAP)
+        top = line * (HEIGHT + CAPTION)
+        zoom = min(HEIGHT / panel.shape[0], width / panel.shape[1])
+        size = (max(round(panel.shape[1] * zoom), 1), max(round(panel.shape[0] * zoom), 1))
         resampling = Image.Resampling.NEAREST if name == "mask" else Image.Resampling.BICUBIC
-        sheet.paste(Image.fromarray(view).resize(size, resampling), (left, top + CAPTION))
-        draw.text((left + 4, top + 8), f"{name.replace('_', ' ')}   {notes.get(name, '')}", 255, font)
+        sheet.paste(Image.fromarray(panel).resize(size, resampling), (left, top + CAPTION))
+        caption = f"{name.replace('_', ' ')}   {notes.get(name, '')}"
+        draw.text((left + GAP, top + (CAPTION - FONT_SIZE) // 2), caption, fill=255, font=font)
     with atomic(path) as partial:
         sheet.save(partial, "PNG")

@@ -6,16 +6,19 @@ from torch import Tensor
 
 from recon.errors import ReconError
 from recon.metrics.quality import Scores, mean_scores, score_volume, ssim_map, vif
-from recon.physics import centre, cut
+from recon.physics import centre_crop
 
 CALGARY_MARGIN = 50
 VIF_LEAST = 41  # pixels on a side, for all four of its scales
 
 
+def centre_square(volume: Tensor) -> Tensor:
+    return centre_crop(volume, (volume.shape[-1], volume.shape[-1]))
+
+
 def fastmri(image: Tensor, target: Tensor) -> Scores:
     """The leaderboard's: on the centre square of the target's width."""
-    window = centre(target.shape, (target.shape[-1],) * 2)
-    return score_volume(cut(image, window), cut(target, window))
+    return score_volume(centre_square(image), centre_square(target))
 
 
 def calgary(image: Tensor, target: Tensor) -> Scores:
@@ -23,15 +26,22 @@ def calgary(image: Tensor, target: Tensor) -> Scores:
     if len(target) <= 2 * CALGARY_MARGIN or min(target.shape[-2:]) < VIF_LEAST:
         least = f"over {2 * CALGARY_MARGIN} slices of {VIF_LEAST}×{VIF_LEAST} or more"
         raise ReconError(f"the calgary protocol needs {least}, but the target is {tuple(target.shape)}")
-    slices = []
-    for x, reference in zip(*(v[CALGARY_MARGIN:-CALGARY_MARGIN].flatten(0, -3) for v in (image, target)), strict=True):
-        if reference.max() <= reference.min():
-            raise ReconError("the calgary protocol cannot score a target slice that is empty")
-        x, reference = x.double() / reference.max(), reference.double() / reference.max()
-        span = x.max().maximum(reference.max()) - x.min().minimum(reference.min())
-        ssim, psnr = ssim_map(x / span, reference / span).mean(), -10 * ((x - reference) / span).square().mean().log10()
-        slices.append({"ssim": ssim.item(), "psnr": psnr.item(), "vif": vif(x, reference)})
-    return mean_scores(slices)
+    inner = slice(CALGARY_MARGIN, -CALGARY_MARGIN)
+    return mean_scores(map(_calgary_slice, image[inner].flatten(0, -3), target[inner].flatten(0, -3)))
+
+
+def _calgary_slice(image: Tensor, target: Tensor) -> Scores:
+    peak = target.max()
+    if peak <= target.min():
+        raise ReconError("the calgary protocol cannot score a target slice that is empty")
+    image = image.double() / peak
+    target = target.double() / peak
+    data_range = image.max().maximum(target.max()) - image.min().minimum(target.min())
+    return {
+        "ssim": ssim_map(image / data_range, target / data_range).mean().item(),
+        "psnr": -10 * ((image - target) / data_range).square().mean().log10().item(),
+        "vif": vif(image, target),
+    }
 
 
 PROTOCOLS: dict[str, Callable[[Tensor, Tensor], Scores]] = {

@@ -1,55 +1,81 @@
-"""What a test writes for each volume of a set."""
+"""What a test writes for a set: each volume with a preview, and then the scores and a picture."""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
 from recon.datasets.dataset import Dataset
+from recon.errors import summarise
+from recon.files.local import write_json
 from recon.files.sources import output_stems
 from recon.formats import outputs
-from recon.metrics.pictures import panels, save_preview
-from recon.metrics.scores import VolumeScores
+from recon.logs import logger
+from recon.metrics import pictures
+from recon.metrics.scores import VolumeScores, describe
 from recon.structures import Reconstruction, Volume
 
 
 class SavedVolumes:
     """Each reconstruction carries its scores and a stamp of what made it, so that a stopped test can go on."""
 
-    def __init__(self, folder: Path, dataset: Dataset, recipe: str, send: Callable[[Path], None]) -> None:
-        """`send` is called with each file once it is written."""
+    def __init__(self, folder: Path, dataset: Dataset, fingerprint: str, send: Callable[[Path], None]) -> None:
+        """`fingerprint` stands for the model and the settings. `send` is called with each volume's files."""
+        self.folder = folder
+        self.dataset = dataset
+        self.fingerprint = fingerprint
         self.send = send
-        self.folder, self.masking, self.recipe = folder, dataset.masking, (recipe, dataset.masking, dataset.crop)
         self.stems = output_stems(volume.name for volume in dataset.volumes)
         self.paths = {name: folder / "reconstructions" / f"{stem}.h5" for name, stem in self.stems.items()}
 
     def _stamp(self, volume: Volume) -> str:
         status = volume.path.stat() if volume.path else None
-        identity = (self.recipe, volume.name, volume.shape, status and (status.st_size, status.st_mtime_ns))
+        file = status and (status.st_size, status.st_mtime_ns)
+        identity = (self.fingerprint, self.dataset.masking, self.dataset.crop, volume.name, volume.shape, file)
         return hashlib.sha256(repr(identity).encode()).hexdigest()
 
-    def save(self, result: Reconstruction, values: VolumeScores) -> None:
-        volume = result.volume
-        preview = self.folder / "previews" / f"{self.stems[volume.name]}.png"
-        save_preview(preview, panels(result))
-        attributes = {
-            "acceleration": self.masking.pairs[0][0] if self.masking else volume.acceleration,
-            "acquisition": volume.acquisition,
-            "recon_stamp": self._stamp(volume),
-            "recon_scores": json.dumps(asdict(values)),
-        }
-        spread = None if result.uncertainty is None else result.uncertainty.numpy()
-        outputs.write_h5(self.paths[volume.name], result.image.numpy(), attributes, spread)
-        self.send(preview)
-        self.send(self.paths[volume.name])
-
     def finished(self, volume: Volume) -> VolumeScores | None:
+        """The scores of a volume that this very test has saved already."""
         try:
             with h5py.File(self.paths[volume.name], "r", locking=False) as file:
                 is_current = file.attrs["recon_stamp"] == self._stamp(volume)
                 return VolumeScores(**json.loads(file.attrs["recon_scores"])) if is_current else None
         except (OSError, KeyError):
             return None
+
+    def save(self, result: Reconstruction, values: VolumeScores) -> None:
+        volume = result.volume
+        if self.finished(volume):
+            return
+        preview = self.folder / "previews" / f"{self.stems[volume.name]}.png"
+        pictures.save_preview(preview, pictures.panels(result))
+        masking = self.dataset.masking
+        attributes = {
+            "acceleration": masking.pairs[0][0] if masking else volume.acceleration,
+            "acquisition": volume.acquisition,
+            "recon_stamp": self._stamp(volume),
+            "recon_scores": json.dumps(asdict(values)),
+        }
+        outputs.write_h5(self.paths[volume.name], result, attributes)
+        self.send(preview)
+        self.send(self.paths[volume.name])
+
+    def save_summary(self, summary: dict[str, Any], panels: Mapping[str, np.ndarray]) -> None:
+        """`panels` are those of the set's first volume."""
+        first = self.dataset.volumes[0].name
+        notes = {
+            "zero_filled": describe(summary["zero_filled"]["volumes"].get(first, {})),
+            "output": describe(summary["volumes"].get(first, {})),
+            "mask": f"{summary['acceleration']['volumes'][first]:.2f}x",
+        }
+        pictures.save_comparison(self.folder / "comparison.png", panels, notes)
+        write_json(self.folder / "scores.json", summary)
+        others = set((self.folder / "reconstructions").rglob("*.h5")) - set(self.paths.values())
+        if others:
+            names = summarise(path.name for path in sorted(others))
+            logger.warning("%s also holds %s from an earlier test", self.folder, names)

@@ -20,11 +20,15 @@ class VolumeScores:
 
 
 def score(result: Reconstruction, with_zero_filled: bool, extra: Sequence[str] = ()) -> VolumeScores:
-    target = result.target
-    if target is None or target.max() <= 0:
-        return VolumeScores({}, {}, result.acceleration)
-    zero_filled = score_volume(cut(result.zero_filled, result.scored), target, extra) if with_zero_filled else {}
-    return VolumeScores(score_volume(cut(result.image, result.scored), target, extra), zero_filled, result.acceleration)
+    target = result.images.get("target")
+
+    def score_of(name: str) -> Scores:
+        if target is None or target.max() <= 0:
+            return {}
+        return score_volume(cut(result.images[name], result.scored), target, extra)
+
+    zero_filled = score_of("zero_filled") if with_zero_filled else {}
+    return VolumeScores(model=score_of("image"), zero_filled=zero_filled, acceleration=result.acceleration)
 
 
 def summary(volumes: dict[str, VolumeScores], skipped: list[str]) -> dict[str, Any]:
@@ -53,7 +57,8 @@ def describe(scores: Scores) -> str:
 def table(summaries: dict[str, dict[str, Any]], model_name: str) -> str:
     rows = [["set", "volumes", "achieved", "method", "SSIM", "PSNR", "NMSE"]]
     for name, content in summaries.items():
-        rates, mean = content["acceleration"], content["mean"]
+        rates = content["acceleration"]
+        mean = content["mean"]
         count = f"{len(content['volumes'])} of " if mean and content["unscored"] else ""
         head = [name, f"{count}{len(rates['volumes'])}", f"{rates['mean']:.2f}x"]
         if not mean:

@@ -1,14 +1,17 @@
-"""Reconstruction methods: each is an `nn.Module` with `forward(y: Measurement) -> Estimate`.
+"""Reconstruction methods, a file each, and the parts to build your own from.
 
-Every file of this folder is imported, which registers its model.
+A method is an `nn.Module` with `forward(y: Measurement) -> Estimate`, which `recon.load_model` gives by name.
 """
 
 import importlib
 import pkgutil
 
-from recon.models.base import MODELS
+from recon.models.blocks.channels import to_channels, to_complex
+from recon.models.blocks.denoisers import denoise, denoiser
+from recon.structures import Needs
 
+__all__ = ["Needs", "denoise", "denoiser", "to_channels", "to_complex"]
+
+# Importing a file registers its method.
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
-
-__all__ = ["MODELS"]

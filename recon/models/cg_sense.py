@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from recon.models.base import MODELS
-from recon.models.classical import Classical, conjugate_gradient
-from recon.physics import Measurement
+from recon.models.classical import Classical
+from recon.physics import Measurement, conjugate_gradient
 
 
 @MODELS.register("cg_sense")

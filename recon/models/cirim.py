@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from recon.models.base import MODELS, ramp, require_positive, to_channels, to_complex
+from recon.models.base import MODELS, ramp, require_positive
+from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.conv_gru import replicate_conv
 from recon.physics import Measurement
 from recon.structures import Estimate
@@ -49,7 +50,9 @@ class CIRIM(nn.Module):
         self.weights = tuple(a * b / (cascades * steps) for a in ramp(cascades) for b in ramp(steps))
 
     def forward(self, y: Measurement) -> Estimate:
-        x, state, iterates = y.adjoint(y.kspace), None, []
+        x = y.adjoint(y.kspace)
+        state = None
+        iterates = []
         for cell in self.cells:
             for _ in range(self.steps):
                 update, state = cell(to_channels(x, y.gradient(x)), state)

@@ -16,7 +16,8 @@ class ConjGradNet(nn.Module):
         self, steps: int = 12, cg_steps: int = 12, denoiser: Denoiser = "norm_unet", channels: int = 32, depth: int = 0
     ) -> None:
         super().__init__()
-        self.nets, self.alpha = networks(steps, denoiser, 2, 2, channels, depth), nn.Parameter(torch.randn(steps))
+        self.nets = networks(steps, denoiser, 2, 2, channels, depth)
+        self.alpha = nn.Parameter(torch.randn(steps))
         self.solve = Solve(cg_steps, weight=1.0, from_zero=False)
 
     def forward(self, y: Measurement) -> Estimate:

@@ -1,25 +1,47 @@
 """An unrolled network under two sets of ESPIRiT maps, which is the architecture of `pretrained`.
 
 Each stage proposes an image and says, for every pixel, how far the data may move it. A few CG steps then do so.
+
+The constants hold for data whose brightness is near 1. The shipped weights were trained with them, so a change to any
+of them needs new weights.
 """
+
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon import coils, stages
 from recon.models.base import MODELS, require_positive
-from recon.models.classical import conjugate_gradient
-from recon.physics import Measurement, fftc, nonzero, rss
-from recon.structures import Estimate
+from recon.models.blocks.channels import to_channels, to_complex
+from recon.models.blocks.resnet import conv
+from recon.physics import Measurement, conjugate_gradient, fftc, maps_of, nonzero, rss
+from recon.structures import Estimate, Needs
 
-SETS = 2
-MEMORY = 8  # feature maps that pass from stage to stage
-KNOTS = 24  # along each axis, for the correction of the maps
-STIFFNESS = 0.1  # the weight of a proposal that is half trusted, against the data's 1
+SETS = 2  # The second set of maps explains a body that folds over.
+MEMORY = 8  # So many feature maps pass from stage to stage.
+START_RIDGE = 0.02  # The first image is that of CG-SENSE, with its default weight.
+LEAST_ACQUIRED = 1e-3  # This keeps the division by the acquired share finite under an empty mask.
 
+# The weight of a proposal against the data's 1. It goes from the first value where the network trusts its proposal to
+# the second where it does not, and that floor keeps the operator positive.
+STIFFNESS = 0.1
+LEAST_STIFFNESS = 1e-3
 
-def _conv(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1)
+# The correction of the maps.
+CORRECTED_STAGES = (0, 2, 4)  # The maps move little between stages, so every other one is enough.
+MAP_STEP = 2  # The data sees only the acquired part of an error, so a unit step would fall short.
+MAP_RIDGE = 0.01  # This stops the step from growing without bound where the image is dark.
+KNOTS = 24  # The step is smoothed through so many Gaussians along each axis.
+KNOT_WIDTH = 1.5  # Each falls to 1/e at this distance, in knots.
+KNOT_REACH = 6  # Beyond this distance it is cut to zero, because denormal numbers are slow.
+KNOT_GAIN = 7  # Going to the knots and back multiplies by π KNOT_WIDTH², which is about this.
+
+# Differences and noise are small beside the image. These gains bring what the networks read and write to a size near 1.
+UPDATE_GAIN = 4
+NOISE_GAIN = 30
+FINAL_GAIN = 10
 
 
 class Proposer(nn.Module):
@@ -30,66 +52,142 @@ class Proposer(nn.Module):
     def __init__(self, inputs: int, outputs: int, channels: int, stages: int) -> None:
         super().__init__()
         widths = [channels, 2 * channels, 3 * channels]
-        self.stem, self.head = _conv(inputs, channels), _conv(channels, outputs)
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, 2) for a, b in zip(widths, widths[1:], strict=False))
-        self.up = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in zip(widths, widths[1:], strict=False))
-        self.blocks = nn.ModuleList(nn.Sequential(_conv(w, w), nn.ReLU(True), _conv(w, w)) for w in widths)
+        self.stem = conv(inputs, channels)
+        self.head = conv(channels, outputs)
+        self.down = nn.ModuleList(nn.Conv2d(outer, inner, 2, 2) for outer, inner in pairwise(widths))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(inner, outer, 2, 2) for outer, inner in pairwise(widths))
+        self.blocks = nn.ModuleList(nn.Sequential(conv(w, w), nn.ReLU(True), conv(w, w)) for w in widths)
         self.gains = nn.ParameterList(torch.ones(stages, w) for w in widths)
-        with torch.no_grad():
+        with torch.no_grad():  # With a small head, an untrained stage proposes nearly the image that it was given.
             for parameter in self.head.parameters():
                 parameter.mul_(0.1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor, stage: int) -> Tensor:
+        rows, columns = x.shape[-2:]
+        multiple = 2 ** len(self.down)
+        if rows % multiple or columns % multiple:
+            x = F.pad(x, (0, -columns % multiple, 0, -rows % multiple))
+        return self.head(self._level(self.stem(x).relu_(), 0, stage))[..., :rows, :columns]
 
     def _level(self, x: Tensor, level: int, stage: int) -> Tensor:
         if level < len(self.down):
             x = x + self.up[level](self._level(self.down[level](x), level + 1, stage))
         return x + self.blocks[level](x * self.gains[level][stage, :, None, None])
 
-    def forward(self, x: Tensor, stage: int) -> Tensor:
-        rows, columns = x.shape[-2:]
-        x = F.pad(x, (0, -columns % 4, 0, -rows % 4)) if rows % 4 or columns % 4 else x
-        return self.head(self._level(self.stem(x).relu_(), 0, stage))[..., :rows, :columns]
+
+@MODELS.register("espirit_net")
+class EspiritNet(nn.Module):
+    """The acquired samples stay as they are, so full sampling gives the RSS image itself."""
+
+    needs = Needs(input="espirit")
+
+    def __init__(self, stages: int = 7, channels: int = 24, cg_steps: int = 4) -> None:
+        super().__init__()
+        require_positive(stages=stages, channels=channels, cg_steps=cg_steps)
+        self.stages = stages
+        self.cg_steps = cg_steps
+        image = 2 * SETS  # Each set has a real and an imaginary part.
+        context = SETS + 2  # It holds the strength of each set of maps, the noise, and the acquired share.
+        self.proposer = Proposer(2 * image + context + MEMORY, 2 * image + MEMORY, channels, stages)
+        self.finish = nn.Sequential(conv(4 + MEMORY, channels), nn.ReLU(True), conv(channels, 2))
+        for parameter in self.finish[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, y: Measurement) -> Estimate:
+        if not torch.is_grad_enabled() and not y.mask.is_meta and y.mask.all():  # It would come to the same, slowly.
+            return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
+        y = _with_two_sets(stages.maps(y, coils.soft_espirit))
+        acquired = y.mask.float().mean((-2, -1), keepdim=True).clamp(min=LEAST_ACQUIRED)
+        x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
+        memory = to_channels(x.real.new_zeros(len(x), MEMORY, *x.shape[2:]), dim=1)
+
+        for stage in range(self.stages):
+            with torch.no_grad():
+                if stage in CORRECTED_STAGES:
+                    y = y.with_maps(_corrected_maps(y, x))
+                    context = _context(y, x, acquired)
+                phase = nonzero(_local_mean(x).sgn())  # Without its local phase, an image is nearly real.
+            moved = UPDATE_GAIN * (x - proposal)
+            images = to_channels(x * phase.conj(), moved * phase.conj(), dim=1)
+            outputs = self.proposer(torch.cat([images, context, memory], 1), stage).float()
+            update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
+            proposal = x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN
+            x = _fit(y, proposal, phase, _freedom(freedom, x), self.cg_steps)
+        return self._finished(y, x, acquired, features=torch.cat([context[:, SETS:], memory], 1))
+
+    def _finished(self, y: Measurement, x: Tensor, acquired: Tensor, features: Tensor) -> Estimate:
+        """Puts the acquired samples back, and adds the noise floor that the missing ones would give an RSS image.
+
+        Their noise cannot be known, but its power can.
+        """
+        modelled = y.expand(x)
+        residual = y.residual(modelled)
+        coil_images = modelled - residual
+        image = rss(coil_images)[:, None]
+        noise = _noise_level(residual.detach(), acquired)
+
+        outputs = self.finish(torch.cat([to_channels(image, FINAL_GAIN * noise), features], 1)).float()
+        gain, offset = (channel.reshape(image.shape) for channel in outputs.unbind(1))
+        missing = 1 - acquired
+        floor = missing.sqrt() * noise * (1 + gain)
+        image = rss(torch.cat([image, floor], 1))[:, None] + missing * offset / FINAL_GAIN
+        return Estimate((image.relu(),), kspace=fftc(coil_images), maps=y.maps)
 
 
-def _planes(x: Tensor) -> Tensor:
-    """[batch, channel, time, H, W] as real [batch × time, H, W, channel]."""
-    x = x.permute(0, 2, 3, 4, 1).flatten(0, 1)
-    return torch.view_as_real(x).flatten(3) if x.is_complex() else x
+def _with_two_sets(y: Measurement) -> Measurement:
+    maps = maps_of(y)
+    return y.with_maps(F.pad(maps, (0, 0) * 4 + (0, SETS - maps.shape[1])))
 
 
-def _pairs(planes: Tensor, like: Tensor) -> Tensor:
-    """The inverse of `_planes` for complex images, but with the real and imaginary parts on a last axis."""
-    return planes.unflatten(0, (len(like), -1)).unflatten(-1, (-1, 2)).permute(0, 4, 1, 2, 3, 5).contiguous()
+def _cg_sense(y: Measurement, steps: int) -> Tensor:
+    return conjugate_gradient(lambda x: y.normal(x) + START_RIDGE * x, y.adjoint(y.kspace), steps)
 
 
 def _local_mean(x: Tensor) -> Tensor:
+    """Two box filters, which together weigh 7×7 pixels."""
     if x.is_complex():
         return torch.complex(_local_mean(x.real), _local_mean(x.imag))
     planes = x.flatten(0, 2)[None].contiguous(memory_format=torch.channels_last)
     return F.avg_pool2d(F.avg_pool2d(planes, 5, 1, 2), 3, 1, 1).reshape(x.shape)
 
 
+def _noise_level(residual: Tensor, acquired: Tensor) -> Tensor:
+    """What the image leaves unexplained of the data, as it would be under full sampling."""
+    return _local_mean(rss(residual)[:, None]) / acquired.sqrt()
+
+
+def _context(y: Measurement, x: Tensor, acquired: Tensor) -> Tensor:
+    noise = _noise_level(y.residual(y.expand(x)), acquired)
+    return to_channels(rss(maps_of(y), 2), (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
+
+
 def _smooth(x: Tensor) -> Tensor:
     """A Gaussian blur over a sixteenth of each axis."""
-    for _ in range(2):
-        pixels, knots = (torch.linspace(0, KNOTS, n, device=x.device) for n in (x.shape[-1], KNOTS))
-        distance = pixels[:, None] - knots
-        basis = (torch.exp(-distance.square() / 2.25) * (distance.abs() < 6)).to(x.dtype)
-        x = (x @ basis @ basis.T * (KNOTS / 7 / len(pixels))).mT
+    for _ in range(2):  # Each round blurs the last axis and then swaps the two.
+        pixels = torch.linspace(0, KNOTS, x.shape[-1], device=x.device)
+        distance = pixels[:, None] - torch.linspace(0, KNOTS, KNOTS, device=x.device)
+        gaussians = torch.exp(-distance.square() / KNOT_WIDTH**2)
+        basis = torch.where(distance.abs() < KNOT_REACH, gaussians, 0).to(x.dtype)
+        x = (x @ basis @ basis.T * (KNOTS / KNOT_GAIN / len(pixels))).mT
     return x
 
 
-def _misfit(y: Measurement, coil_images: Tensor) -> Tensor:
-    return y.coil_images - y.project(coil_images)
-
-
-@torch.no_grad()
 def _corrected_maps(y: Measurement, x: Tensor) -> Tensor:
     """A smooth step of the maps towards the data (JSENSE; Ying and Sheng, 2007). It mends a small calibration."""
-    assert y.maps is not None
-    step = _smooth(_misfit(y, y.expand(x))[:, None] * x.conj()[:, :, None])
-    maps = y.maps + 2 * step / (_smooth(rss(x).square()) + 0.01)[:, None, None]
+    gradient = _smooth(y.residual(y.expand(x))[:, None] * x.conj()[:, :, None])
+    energy = _smooth(rss(x).square()) + MAP_RIDGE
+    maps = maps_of(y) - MAP_STEP * gradient / energy[:, None, None]
     return maps / rss(maps, 2).clamp(min=1)[:, :, None]
+
+
+def _freedom(channels: Tensor, x: Tensor) -> Tensor:
+    """How far the data may move each pixel along and across its phase, from 0 to 1, on a last axis of two.
+
+    The bias makes an untrained network lean towards the data.
+    """
+    pairs = torch.view_as_real(to_complex(channels, x, dim=1).contiguous())
+    return (2 * pairs + 1).sigmoid()
 
 
 def _fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) -> Tensor:
@@ -97,61 +195,16 @@ def _fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) 
 
     W scales the parts of u along and across `phase` by `freedom`, which also preconditions the solve.
     """
-    stiffness, back = STIFFNESS * (1 - freedom.square()) + 1e-3, phase.conj().resolve_conj()
+    stiffness = STIFFNESS * (1 - freedom.square()) + LEAST_STIFFNESS
+    conjugate_phase = phase.conj().resolve_conj()
 
-    def spread(u: Tensor) -> Tensor:
+    def apply_w(u: Tensor) -> Tensor:
         return torch.view_as_complex(freedom * u) * phase
 
-    def gather(x: Tensor) -> Tensor:
-        return freedom * torch.view_as_real(x * back)
+    def apply_w_adjoint(x: Tensor) -> Tensor:
+        return freedom * torch.view_as_real(x * conjugate_phase)
 
-    u = conjugate_gradient(lambda u: gather(y.normal(spread(u))) + stiffness * u, gather(-y.gradient(z)), steps)
-    return z + spread(u)
+    def operator(u: Tensor) -> Tensor:
+        return apply_w_adjoint(y.normal(apply_w(u))) + stiffness * u
 
-
-@MODELS.register("espirit_net")
-class EspiritNet(nn.Module):
-    """The acquired samples stay as they are, so full sampling gives the RSS image itself."""
-
-    needs = "espirit"
-
-    def __init__(self, stages: int = 7, channels: int = 24, cg_steps: int = 4) -> None:
-        super().__init__()
-        require_positive(stages=stages, channels=channels, cg_steps=cg_steps)
-        self.stages, self.cg_steps = stages, cg_steps
-        self.proposer = Proposer(5 * SETS + 2 + MEMORY, 4 * SETS + MEMORY, channels, stages)
-        self.finish = nn.Sequential(_conv(4 + MEMORY, channels), nn.ReLU(True), _conv(channels, 2))
-        nn.init.zeros_(self.finish[-1].weight)  # type: ignore[arg-type]
-        nn.init.zeros_(self.finish[-1].bias)  # type: ignore[arg-type]
-
-    def forward(self, y: Measurement) -> Estimate:
-        assert y.maps is not None
-        if not torch.is_grad_enabled() and not y.mask.is_meta and y.mask.all():  # it would come to the same, slowly
-            return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
-        y = y.with_maps(F.pad(y.maps, (0, 0) * 4 + (0, SETS - y.maps.shape[1])))
-        acquired = y.mask.float().mean((-2, -1), keepdim=True).clamp(min=1e-3)
-        x = z = conjugate_gradient(lambda x: y.normal(x) + 0.02 * x, y.adjoint(y.kspace), 2 * self.cg_steps)
-        memory = x.real.new_zeros(*_planes(x).shape[:-1], MEMORY)
-        for stage in range(self.stages):
-            with torch.no_grad():
-                if stage in (0, 2, 4):
-                    y = y.with_maps(maps := _corrected_maps(y, x))
-                    noise = _local_mean(rss(_misfit(y, y.expand(x)))[:, None]) / acquired.sqrt()
-                    context = _planes(torch.cat([rss(maps, 2), (30 * noise).log1p(), acquired.expand_as(noise)], 1))
-                phase = nonzero(_local_mean(x).sgn())  # without its local phase, an image is nearly real
-            inputs = torch.cat([_planes(x * phase.conj()), _planes(4 * (x - z) * phase.conj()), context, memory], -1)
-            outputs = self.proposer(inputs.permute(0, 3, 1, 2), stage).permute(0, 2, 3, 1).float()
-            update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], -1)
-            z = x + torch.view_as_complex(_pairs(update, x)) * phase / 4
-            x = _fit(y, z, phase, (2 * _pairs(freedom, x) + 1).sigmoid(), self.cg_steps)
-
-        # The noise of the missing samples cannot be known, but its power, which an RSS image holds, can.
-        modelled = y.expand(x)
-        misfit = _misfit(y, modelled)
-        coil_images = modelled + misfit
-        image, noise = rss(coil_images)[:, None], _local_mean(rss(misfit)[:, None]).detach() / acquired.sqrt()
-        inputs = torch.cat([_planes(torch.cat([image, 10 * noise], 1)), context[..., SETS:], memory], -1)
-        gain, offset = _pairs(self.finish(inputs.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).float(), x).unbind(-1)
-        floor = (1 - acquired).sqrt() * noise * (1 + gain)
-        image = rss(torch.cat([image, floor], 1))[:, None] + (1 - acquired) * offset / 10
-        return Estimate((image.relu(),), kspace=fftc(coil_images), maps=y.maps)
+    return z + apply_w(conjugate_gradient(operator, apply_w_adjoint(-y.gradient(z)), steps))

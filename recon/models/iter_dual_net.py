@@ -25,9 +25,12 @@ class IterDualNet(nn.Module):
         kspace_depth: int = 0,
     ) -> None:
         super().__init__()
-        self.per_coil, self.nets = per_coil, networks(steps, denoiser, 2, 2, channels, depth)
+        self.per_coil = per_coil
+        self.nets = networks(steps, denoiser, 2, 2, channels, depth)
         self.kspace_net = network(kspace_denoiser, 2, 2, kspace_channels, kspace_depth)
-        self.rate, self.weight, self.kspace_weight = (nn.Parameter(torch.ones(steps)) for _ in range(3))
+        self.rate = nn.Parameter(torch.ones(steps))
+        self.weight = nn.Parameter(torch.ones(steps))
+        self.kspace_weight = nn.Parameter(torch.ones(steps))
 
     def _through_kspace(self, x: Tensor) -> Tensor:
         return ifftc(denoise(self.kspace_net, fftc(x)))

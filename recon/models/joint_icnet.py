@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
-from recon.physics import Measurement, fftc, ifftc, nonzero
+from recon.physics import Measurement, fftc, ifftc, maps_of, nonzero
 from recon.structures import Estimate
 
 
@@ -27,20 +27,24 @@ class JointICNet(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(steps=steps)
-        self.net, self.kspace_net, self.map_net = (
-            network(denoiser, 2, 2, width, depth) for width in (channels, kspace_channels, map_channels)
-        )
-        self.map_rate, self.rate, self.map_weight, self.weight, self.kspace_weight = (
-            nn.Parameter(torch.ones(steps)) for _ in range(5)
-        )
+        self.net = network(denoiser, 2, 2, channels, depth)
+        self.kspace_net = network(denoiser, 2, 2, kspace_channels, depth)
+        self.map_net = network(denoiser, 2, 2, map_channels, depth)
+        self.map_rate = nn.Parameter(torch.ones(steps))
+        self.rate = nn.Parameter(torch.ones(steps))
+        self.map_weight = nn.Parameter(torch.ones(steps))
+        self.weight = nn.Parameter(torch.ones(steps))
+        self.kspace_weight = nn.Parameter(torch.ones(steps))
         self.head = nn.Conv2d(2, 2, 1)
 
     def forward(self, y: Measurement) -> Estimate:
-        x, prior = _unit_peak(y.adjoint(y.kspace)), denoise(self.map_net, y.coil_images)[:, None]
+        x = _unit_peak(y.adjoint(y.kspace))
+        prior = denoise(self.map_net, y.coil_images)[:, None]
         for t in range(len(self.rate)):
-            assert y.maps is not None
-            misfit = (y.project(y.expand(x)) - y.coil_images)[:, None] * x.conj()[:, :, None]
-            y = y.with_maps(normalise(y.maps - 2 * self.map_rate[t] * (misfit + self.map_weight[t] * (y.maps - prior))))
+            maps = maps_of(y)
+            data_term = y.residual(y.expand(x))[:, None] * x.conj()[:, :, None]
+            prior_term = self.map_weight[t] * (maps - prior)
+            y = y.with_maps(normalise(maps - 2 * self.map_rate[t] * (data_term + prior_term)))
             image_term = self.weight[t] * (x - denoise(self.net, x))
             kspace_term = self.kspace_weight[t] * (x - ifftc(denoise(self.kspace_net, fftc(x))))
             x = _unit_peak(x - 2 * self.rate[t] * (y.gradient(x) + image_term + kspace_term))

@@ -25,7 +25,8 @@ class KIKINet(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(steps=steps)
-        self.steps, self.net = steps, network(denoiser, 2, 2, channels, depth)
+        self.steps = steps
+        self.net = network(denoiser, 2, 2, channels, depth)
         self.kspace_net = network(kspace_denoiser, 2, 2, kspace_channels, kspace_depth)
 
     def forward(self, y: Measurement) -> Estimate:

@@ -29,12 +29,16 @@ class LPDNet(nn.Module):
         require_positive(steps=steps, dual=dual)
         if primal < 2:
             raise ValueError(f"primal must be at least 2, not {primal}")
-        self.steps, self.primal, self.dual, count = steps, primal, dual, 1 if shared else steps
+        self.steps = steps
+        self.primal = primal
+        self.dual = dual
+        count = 1 if shared else steps
         self.nets = networks(count, denoiser, 2 * (primal + 1), 2 * primal, channels, depth)
         self.kspace_nets = networks(count, kspace_denoiser, 2 * (dual + 2), 2 * dual, kspace_channels, kspace_depth)
 
     def forward(self, y: Measurement) -> Estimate:
-        images, kspaces = (y.adjoint(y.kspace),) * self.primal, (y.kspace,) * self.dual
+        images = (y.adjoint(y.kspace),) * self.primal
+        kspaces = (y.kspace,) * self.dual
         for step in range(self.steps):
             t = step % len(self.nets)
             kspaces = denoise_all(self.kspace_nets[t], *kspaces, y.forward(images[1]), y.kspace)

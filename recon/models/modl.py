@@ -18,7 +18,8 @@ class MoDL(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(steps=steps)
-        self.steps, self.net = steps, network(denoiser, 2, 2, channels, depth)
+        self.steps = steps
+        self.net = network(denoiser, 2, 2, channels, depth)
         self.solve = Solve(cg_steps, weight=0.05, from_zero=True)
         for layer in self.net.modules():
             if isinstance(layer, nn.Conv2d):

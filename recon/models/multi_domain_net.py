@@ -6,16 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import MODELS
+from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.denoisers import denoise
 from recon.models.blocks.unet import UNet
 from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 
 
-def _on_pairs(transform: Callable[[Tensor, tuple[int, ...]], Tensor], x: Tensor) -> Tensor:
+def _on_pairs(transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Takes consecutive channels as the parts of complex images."""
-    images = torch.view_as_complex(x.float().permute(0, 2, 3, 1).unflatten(3, (-1, 2)).contiguous())
-    return torch.view_as_real(transform(images, (1, 2))).flatten(3).permute(0, 3, 1, 2)
+    return to_channels(transform(to_complex(x, x, dim=1)), dim=1)
 
 
 class BothDomains(nn.Module):
@@ -23,11 +23,13 @@ class BothDomains(nn.Module):
 
     def __init__(self, layer: Callable[[int, int], nn.Module], inputs: int, outputs: int) -> None:
         super().__init__()
-        self.image, self.kspace = layer(inputs, outputs // 2), layer(inputs, outputs // 2)
+        self.image = layer(inputs, outputs // 2)
+        self.kspace = layer(inputs, outputs // 2)
 
     def forward(self, x: Tensor) -> Tensor:
         direct = self.image(x)
-        return torch.cat([direct, _on_pairs(ifftc, self.kspace(_on_pairs(fftc, x))).to(direct.dtype)], 1)
+        through_kspace = _on_pairs(ifftc, self.kspace(_on_pairs(fftc, x)))
+        return torch.cat([direct, through_kspace.to(direct.dtype)], 1)
 
 
 class MultiDomainUNet(UNet):

@@ -1,17 +1,8 @@
-"""The model that ships with its weights. configs/pretrained.yaml trains them, on simulated data alone."""
+"""The architecture of pretrained.pyth, the checkpoint that ships. configs/pretrained.yaml trains it."""
 
-from pathlib import Path
-
-import torch
+from functools import partial
 
 from recon.models.base import MODELS
 from recon.models.espirit_net import EspiritNet
 
-PRETRAINED = "pretrained"
-
-
-@MODELS.register(PRETRAINED)
-def pretrained() -> EspiritNet:
-    model = EspiritNet()
-    model.load_state_dict(torch.load(Path(__file__).with_suffix(".pyth"), map_location="cpu", weights_only=True))
-    return model
+MODELS.register("pretrained")(partial(EspiritNet, stages=7, channels=24, cg_steps=4))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from recon.models.base import MODELS, require_positive, to_channels, to_complex
+from recon.models.base import MODELS, require_positive
+from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.conv_gru import ConvGRU, InitialStates
 from recon.physics import Measurement, fftc
 from recon.structures import Estimate
@@ -20,7 +21,7 @@ class Step(nn.Module):
     def forward(self, v: Tensor, state: list[Tensor] | None, y: Measurement) -> tuple[Tensor, list[Tensor]]:
         x = y.combine(v)
         update, new_state = self.cell(to_channels(x), state)
-        return v - self.alpha * (y.project(v) - y.coil_images) + y.expand(to_complex(update, x)), new_state
+        return v - self.alpha * y.residual(v) + y.expand(to_complex(update, x)), new_state
 
 
 @MODELS.register("recurrent_varnet")

@@ -4,7 +4,8 @@ from typing import Literal
 
 from torch import nn
 
-from recon.models.base import MODELS, require_positive, to_channels, to_complex
+from recon.models.base import MODELS, require_positive
+from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.conv_gru import ConvGRU, InitialStates
 from recon.physics import Measurement
 from recon.structures import Estimate
@@ -29,7 +30,8 @@ class RIM(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(steps=steps)
-        self.steps, self.start = steps, start
+        self.steps = steps
+        self.start = start
         self.cells = nn.ModuleList(ConvGRU(4, 2, hidden_channels, layers) for _ in range(1 if shared else steps))
         self.initial_states = InitialStates(hidden_channels, layers) if learned_state else None
 

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from recon.models.base import MODELS
 from recon.models.classical import Classical
-from recon.physics import PLANE, Measurement, image_scale
+from recon.physics import PLANE, Measurement, image_scale, per_sample
 
 LEVELS = 3
-TINY = 1e-30
+TINY = 1e-30  # This keeps the reciprocal root of a zero finite.
+DUAL_STEP = 1 / 5  # The steps on the dual converge below a quarter.
 
 
 def fista(y: Measurement, prox: Callable[[Tensor, Tensor], Tensor], weight: float, steps: int) -> Tensor:
@@ -18,18 +19,25 @@ def fista(y: Measurement, prox: Callable[[Tensor, Tensor], Tensor], weight: floa
 
     Beck and Teboulle, SIAM Journal on Imaging Sciences 2(1), 2009. A unit step is valid because ‖A‖ ≤ 1.
     """
-    strength = weight * image_scale(y.kspace)[:, None, None, None, None]
+    strength = weight * per_sample(image_scale(y.kspace), y.kspace)
     x = v = y.adjoint(y.kspace)
     t = 1.0
     for _ in range(steps):
-        previous, x = x, prox(v - y.gradient(v), strength)
-        t_before, t = t, (1 + (1 + 4 * t * t) ** 0.5) / 2
-        v = x + (t_before - 1) / t * (x - previous)
+        previous = x
+        x = prox(v - y.gradient(v), strength)
+        next_t = (1 + (1 + 4 * t * t) ** 0.5) / 2
+        v = x + (t - 1) / next_t * (x - previous)
+        t = next_t
     return x
 
 
 def _power(x: Tensor) -> Tensor:
     return x.real.square() + x.imag.square()
+
+
+def _low_and_high(x: Tensor, step: int, dim: int) -> tuple[Tensor, Tensor]:
+    shifted = x.roll(-step, dim)
+    return x + shifted, x - shifted
 
 
 def shrink_wavelets(x: Tensor, threshold: Tensor, level: int = 0) -> Tensor:
@@ -42,13 +50,13 @@ def shrink_wavelets(x: Tensor, threshold: Tensor, level: int = 0) -> Tensor:
     step = 2**level
     bands = [x]
     for dim in PLANE:
-        bands = [band + sign * shifted for band in bands for shifted in [band.roll(-step, dim)] for sign in (1, -1)]
-    limit = 2 * threshold  # the sums above are twice the orthonormal coefficients
+        bands = [half for band in bands for half in _low_and_high(band, step, dim)]
+    limit = 2 * threshold  # The sums above are twice the orthonormal coefficients.
     bands[1:] = [band * (1 - limit * (_power(band) + TINY).rsqrt()).relu() for band in bands[1:]]
     bands[0] = shrink_wavelets(bands[0], limit, level + 1)
     for dim in reversed(PLANE):
         bands = [low + high + (low - high).roll(step, dim) for low, high in zip(bands[::2], bands[1::2], strict=True)]
-    return bands[0] / 16
+    return bands[0] / 16  # Each of the four passes, there and back along both axes, doubled it.
 
 
 @MODELS.register("l1_wavelet")
@@ -74,7 +82,7 @@ class TVProx:
         dual = v.new_zeros(2, *v.shape) if self.dual is None else self.dual
         for _ in range(self.steps):
             x = image(dual)
-            dual = dual + torch.stack([x.roll(-1, dim) - x for dim in PLANE]) / 5
+            dual = dual + torch.stack([x.roll(-1, dim) - x for dim in PLANE]) * DUAL_STEP
             dual = dual * (strength * (_power(dual).sum(0) + TINY).rsqrt()).clamp(max=1)
         self.dual = dual
         return image(dual)

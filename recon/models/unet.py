@@ -6,14 +6,18 @@ from torch import nn
 from recon.models.base import MODELS
 from recon.models.blocks.unet import UNet
 from recon.physics import Measurement, rss
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
+
+# Both are fastMRI's, which its weights expect.
+EPSILON = 1e-11
+CLIP = 6  # in standard deviations
 
 
 @MODELS.register("unet")
 class ImageUNet(nn.Module):
     """Cleans the cropped zero-filled magnitude (Zbontar et al., 2018, arXiv:1811.08839)."""
 
-    needs = "kspace"
+    needs = Needs(input="kspace")
 
     def __init__(self, channels: int = 32, pools: int = 4, dropout: float = 0.0) -> None:
         super().__init__()
@@ -23,7 +27,8 @@ class ImageUNet(nn.Module):
         image = rss(y.coil_images)
         planes = y.crop(image).flatten(0, 1)[:, None]
         std, mean = torch.std_mean(planes, (2, 3), keepdim=True)
-        planes = self.unet(((planes - mean) / (std + 1e-11)).clamp(-6, 6)) * std + mean
+        standardised = ((planes - mean) / (std + EPSILON)).clamp(-CLIP, CLIP)
+        planes = self.unet(standardised) * std + mean
         result = torch.zeros_like(image)
         y.crop(result).copy_(planes.reshape(y.crop(image).shape))
         return Estimate((result[:, None],))

@@ -25,8 +25,10 @@ class VarSplitNet(nn.Module):
         kspace_depth: int = 0,
     ) -> None:
         super().__init__()
-        self.nets, self.alpha = networks(steps, denoiser, 4, 2, channels, depth), positive_normal(steps, 1.0)
-        self.descent, self.mu = Descent(data_steps), positive_normal(1, 0.1)
+        self.nets = networks(steps, denoiser, 4, 2, channels, depth)
+        self.alpha = positive_normal(steps, 1.0)
+        self.descent = Descent(data_steps)
+        self.mu = positive_normal(1, 0.1)
         self.kspace_nets = None
         if kspace_channels:
             self.kspace_nets = networks(steps, kspace_denoiser, 5, 2, kspace_channels, kspace_depth)

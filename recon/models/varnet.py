@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from recon import stages
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.models.blocks.unet import NormUNet
 from recon.models.learned_maps import predict_maps
 from recon.physics import Measurement, fftc, ifftc
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 class Cascade(nn.Module):
@@ -20,14 +21,14 @@ class Cascade(nn.Module):
         self.eta = nn.Parameter(torch.ones(1))
 
     def forward(self, v: Tensor, y: Measurement) -> Tensor:
-        return v - self.eta * (y.project(v) - y.coil_images) - y.expand(denoise(self.net, y.combine(v)))
+        return v - self.eta * y.residual(v) - y.expand(denoise(self.net, y.combine(v)))
 
 
 @MODELS.register("varnet")
 class VarNet(nn.Module):
     """It estimates its own coil maps, unless the measurement brings some."""
 
-    needs = "calibration"
+    needs = Needs(input="calibration")
 
     def __init__(
         self,
@@ -44,8 +45,7 @@ class VarNet(nn.Module):
         self.cascades = nn.ModuleList(map(Cascade, networks(cascades, denoiser, 2, 2, channels, depth)))
 
     def forward(self, y: Measurement) -> Estimate:
-        if y.maps is None and y.calibration is not None:
-            y = y.with_maps(predict_maps(self.map_net, ifftc(y.calibration)[:, None]))
+        y = stages.maps(y, lambda calibration: predict_maps(self.map_net, ifftc(calibration)[:, None]))
         v = y.coil_images
         for cascade in self.cascades:
             v = cascade(v, y)

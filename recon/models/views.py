@@ -1,49 +1,85 @@
-"""Tests a model on several views of a scan, and blends the results. Every view keeps the scan's own samples."""
+"""Runs a model on several views of a scan, and blends the results. Every view keeps the scan's own samples."""
 
+import cmath
 import itertools
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from recon import stages
 from recon.errors import ReconError
-from recon.models.base import needs, preprocessing_of
-from recon.physics import PHASE, PLANE, READOUT, Measurement, fftc, ifftc, overlap
-from recon.structures import UNCERTAINTY, Estimate
+from recon.models.base import needs_of
+from recon.physics import PHASE, PLANE, READOUT, Measurement, derived, fftc, nonzero
+from recon.structures import UNCERTAINTY, Estimate, Pipeline
 
-TURNS = ((), (PHASE,), (READOUT,), PLANE)  # the flips; each also has a global phase of its own
-
-
-def _mirror(x: Tensor, dim: int) -> Tensor:
-    """About the zero frequency."""
-    return x.flip(dim).roll(1 - x.shape[dim] % 2, dim)
+FLIPS = ((), (PHASE,), (READOUT,), PLANE)  # The axes that each augmented view flips. The first is the scan as it is.
 
 
-def _flip_kspace(kspace: Tensor, dim: int) -> Tensor:
-    """The k-space of the flipped image. At an even size a flip is a mirroring and a shift by one pixel."""
-    n = kspace.shape[dim]
-    angle = (torch.arange(n, device=kspace.device) - n // 2) * (2 * math.pi / n * (1 - n % 2))
-    return _mirror(kspace, dim) * torch.exp(1j * angle).reshape(-1, *[1] * (-1 - dim))
+def with_views(model: nn.Module, pipeline: Pipeline, with_phase: bool = False) -> nn.Module:
+    has_one_view = pipeline.windows == pipeline.strips == 1 and not pipeline.augment
+    return model if has_one_view else Ensemble(model, pipeline, with_phase)
 
 
-def turned(y: Measurement, dims: tuple[int, ...], angle: float) -> Measurement:
-    """What the scanner would have measured with the body and the coils flipped, and with another global phase."""
-    factor = complex(math.cos(angle), math.sin(angle))
-    data, mask, window = [y.kspace, y.calibration], y.mask, list(y.window or ())
-    for dim in dims:
-        data, mask, n = (
-            [None if k is None else _flip_kspace(k, dim) for k in data],
-            _mirror(mask, dim),
-            y.kspace.shape[dim],
-        )
-        if window:
-            window[dim] = slice(n - window[dim].stop, n - window[dim].start)
-    kspace, calibration, maps = (
-        None if x is None else x * factor for x in (*data, None if y.maps is None else y.maps.flip(dims))
-    )
-    assert kspace is not None
-    return Measurement(kspace, mask, calibration, maps, (window[0], window[1]) if window else None, y.neighbours)
+class Ensemble(nn.Module):
+    """A model run on the windows of time, the strips of rows and the flips that a pipeline asks for.
+
+    Magnitudes are blended. `with_phase` also blends the coil images of the unflipped scan, which give the phase.
+    """
+
+    def __init__(self, wrapped: nn.Module, pipeline: Pipeline, with_phase: bool = False) -> None:
+        super().__init__()
+        self.wrapped = wrapped
+        self.needs = needs_of(wrapped)
+        self.pipeline = pipeline
+        self.with_phase = with_phase
+
+    def forward(self, y: Measurement) -> Estimate:
+        image, kspace = self._blend(y, self.with_phase)
+        if not self.pipeline.augment:
+            return Estimate((image[:, None],), kspace=kspace)
+        images = [image]
+        for number, dims in enumerate(FLIPS[1:], 1):
+            image, _ = self._blend(flipped(y, dims, angle=number * math.pi / 2), with_phase=False)
+            images.append(image.flip(dims))
+        views = torch.stack(images)
+        return Estimate((views.mean(0)[:, None],), kspace=kspace, extras={UNCERTAINTY: views.std(0)})
+
+    def _blend(self, y: Measurement, with_phase: bool) -> tuple[Tensor, Tensor | None]:
+        """The magnitude [batch, time, readout, phase] from all windows and strips, and if asked the k-space."""
+        image = torch.zeros_like(y.kspace.real[:, 0])
+        total_weight = torch.zeros_like(image)
+        coil_images = torch.zeros_like(y.kspace) if with_phase else None
+        for (frames, in_time), (rows, in_space) in itertools.product(self._windows(y), self._strips(y)):
+            part = _part(y, frames, rows)
+            estimate = self.wrapped(part)
+            weight = torch.outer(in_time, in_space)[..., None].to(image.device)
+            if self.pipeline.blend == "max":
+                view = torch.where(weight > 0, estimate.magnitude(), 0)
+                image[:, frames, rows] = image[:, frames, rows].maximum(view)
+            else:
+                image[:, frames, rows] += estimate.magnitude() * weight
+            total_weight[:, frames, rows] += weight
+            if coil_images is not None:
+                coil_images[:, :, frames, rows] += estimate.coil_images(part) * weight
+
+        total_weight = nonzero(total_weight)
+        kspace = None if coil_images is None else fftc(coil_images / total_weight[:, None])
+        return image if self.pipeline.blend == "max" else image / total_weight, kspace
+
+    def _windows(self, y: Measurement) -> list[tuple[slice, Tensor]]:
+        frames = y.kspace.shape[2]
+        count = 1 if y.neighbours else self.pipeline.windows
+        return spans(slice(0, frames), frames, count, self.pipeline.overlap_frames)
+
+    def _strips(self, y: Measurement) -> list[tuple[slice, Tensor]]:
+        rows = y.kspace.shape[READOUT]
+        count = self.pipeline.strips
+        if count > 1 and not y.has_line_mask:
+            if "strips" not in self.pipeline.inherited:
+                raise ReconError("strips (TEST.NUM_SPATIAL_CROPS) need a line mask, for only then are rows independent")
+            count = 1
+        return spans(y.window[0] if y.window else slice(0, rows), rows, count, self.pipeline.overlap_rows)
 
 
 def spans(wanted: slice, size: int, count: int, margin: int) -> list[tuple[slice, Tensor]]:
@@ -52,74 +88,60 @@ def spans(wanted: slice, size: int, count: int, margin: int) -> list[tuple[slice
     The outer half of a margin has no weight, so a model that reaches no further gives the result of the whole.
     """
     length = wanted.stop - wanted.start
-    if min(count, length) == 1:
+    count = min(count, length)
+    if count == 1:
         return [(slice(0, size), torch.ones(size))]
-    borders = [wanted.start + length * part // min(count, length) for part in range(min(count, length) + 1)]
+    borders = [wanted.start + length * part // count for part in range(count + 1)]
     parts = []
     for low, high in itertools.pairwise(borders):
         span = slice(max(low - margin, 0), min(high + margin, size))
-        place = torch.arange(span.start, span.stop) + 0.5
-        inside = torch.minimum(
-            place - low if low > wanted.start else place + size, (high if high < wanted.stop else 2 * size) - place
-        )
-        parts.append((span, (inside / max(margin, 1) + 0.5).clamp(0, 1)))
+        centres = torch.arange(span.start, span.stop) + 0.5
+        fade_in_at = low if low > wanted.start else -math.inf
+        fade_out_at = high if high < wanted.stop else math.inf
+        depth = torch.minimum(centres - fade_in_at, fade_out_at - centres)
+        parts.append((span, (depth / max(margin, 1) + 0.5).clamp(0, 1)))
     return parts
 
 
 def _part(y: Measurement, frames: slice, rows: slice) -> Measurement:
-    def in_time(x: Tensor) -> Tensor:
-        return x[..., frames, :, :] if x.shape[-3] > 1 else x
+    def in_time(x: Tensor | None) -> Tensor | None:
+        return x if x is None or x.shape[-3] == 1 else x[..., frames, :, :]
 
-    def strip(kspace: Tensor) -> Tensor:
-        is_whole = rows.stop - rows.start == kspace.shape[READOUT]
-        return in_time(kspace) if is_whole else fftc(ifftc(in_time(kspace), (READOUT,))[..., rows, :], (READOUT,))
+    y = derived(y, **{name: in_time(getattr(y, name)) for name in ("kspace", "mask", "calibration", "maps")})
+    return y if rows == slice(0, y.kspace.shape[READOUT]) else stages.rows(y, rows)
 
-    return replace(
+
+def flipped(y: Measurement, dims: tuple[int, ...], angle: float) -> Measurement:
+    """What the scanner would have measured with the body and the coils flipped, and with another global phase."""
+    phase = cmath.exp(1j * angle)
+    mask = y.mask
+    window = list(y.window or ())
+    for dim in dims:
+        mask = _mirror(mask, dim)
+        if window:
+            size = y.kspace.shape[dim]
+            window[dim] = slice(size - window[dim].stop, size - window[dim].start)
+    return derived(
         y,
-        kspace=strip(y.kspace),
-        mask=in_time(y.mask),
-        calibration=None if y.calibration is None else strip(y.calibration),
-        maps=None if y.maps is None else in_time(y.maps)[..., rows, :],
-        window=y.window and overlap(y.window, (rows, slice(0, y.kspace.shape[PHASE]))),
+        kspace=_flip_kspace(y.kspace, dims) * phase,
+        mask=mask,
+        calibration=None if y.calibration is None else _flip_kspace(y.calibration, dims) * phase,
+        maps=None if y.maps is None else y.maps.flip(dims) * phase,
+        window=tuple(window) or None,
     )
 
 
-class Ensemble(nn.Module):
-    """A model run on windows of time and strips of the readout, and with `augment` on four turns of each."""
+def _mirror(x: Tensor, dim: int) -> Tensor:
+    """Mirrors about the zero frequency."""
+    return x.flip(dim).roll(1 - x.shape[dim] % 2, dim)
 
-    def __init__(
-        self,
-        wrapped: nn.Module,
-        windows: int = 1,
-        strips: int = 1,
-        margins: tuple[int, int] = (2, 32),  # frames, rows
-        rule: str = "sum",
-        augment: bool = False,
-    ) -> None:
-        super().__init__()
-        self.wrapped, self.needs, self.preprocessing = wrapped, needs(wrapped), preprocessing_of(wrapped)
-        self.windows, self.strips, self.margins, self.rule, self.augment = windows, strips, margins, rule, augment
 
-    def _blend(self, y: Measurement) -> Tensor:
-        batch, _, frames, rows, columns = y.kspace.shape
-        if self.strips > 1 and not y.has_line_mask:
-            raise ReconError("TEST.NUM_SPATIAL_CROPS needs a line mask, for only then are the rows independent")
-        image, total = (y.kspace.real.new_zeros(batch, frames, rows, columns) for _ in range(2))
-        for (window, in_time), (strip, in_space) in itertools.product(
-            spans(slice(0, frames), frames, 1 if y.neighbours else self.windows, self.margins[0]),
-            spans(y.window[0] if y.window else slice(0, rows), rows, self.strips, self.margins[1]),
-        ):
-            view = self.wrapped(_part(y, window, strip)).magnitude()
-            weight = torch.outer(in_time, in_space)[..., None].to(view.device)
-            if self.rule == "max":
-                image[:, window, strip] = image[:, window, strip].maximum(view * (weight > 0))
-            else:
-                image[:, window, strip] += view * weight
-                total[:, window, strip] += weight
-        return image / torch.where(total > 0, total, 1)
-
-    def forward(self, y: Measurement) -> Estimate:
-        if not self.augment:
-            return Estimate((self._blend(y)[:, None],))
-        views = torch.stack([self._blend(turned(y, dims, n * math.pi / 2)).flip(dims) for n, dims in enumerate(TURNS)])
-        return Estimate((views.mean(0)[:, None],), extras={UNCERTAINTY: views.std(0)})
+def _flip_kspace(kspace: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """The k-space of the flipped image. At an even size a flip is a mirroring and a shift by one pixel."""
+    for dim in dims:
+        size = kspace.shape[dim]
+        kspace = _mirror(kspace, dim)
+        if size % 2 == 0:
+            angle = (torch.arange(size, device=kspace.device) - size // 2) * (2 * math.pi / size)
+            kspace = kspace * torch.exp(1j * angle).reshape(-1, *[1] * (-1 - dim))
+    return kspace

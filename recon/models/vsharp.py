@@ -6,6 +6,7 @@ from recon.models.base import MODELS, positive_normal, ramp
 from recon.models.blocks.conv_gru import INITIALISER
 from recon.models.blocks.data_steps import Descent
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
+from recon.models.blocks.unet_3d import Conv3d
 from recon.physics import Measurement
 from recon.structures import Estimate
 
@@ -17,7 +18,8 @@ class Multiplier(nn.Sequential):
 
     def __init__(self, axes: int) -> None:
         super().__init__()
-        conv, self.stride = nn.Conv2d if axes == 2 else nn.Conv3d, (1,) * axes
+        conv = nn.Conv2d if axes == 2 else Conv3d
+        self.stride = (1,) * axes
         for inputs, outputs, dilation in INITIALISER:
             self.extend([conv(inputs, outputs, 3, 1, dilation, dilation, padding_mode="replicate"), nn.ReLU(True)])
         self.extend([conv(outputs, 2, 1), nn.PReLU()])
@@ -38,7 +40,8 @@ class VSharp(nn.Module):
 
     def forward(self, y: Measurement) -> Estimate:
         x = z = y.adjoint(y.kspace)
-        u, iterates = denoise(self.multiplier, x), []
+        u = denoise(self.multiplier, x)
+        iterates = []
         for net, rho in zip(self.nets, self.rho, strict=True):
             z = denoise(net, z, x, u / rho)
             x = self.descent(x, rho * z - u, rho, y)

@@ -26,14 +26,16 @@ class XPDNet(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(primal=primal, dual=dual or 1)
-        self.primal, self.dual = primal, dual
+        self.primal = primal
+        self.dual = dual
         self.nets = networks(steps, denoiser, 2 * (primal + max(dual, 1)), 2 * primal, channels, depth)
         if dual:
             inputs = 2 * (dual + primal + 1)
             self.kspace_nets = networks(steps, kspace_denoiser, inputs, 2 * dual, kspace_channels, kspace_depth)
 
     def forward(self, y: Measurement) -> Estimate:
-        images, kspaces = (y.adjoint(y.kspace),) * self.primal, (y.kspace,) * self.dual
+        images = (y.adjoint(y.kspace),) * self.primal
+        kspaces = (y.kspace,) * self.dual
         for t, net in enumerate(self.nets):
             if self.dual:
                 kspaces = denoise_all(self.kspace_nets[t], *kspaces, *map(y.forward, images), y.kspace)

@@ -11,8 +11,10 @@ class Canvas:
     """
 
     def __init__(self, rng: Generator, rows: np.ndarray, columns: np.ndarray, z: float) -> None:
-        self.rng, self.z = rng, z
-        self.u, self.v = rows.astype(np.float32)[:, None], columns.astype(np.float32)[None]
+        self.rng = rng
+        self.z = z
+        self.u = rows.astype(np.float32)[:, None]
+        self.v = columns.astype(np.float32)[None]
         self.pixel = float(min(rows[1] - rows[0], columns[1] - columns[0]))
         self.image = np.zeros((len(rows), len(columns)), np.float32)
 
@@ -53,7 +55,8 @@ class Canvas:
 
 
 def _turn(u: np.ndarray, v: np.ndarray, angle: float) -> tuple[np.ndarray, np.ndarray]:
-    cos, sin = float(np.cos(angle)), float(np.sin(angle))
+    cos = float(np.cos(angle))
+    sin = float(np.sin(angle))
     return cos * u + sin * v, cos * v - sin * u
 
 
@@ -63,11 +66,15 @@ def _norm(u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 def head(canvas: Canvas, fat_phase: complex = 1) -> np.ndarray:
     """Scalp, skull, folded cortex, ventricles and lesions. It is real unless the fat has a phase."""
-    rng, z, field, paint = canvas.rng, canvas.z, canvas.field, canvas.paint
+    rng = canvas.rng
+    z = canvas.z
+    field = canvas.field
+    paint = canvas.paint
     u, v = canvas.pose(rng.uniform(0, np.pi))
     depth = rng.uniform(0.62, 0.98) * (1 - 0.25 * z * z) - _norm(u, v * rng.uniform(1, 1.35))
 
-    fat, fluid = rng.uniform(0.3, 1.3), rng.uniform(0.05, 1.2)
+    fat = rng.uniform(0.3, 1.3)
+    fluid = rng.uniform(0.05, 1.2)
     grey = rng.uniform(0.35, 0.9)
     white = grey * rng.uniform(0.6, 1.5)
     paint(depth, fat * fat_phase * (1 + 0.2 * field(14)))
@@ -92,10 +99,14 @@ def head(canvas: Canvas, fat_phase: complex = 1) -> np.ndarray:
 
 def chest(canvas: Canvas, fat_phase: complex = 1, beat: float = 0.0) -> np.ndarray:
     """Body wall, lungs, organs and two ventricles. `beat` goes from 0 to 1 over one cycle of the heart."""
-    rng, field, paint = canvas.rng, canvas.field, canvas.paint
+    rng = canvas.rng
+    field = canvas.field
+    paint = canvas.paint
     u, v = canvas.pose(rng.uniform(0, np.pi))
     depth = rng.uniform(0.8, 1) - ((u * u) ** 1.4 + (v * v * rng.uniform(1.2, 2.4)) ** 1.4) ** (1 / 2.8)
-    fat, muscle, blood = rng.uniform(0.3, 1.3) * fat_phase, rng.uniform(0.15, 0.45), rng.uniform(0.5, 1.3)
+    fat = rng.uniform(0.3, 1.3) * fat_phase
+    muscle = rng.uniform(0.15, 0.45)
+    blood = rng.uniform(0.5, 1.3)
     paint(depth, fat * (1 + 0.12 * field(20)))
     depth = depth - rng.uniform(0.02, 0.1) + 0.015 * field(6)
     paint(np.minimum(depth, np.abs(field(9)) / 9 - rng.uniform(0, 0.012)), muscle * (1 + 0.15 * field(24)))
@@ -108,7 +119,8 @@ def chest(canvas: Canvas, fat_phase: complex = 1, beat: float = 0.0) -> np.ndarr
 
     squeeze = rng.uniform(0.2, 0.4) * float(np.sin(np.pi * beat)) ** 2
     a, b = _turn(u - rng.uniform(-0.2, 0.2), v - rng.uniform(-0.15, 0.15), rng.uniform(0, 2 * np.pi))
-    size, ragged = rng.uniform(0.16, 0.3) * (1 - 0.3 * canvas.z**2), 0.008 * field(26)
+    size = rng.uniform(0.16, 0.3) * (1 - 0.3 * canvas.z**2)
+    ragged = 0.008 * field(26)
     for offset, wall in ((0.75, 0.1), (0, 0.3)):  # the right ventricle, then the left
         radius = _norm(a + size * offset * (1 - squeeze), b)
         paint(size * (1.12 - squeeze / 2) - radius, fat * 0.7)
@@ -119,12 +131,14 @@ def chest(canvas: Canvas, fat_phase: complex = 1, beat: float = 0.0) -> np.ndarr
 
 def jumble(canvas: Canvas, fat_phase: complex = 1) -> np.ndarray:
     """Shapes of all sizes that hide each other, which gives the statistics of edges in natural images."""
-    rng, field = canvas.rng, canvas.field
+    rng = canvas.rng
+    field = canvas.field
     u, v = canvas.pose(rng.uniform(0, np.pi))
     depth = rng.uniform(0.6, 0.95) - _norm(u, v * rng.uniform(1, 1.5)) + 0.04 * field(3)
     textures = [field(cells) for cells in (4, 9, 18, 36)]
     canvas.paint(depth, rng.uniform(0.2, 1) * fat_phase)
-    depth, contrast = depth - rng.uniform(0, 0.08), rng.uniform(0.2, 0.9)
+    depth = depth - rng.uniform(0, 0.08)
+    contrast = rng.uniform(0.2, 0.9)
     for size in sorted(0.6 * 30 ** -rng.uniform(0, 1, rng.integers(12, 36)), reverse=True):
         ragged, grain = (textures[index] for index in rng.integers(len(textures), size=2))
         inside = float(size) * (1 + rng.uniform(0, 0.2) * ragged) - canvas.distance(u, v, 0.7, 4)

@@ -4,15 +4,13 @@ import numpy as np
 from numpy.random import Generator, default_rng
 from scipy import fft
 
+from recon.physics import fftc
 from recon.simulation.phantom import Canvas, chest, head, jumble
+from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.structures import Slice
 
-FINE = 1.5  # the body is drawn on a finer grid, so that its edges ring as in a scan
+FINE = 1.5  # The body is drawn on a finer grid, so that its edges ring as in a scan.
 NOISE_RANGE = (0.002, 0.07)  # the standard deviation in each coil, for tissue of brightness 1
-
-
-def phasor(angle: np.ndarray) -> np.ndarray:
-    return np.cos(angle) + 1j * np.sin(angle)
 
 
 def _log_uniform(rng: Generator, low: float, high: float) -> float:
@@ -21,16 +19,19 @@ def _log_uniform(rng: Generator, low: float, high: float) -> float:
 
 def _body(canvas: Canvas) -> np.ndarray:
     """A complex image: anatomy with vessels, specks, grain and phase."""
-    rng, field = canvas.rng, canvas.field
+    rng = canvas.rng
+    field = canvas.field
     fat_phase = complex(np.exp(1j * rng.uniform(-np.pi, np.pi))) if rng.uniform() < 0.4 else 1
-    image = (head, head, chest, jumble)[rng.integers(4)](canvas, fat_phase)
+    anatomies = (head, head, chest, jumble)
+    image = anatomies[rng.integers(len(anatomies))](canvas, fat_phase)
 
     cells = rng.uniform(5, 16)
     vessels = np.exp(-np.minimum((field(cells) / cells / rng.uniform(0.004, 0.012)) ** 2, 20))
     image = image * (1 + rng.uniform(-0.8, 0.8) * vessels * np.clip(field(9) - rng.uniform(0, 1.5), 0, 1))
-    image = image * (1 + rng.uniform(-0.9, 1.2) * np.clip(4 * (field(44) - rng.uniform(2.2, 3.2)), 0, 1))
-    image = image * (1 + _log_uniform(rng, 0.01, 0.15) * field(rng.uniform(12, 40)))
-    image = image * (1 + _log_uniform(rng, 0.01, 0.12) * rng.standard_normal(image.shape, np.float32))
+    specks = rng.uniform(-0.9, 1.2) * np.clip(4 * (field(44) - rng.uniform(2.2, 3.2)), 0, 1)
+    texture = _log_uniform(rng, 0.01, 0.15) * field(rng.uniform(12, 40))
+    grain = _log_uniform(rng, 0.01, 0.12) * rng.standard_normal(image.shape, np.float32)
+    image = image * (1 + specks) * (1 + texture) * (1 + grain)
 
     # A ramp moves the k-space peak. Air cavities turn the phase fast, and flow or susceptibility roughens it.
     steepness = _log_uniform(rng, 0.3, 5)
@@ -44,20 +45,44 @@ def _body(canvas: Canvas) -> np.ndarray:
 
 def _coils(rng: Generator, u: np.ndarray, v: np.ndarray, count: int) -> np.ndarray:
     """Loops in a ring or in two facing pads, some of them above or below the slice."""
-
-    def draw(low: float, high: float) -> np.ndarray:
-        return rng.uniform(low, high, (count, 1, 1)).astype(np.float32)
-
-    place = (np.arange(count, dtype=np.float32)[:, None, None] + draw(-0.4, 0.4)) * (2 * np.pi / count)
-    angle = place - (rng.uniform(0.1, 0.35) * np.sin(2 * place) if rng.uniform() < 0.3 else 0) + rng.uniform(0, 7)
-    distance = rng.uniform(1, 1.6) * draw(0.9, 1.15)
-    du, dv, dz = u - distance * np.cos(angle), v - distance * np.sin(angle), rng.uniform(0, 0.9) * draw(-1, 1)
-    size = rng.uniform(0.3, 1.1) * draw(0.8, 1.3)
-    field = (du + 1j * dv - size * phasor(angle) / 2) * (size**2 + du**2 + dv**2 + dz**2) ** -rng.uniform(1.2, 2.2)
-    wave = rng.uniform(0.1, 1.4)  # at high field, the phase also travels
-    maps = field * (phasor(draw(0, 7) + draw(-wave, wave) * u) * draw(0.5, 1.5)) * phasor(draw(-wave, wave) * v)
+    loops = LoopArray(rng, count)
+    angle = loops.ring(jitter=0.4)
+    if rng.uniform() < 0.3:  # The ring draws together into two pads.
+        angle = angle - rng.uniform(0.1, 0.35) * np.sin(2 * angle)
+    fields = loop_fields(
+        u,
+        v,
+        angle=angle + rng.uniform(0, 7),
+        distance=rng.uniform(1, 1.6) * loops.each(0.9, 1.15),
+        height=rng.uniform(0, 0.9) * loops.each(-1, 1),
+        size=rng.uniform(0.3, 1.1) * loops.each(0.8, 1.3),
+        falloff=rng.uniform(1.2, 2.2),
+    )
+    wave = rng.uniform(0.1, 1.4)  # At high field, the phase also travels.
+    phase_down = phasor(loops.each(0, 7) + loops.each(-wave, wave) * u)
+    gain = loops.each(0.5, 1.5)
+    phase_across = phasor(loops.each(-wave, wave) * v)
+    maps = fields * (phase_down * gain) * phase_across
     strength = np.linalg.norm(maps, axis=0)
-    return maps * ((strength / np.median(strength)) ** rng.uniform(0, 0.6) / strength)
+    shading = (strength / np.median(strength)) ** rng.uniform(0, 0.6)
+    return maps * (shading / strength)
+
+
+def _folded(wide: np.ndarray, margin: int) -> np.ndarray:
+    """Coil images without `margin` columns on each side, which fold over onto the other side."""
+    columns = wide.shape[-1] - 2 * margin
+    images = wide[..., margin : margin + columns].copy()
+    images[..., columns - margin :] += wide[..., :margin]
+    images[..., :margin] += wide[..., margin + columns :]
+    return images
+
+
+def _correlated_noise(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
+    coils = shape[0]
+    coupling = np.eye(coils) + rng.uniform(0, 0.4) * rng.standard_normal((coils, coils, 2)).view(complex)[..., 0] / 2
+    coupling *= rng.uniform(0.75, 1.25, (coils, 1)) / np.linalg.norm(coupling, axis=1, keepdims=True)
+    coupling *= _log_uniform(rng, *NOISE_RANGE) / 2**0.5
+    return np.einsum("ab,bhw->ahw", coupling.astype(np.complex64), complex_noise(rng, shape))
 
 
 def _resample(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -69,7 +94,8 @@ def _resample(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 def _flaws(rng: Generator, rows: int, columns: int) -> np.ndarray:
     """A weight for k-space: a filter against ringing, lines that disagree, and an asymmetric echo."""
-    ku, kv = np.linspace(-1, 1, rows)[:, None], np.linspace(-1, 1, columns)[None]
+    ku = np.linspace(-1, 1, rows)[:, None]
+    kv = np.linspace(-1, 1, columns)[None]
     weight = np.ones((rows, columns), np.complex64)
     if rng.uniform() < 0.3:
         weight *= np.exp(-rng.uniform(0, 1.2) * (rng.uniform() * ku**2 + kv**2) ** rng.uniform(1, 2))
@@ -97,16 +123,9 @@ def varied_slice(seed: int, z: float, coils: int, rows: int, columns: int) -> Sl
     image = _resample(_body(Canvas(rng, *grid(FINE), z)), rows, width)
     u, v = grid(1)
     wide = (_coils(rng, u[:, None], v[None], coils) * image).astype(np.complex64)
-    images = wide[..., margin : margin + columns].copy()
-    images[..., columns - margin :] += wide[..., :margin]
-    images[..., :margin] += wide[..., margin + columns :]
-
-    coupling = np.eye(coils) + rng.uniform(0, 0.4) * rng.standard_normal((coils, coils, 2)).view(complex)[..., 0] / 2
-    coupling *= rng.uniform(0.75, 1.25, (coils, 1)) / np.linalg.norm(coupling, axis=1, keepdims=True)
-    coupling *= _log_uniform(rng, *NOISE_RANGE) / 2**0.5
-    draws = rng.standard_normal((*images.shape, 2), np.float32).view(np.complex64)[..., 0]
-    images += np.einsum("ab,bhw->ahw", coupling.astype(np.complex64), draws)
-    if rng.uniform() < 0.2:  # the receiver's filter dims both ends of the readout
+    images = _folded(wide, margin)
+    images += _correlated_noise(rng, images.shape)
+    if rng.uniform() < 0.2:  # The receiver's filter dims both ends of the readout.
         images *= 1 - rng.uniform(0.3, 0.9) * np.linspace(-1, 1, rows, dtype=np.float32)[:, None] ** 6
-    kspace = fft.fftshift(fft.fft2(fft.ifftshift(images, (1, 2)), norm="ortho"), (1, 2)) * _flaws(rng, rows, columns)
+    kspace = fftc(images) * _flaws(rng, rows, columns)
     return Slice(kspace[:, None])

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 from numpy.random import default_rng
 
+from recon.physics import fftc
 from recon.simulation.phantom import Canvas, chest, head
-from recon.simulation.varied import phasor, varied_slice
+from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
+from recon.simulation.varied import varied_slice
 from recon.structures import Slice, Volume, derive_seed
 
 NOISE_RANGE = (0.002, 0.03)  # the standard deviation in each coil, for tissue of brightness 1
@@ -15,19 +17,20 @@ NOISE_RANGE = (0.002, 0.03)  # the standard deviation in each coil, for tissue o
 
 def coil_maps(canvas: Canvas, coils: int) -> np.ndarray:
     """[coil, rows, columns] sensitivities of loops around the image. Their RSS keeps some of the shading."""
-    rng, u, v = canvas.rng, canvas.u, canvas.v
-
-    def draw(low: float, high: float) -> np.ndarray:
-        return rng.uniform(low, high, (coils, 1, 1)).astype(np.float32)
-
-    angle = (np.arange(coils, dtype=np.float32)[:, None, None] + draw(-0.3, 0.3)) * (2 * np.pi / coils)
-    angle += rng.uniform(0, 2 * np.pi)
-    distance = rng.uniform(1, 1.4) * draw(0.9, 1.1)
-    du, dv = u - distance * np.cos(angle), v - distance * np.sin(angle)
-    size = rng.uniform(0.4, 1) * draw(0.8, 1.3)
-    # A loop's field falls with the cube of the distance, and its direction, the phase, turns around the loop.
-    field = (du + 1j * dv + size * phasor(angle + np.pi) / 2) * (size**2 + du**2 + dv**2) ** -rng.uniform(1.3, 2)
-    maps = field * phasor(draw(0, 2 * np.pi) + draw(-0.7, 0.7) * u) * phasor(draw(-0.7, 0.7) * v) * draw(0.6, 1.4)
+    rng = canvas.rng
+    loops = LoopArray(rng, coils)
+    fields = loop_fields(
+        canvas.u,
+        canvas.v,
+        angle=loops.ring(jitter=0.3) + rng.uniform(0, 2 * np.pi),
+        distance=rng.uniform(1, 1.4) * loops.each(0.9, 1.1),
+        size=rng.uniform(0.4, 1) * loops.each(0.8, 1.3),
+        falloff=rng.uniform(1.3, 2),
+    )
+    phase_down = phasor(loops.each(0, 2 * np.pi) + loops.each(-0.7, 0.7) * canvas.u)
+    phase_across = phasor(loops.each(-0.7, 0.7) * canvas.v)
+    gain = loops.each(0.6, 1.4)
+    maps = fields * phase_down * phase_across * gain
     shading = np.linalg.norm(maps, axis=0) ** rng.uniform(0.6, 1)
     maps /= np.maximum(shading, 1e-6)
     return maps / np.median(np.linalg.norm(maps, axis=0))
@@ -35,7 +38,9 @@ def coil_maps(canvas: Canvas, coils: int) -> np.ndarray:
 
 def image_phase(canvas: Canvas) -> np.ndarray:
     """Radians: a ramp that moves the k-space peak, a smooth background, and the fast turns beside an air cavity."""
-    rng, u, v = canvas.rng, canvas.u, canvas.v
+    rng = canvas.rng
+    u = canvas.u
+    v = canvas.v
     ramp = rng.normal(0, 1.5) * u + rng.normal(0, 1.5) * v
     cavity = (u - rng.uniform(-0.7, 0.7)) ** 2 + (v - rng.uniform(-0.7, 0.7)) ** 2
     local = rng.normal(0, 5) * np.exp(-cavity / rng.uniform(0.15, 0.45) ** 2)
@@ -50,15 +55,15 @@ def acquire(
     Slices with one seed share their coils, phase and noise level. `oversampling` lengthens the readout.
     """
     rng = default_rng(seed)
-    canvas, rows = Canvas.whole(rng, magnitude.shape, z), magnitude.shape[-2]
+    canvas = Canvas.whole(rng, magnitude.shape, z)
+    rows = magnitude.shape[-2]
     images = coil_maps(canvas, coils)[:, None] * (magnitude * phasor(image_phase(canvas)))
-    top = rows * (oversampling - 1) // 2
-    images = np.pad(images, ((0, 0), (0, 0), (top, rows * (oversampling - 1) - top), (0, 0))).astype(np.complex64)
+    extra_rows = rows * (oversampling - 1)
+    top = extra_rows // 2
+    images = np.pad(images, ((0, 0), (0, 0), (top, extra_rows - top), (0, 0))).astype(np.complex64)
     level = float(np.exp(rng.uniform(*np.log(NOISE_RANGE)))) if noise is None else noise
-    draws = default_rng(derive_seed(seed, f"{z:.6f}")).standard_normal((*images.shape, 2), np.float32)
-    images += level / 2**0.5 * draws.view(np.complex64)[..., 0]
-    kspace = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(images, (2, 3)), norm="ortho"), (2, 3))
-    return Slice(kspace, np.linalg.norm(images[:, :, top : top + rows], axis=0))
+    images += level / 2**0.5 * complex_noise(default_rng(derive_seed(seed, f"{z:.6f}")), images.shape)
+    return Slice(kspace=fftc(images), target=np.linalg.norm(images[:, :, top : top + rows], axis=0))
 
 
 def slice_position(index: int, slices: int) -> float:
@@ -88,8 +93,10 @@ def simulated_volumes(
     """Volumes that depend on their names alone, so that the splits share none. They take the sizes in turn."""
     volumes = []
     for index in range(count):
-        name, size = f"{split}_{index:04d}.h5", sizes[index % len(sizes)]
+        name = f"{split}_{index:04d}.h5"
+        size = sizes[index % len(sizes)]
         plane = (min(size, max_rows or size), size)
-        shape = (slices, coils[index // len(sizes) % len(coils)], frames if kind == "cine" else 1, *plane)
-        volumes.append(Volume(name, None, shape, plane, partial(_read, kind, name, shape)))
+        coil_count = coils[index // len(sizes) % len(coils)]
+        shape = (slices, coil_count, frames if kind == "cine" else 1, *plane)
+        volumes.append(Volume(name=name, path=None, shape=shape, crop=plane, read=partial(_read, kind, name, shape)))
     return volumes

@@ -71,7 +71,8 @@ class ConvGRU(nn.Module):
 
     def forward(self, image: Tensor, states: list[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         """The output and the next states. With None, they start at zero."""
-        x, new_states = bands(image, self.channels), []
+        x = bands(image, self.channels)
+        new_states = []
         for layer, gru in enumerate(self.grus):
             features = convolve(self.convs[layer], x, relu=layer > 0)
             before = bands(states[layer], self.channels) if states else ()
@@ -87,7 +88,8 @@ class InitialStates(nn.Module):
 
     def __init__(self, channels: int, layers: int, scales: int = 1) -> None:
         super().__init__()
-        self.channels, self.scales = channels, scales
+        self.channels = channels
+        self.scales = scales
         self.convs = nn.ModuleList(replicate_conv(i, o, 3, dilation) for i, o, dilation in INITIALISER)
         width = sum(outputs for _, outputs, _ in INITIALISER[-scales:])
         self.heads = nn.ModuleList(nn.Conv2d(width, channels, 1) for _ in range(layers))

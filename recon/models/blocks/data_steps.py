@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.models.base import positive_normal, require_positive
-from recon.models.classical import conjugate_gradient
-from recon.physics import Measurement
+from recon.physics import Measurement, conjugate_gradient
 
 
 class Descent(nn.Module):
@@ -28,11 +27,16 @@ class Solve(nn.Module):
     def __init__(self, steps: int, weight: float, from_zero: bool) -> None:
         super().__init__()
         require_positive(cg_steps=steps)
-        self.steps, self.from_zero = steps, from_zero
+        self.steps = steps
+        self.from_zero = from_zero
         self.weight = nn.Parameter(torch.full((1,), weight))
 
     def forward(self, z: Tensor, y: Measurement) -> Tensor:
-        weight = self.weight.abs()  # CG needs a positive operator
-        right = y.adjoint(y.kspace) + weight * z if self.from_zero else -y.gradient(z)
-        x = conjugate_gradient(lambda x: y.normal(x) + weight * x, right, self.steps)
-        return x if self.from_zero else z + x
+        weight = self.weight.abs()  # CG needs a positive operator.
+
+        def operator(x: Tensor) -> Tensor:
+            return y.normal(x) + weight * x
+
+        if self.from_zero:
+            return conjugate_gradient(operator, y.adjoint(y.kspace) + weight * z, self.steps)
+        return z + conjugate_gradient(operator, -y.gradient(z), self.steps)

@@ -7,8 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from recon.errors import ReconError
+from recon.errors import ReconError, suggest
 from recon.models.base import require_positive
+from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.didn import DIDN
 from recon.models.blocks.mwcnn import MWCNN
 from recon.models.blocks.resnet import ResNet, Stack
@@ -43,14 +44,25 @@ DENOISERS: dict[str, tuple[Callable[[int, int, int, int], nn.Module], int]] = {
 }
 
 
-def network(name: Denoiser, inputs: int, outputs: int, channels: int, depth: int = 0) -> nn.Module:
-    """From `inputs` to `outputs` real channels. A depth of 0 is the usual one."""
-    build, usual = DENOISERS[name]
-    require_positive(channels=channels, depth=depth or usual)
+def denoiser(name: Denoiser, inputs: int = 2, outputs: int = 2, channels: int = 32, depth: int = 0) -> nn.Module:
+    """A network from [N, inputs, H, W] to [N, outputs, H, W], for images of any size. `denoise` runs it on images.
+
+    `name` is unet, norm_unet, resnet, didn, mwcnn, stack or bn_stack; or, with an axis of time before H, unet_3d,
+    temporal_unet or temporal_norm_unet. `channels` is the width of its first level. `depth` counts its poolings, blocks
+    or layers, and 0 is the usual number.
+    """
+    if name not in DENOISERS:
+        raise ReconError(f"unknown denoiser {name!r}; {suggest(name, DENOISERS)}")
+    build, usual_depth = DENOISERS[name]
+    depth = depth or usual_depth
+    require_positive(channels=channels, depth=depth)
     if "norm_unet" in name and inputs % 2:
         raise ReconError(f"{name} needs an even number of input channels, but here there are {inputs}")
-    net = build(inputs, outputs, channels, depth or usual)
+    net = build(inputs, outputs, channels, depth)
     return net if isinstance(net, UNet) else net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+network = denoiser  # The models use this name, for their option `denoiser` hides the other.
 
 
 def networks(count: int, name: Denoiser, inputs: int, outputs: int, channels: int, depth: int = 0) -> nn.ModuleList:
@@ -59,16 +71,19 @@ def networks(count: int, name: Denoiser, inputs: int, outputs: int, channels: in
 
 
 def denoise_all(net: nn.Module, *images: Tensor) -> tuple[Tensor, ...]:
-    """Runs a network on [batch, set or coil, time, H, W] images, each set or coil on its own.
-
-    A complex image is two channels, and a real one is one. The results are complex64 in any precision.
-    """
-    parts = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x[..., None] for x in images]
-    x = join(parts, -1).flatten(0, 1 if len(getattr(net, "stride", ())) == 3 else 2).movedim(-1, 1)
-    pieces = split(x, 0, growth=4) if isinstance(net, UNet) else [x]  # batch normalisation must see them together
-    channels = join(map(net, pieces), 0).movedim(1, -1).float()
-    return tuple(torch.view_as_complex(pair.contiguous()).reshape(images[0].shape) for pair in channels.split(2, -1))
+    """Like `denoise`, for a network that returns several images."""
+    is_temporal = len(getattr(net, "stride", ())) == 3
+    channels = to_channels(*images, axes=3 if is_temporal else 2)
+    # Only the U-Nets can be tiled, for batch normalisation must see all the images together.
+    pieces = split(channels, 0, growth=4) if isinstance(net, UNet) else [channels]
+    outputs = join(map(net, pieces), 0)
+    return tuple(to_complex(pair, images[0]) for pair in outputs.split(2, 1))
 
 
 def denoise(net: nn.Module, *images: Tensor) -> Tensor:
+    """Runs a network on [batch, set or coil, time, H, W] images of one shape, each set or coil on its own.
+
+    A complex image is two of its input channels, and a real image one. Its two output channels come back as a complex64
+    image of the same shape, in any precision.
+    """
     return denoise_all(net, *images)[0]

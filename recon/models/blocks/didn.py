@@ -32,7 +32,8 @@ class DownUp(nn.Module):
 
     def __init__(self, channels: int, levels: int, layers: int = 1) -> None:
         super().__init__()
-        self.before, self.levels = _layers(channels, layers), levels
+        self.before = _layers(channels, layers)
+        self.levels = levels
         if levels:
             self.down = conv(channels, 2 * channels, stride=2)
             self.inner = DownUp(2 * channels, levels - 1)
@@ -64,7 +65,8 @@ class DIDN(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        v, results = self.stem(x), []
+        v = self.stem(x)
+        results = []
         for block in self.blocks:
             v = v + cut_like(block(to_even(v)), v)
             results.append(v + self.shared(v))

@@ -33,9 +33,11 @@ class MWCNN(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, channels: int, levels: int) -> None:
         super().__init__()
-        self.down, self.up = nn.ModuleList(), nn.ModuleList()
+        self.down = nn.ModuleList()
+        self.up = nn.ModuleList()
         for level in range(levels):
-            width, dilations = channels * 2**level, (2, 3) if level + 1 == levels else (2, 1)
+            width = channels * 2**level
+            dilations = (2, 3) if level + 1 == levels else (2, 1)
             outer = 2 * width if level else inputs
             self.down.append(_chain(conv(outer, width), *(conv(width, width, d) for d in dilations)))
             self.up.insert(0, _chain(*(conv(width, width, d) for d in sorted(dilations)[::-1]), conv(width, outer)))

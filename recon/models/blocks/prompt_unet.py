@@ -11,8 +11,10 @@ from recon.models.blocks.unet import pad_around
 from recon.physics import nonzero
 
 History = list[list[Tensor]]  # for each level, the decoder's inputs in earlier cascades, the newest first
-PROMPTS, PROMPT_SIZES = 5, (64, 32, 16)
-ENCODER_BLOCKS, DECODER_BLOCKS = (2, 3, 3), (2, 2, 3)
+PROMPTS = 5
+PROMPT_SIZES = (64, 32, 16)
+ENCODER_BLOCKS = (2, 3, 3)
+DECODER_BLOCKS = (2, 2, 3)
 
 
 def _mix(inputs: int, outputs: int) -> nn.Conv2d:
@@ -39,10 +41,12 @@ class Prompt(nn.Module):
     def __init__(self, inputs: int, width: int, size: int) -> None:
         super().__init__()
         self.register_buffer("bank", torch.rand(PROMPTS, width, size, size))
-        self.choose, self.conv = nn.Linear(inputs, PROMPTS), conv(width, width, bias=False)
+        self.choose = nn.Linear(inputs, PROMPTS)
+        self.conv = conv(width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixture = (self.choose(x.mean((2, 3))).softmax(1) @ self.bank.flatten(1)).unflatten(1, self.bank.shape[1:])
+        shares = self.choose(x.mean((2, 3))).softmax(1)
+        mixture = (shares @ self.bank.flatten(1)).unflatten(1, self.bank.shape[1:])
         return self.conv(F.interpolate(mixture, x.shape[2:], mode="bilinear"))
 
 
@@ -53,7 +57,8 @@ class PromptUNet(nn.Module):
 
     def __init__(self, inputs: int, channels: int, slope: nn.PReLU, attention: bool, history: int = 0) -> None:
         super().__init__()
-        widths, self.history = [channels * (2 + level) // 2 for level in range(4)], history
+        widths = [channels * (2 + level) // 2 for level in range(4)]
+        self.history = history
 
         def blocks(width: int, count: int = 1) -> list[nn.Module]:
             return [Block(width, slope, attention) for _ in range(count)]
@@ -63,8 +68,9 @@ class PromptUNet(nn.Module):
         for level, (outer, inner) in enumerate(zip(widths, widths[1:], strict=False)):
             prompt = channels * (level + 1) // 2
             decode = [*blocks(inner + prompt, DECODER_BLOCKS[level]), _mix(inner + prompt, inner)]
+            encoder_blocks = ENCODER_BLOCKS[level] - (1 if level == 0 else 0)  # The stem holds the very first.
             parts = {
-                "encode": nn.Sequential(*blocks(outer, ENCODER_BLOCKS[level] - (level == 0))),
+                "encode": nn.Sequential(*blocks(outer, encoder_blocks)),
                 "down": conv(outer, inner, stride=2),
                 "prompt": Prompt(inner, prompt, PROMPT_SIZES[level]),
                 # The paper narrows after the upsampling. Both are linear, and this order is four times cheaper.
@@ -81,14 +87,17 @@ class PromptUNet(nn.Module):
     def forward(self, x: Tensor, past: Sequence[Sequence[Tensor]] = ((), (), ())) -> tuple[Tensor, History]:
         std, mean = torch.std_mean(x, (1, 2, 3), keepdim=True)
         x, inside = pad_around((x - mean) / nonzero(std), [-n % 8 for n in x.shape[-2:]])
-        x, skips, history = self.stem(x), [], []
+        x = self.stem(x)
+        skips = []
+        history = []
         levels: list = list(self.levels)
         for level in levels:
             skips.append(level.encode(x))
             x = level.down(skips[-1])
         x = self.bottom(x)
         for level, earlier in zip(reversed(levels), past, strict=True):
-            prompt, recent = level.prompt(x), [x, *(earlier or [x] * self.history)]
+            prompt = level.prompt(x)
+            recent = [x, *(earlier or [x] * self.history)]
             history.append(recent[:-1])
             x = level.recall(torch.cat(recent, 1)) if self.history else x
             x = level.merge(level.decode(torch.cat([x, prompt], 1)) + level.skip(skips.pop()))

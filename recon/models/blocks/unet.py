@@ -10,6 +10,9 @@ from torch.nn import functional as F
 from recon.models.base import require_positive
 from recon.physics import nonzero
 
+NORM_EPSILON = 1e-5  # This is torch's default, which the peers' weights were trained with.
+LEAK = 0.2
+
 
 def normalise_and_activate(x: Tensor) -> Tensor:
     """Instance normalisation, then a leaky ReLU, with the channels staying last in memory.
@@ -21,18 +24,30 @@ def normalise_and_activate(x: Tensor) -> Tensor:
     def mean(lines: Tensor) -> Tensor:
         return lines.mean(1).view(count, columns, channels).mean(1).repeat(1, columns)[:, None]
 
-    lines = x.permute(0, 2, 3, 1).reshape(count, rows, -1)  # whole lines vectorise, where a few channels do not
+    lines = x.permute(0, 2, 3, 1).reshape(count, rows, -1)  # Whole lines vectorise, where a few channels do not.
     lines = lines.to(torch.promote_types(x.dtype, torch.float32))
-    reusable = None if lines.requires_grad else lines  # without gradients, all of it happens in place
+    reusable = None if lines.requires_grad else lines  # Without gradients, all of it happens in place.
     lines = torch.sub(lines, mean(lines), out=reusable)
-    lines = F.leaky_relu_(torch.mul(lines, (mean(lines * lines) + 1e-5).rsqrt(), out=reusable), 0.2)
+    lines = torch.mul(lines, (mean(lines * lines) + NORM_EPSILON).rsqrt(), out=reusable)
+    lines = F.leaky_relu_(lines, LEAK)
     return lines.view(count, rows, columns, channels).permute(0, 3, 1, 2).to(x.dtype)
 
 
 def pad_around(x: Tensor, extra: Sequence[int]) -> tuple[Tensor, tuple[Any, ...]]:
     """Adds so many zeros to the last axes, the smaller half in front. Also returns the index that removes them."""
-    inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(extra, x.shape[-len(extra) :], strict=True)))
-    return F.pad(x, [side for n in reversed(extra) for side in (n // 2, n - n // 2)]) if any(extra) else x, inside
+    sizes = x.shape[-len(extra) :]
+    inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(extra, sizes, strict=True)))
+    if any(extra):
+        x = F.pad(x, [side for n in reversed(extra) for side in (n // 2, n - n // 2)])
+    return x, inside
+
+
+def _grown_like(x: Tensor, skip: Tensor) -> Tensor:
+    """Gives back the last row or column that pooling drops from an odd size."""
+    if x.shape == skip.shape:
+        return x
+    missing = [wanted - size for wanted, size in zip(skip.shape[2:], x.shape[2:], strict=True)]
+    return F.pad(x, [side for n in reversed(missing) for side in (0, n)], "reflect")
 
 
 class UNet(nn.Module):
@@ -58,7 +73,7 @@ class UNet(nn.Module):
         self.upsample = nn.ModuleList(self.transposed_conv(2 * w, w) for w in reversed(widths))
         self.up = nn.ModuleList(block(2 * w, w) for w in reversed(widths))
         is_flat = len(self.stride) == 2
-        self.head = (nn.Conv2d if is_flat else nn.Conv3d)(channels, outputs, 1)
+        self.head = self.pointwise_conv(channels, outputs)
         self.dropout = (nn.Dropout2d if is_flat else nn.Dropout3d)(dropout)
         self.to(memory_format=torch.channels_last if is_flat else torch.channels_last_3d)  # type: ignore[call-overload]
 
@@ -67,6 +82,9 @@ class UNet(nn.Module):
 
     def transposed_conv(self, inputs: int, outputs: int) -> nn.Module:
         return nn.ConvTranspose2d(inputs, outputs, 2, 2, bias=False)
+
+    def pointwise_conv(self, inputs: int, outputs: int) -> nn.Module:
+        return nn.Conv2d(inputs, outputs, 1)
 
     def pool(self, x: Tensor) -> Tensor:
         return F.avg_pool2d(x, 2)
@@ -85,13 +103,8 @@ class UNet(nn.Module):
             x = self.pool(skips[-1])
         x = self._block(self.bottom, x)
         for upsample, block in zip(self.upsample, self.up, strict=True):
-            x, skip = self.activate(upsample(x)), skips.pop()
-            if x.shape != skip.shape:
-                x = F.pad(
-                    x,
-                    [n for axis in range(x.ndim - 1, 1, -1) for n in (0, skip.shape[axis] - x.shape[axis])],
-                    "reflect",
-                )
+            skip = skips.pop()
+            x = _grown_like(self.activate(upsample(x)), skip)
             x = self._block(block, torch.cat([x, skip], 1))
         return self.head(x)[inside]
 
@@ -102,5 +115,7 @@ class NormUNet(UNet):
     def forward(self, x: Tensor) -> Tensor:
         halves = x.unflatten(1, (2, -1))
         std, mean = torch.std_mean(halves, (2, -2, -1), keepdim=True)
-        x, inside = pad_around(((halves - mean) / nonzero(std)).flatten(1, 2), [-n % 16 for n in x.shape[-2:]])
-        return (super().forward(x)[inside].unflatten(1, (2, -1)) * std + mean).flatten(1, 2)
+        standardised = ((halves - mean) / nonzero(std)).flatten(1, 2)
+        padded, inside = pad_around(standardised, [-n % 16 for n in x.shape[-2:]])
+        halves = super().forward(padded)[inside].unflatten(1, (2, -1))
+        return (halves * std + mean).flatten(1, 2)

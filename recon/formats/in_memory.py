@@ -1,0 +1,84 @@
+"""Volumes of arrays and tensors that a user passes in from Python. A tensor stays on its device."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.errors import ReconError
+from recon.masks.sampling import own_sampling, simplify
+from recon.structures import Slice, Volume
+
+ArrayLike = np.ndarray | Tensor
+
+
+def _array(x: Any) -> ArrayLike:
+    return x if isinstance(x, Tensor) else np.asarray(x)
+
+
+def _slice_of(array: ArrayLike, index: int) -> ArrayLike:
+    """In complex64. It is copied only if torch could not use it as it is."""
+    if isinstance(array, Tensor):
+        return array[index].to(torch.complex64).resolve_conj()
+    return np.require(array[index], np.complex64, ["C", "W"])
+
+
+def _read(kspace: ArrayLike, index: int) -> Slice:
+    return Slice(_slice_of(kspace, index))
+
+
+def volume_of(kspace: Any) -> Volume:
+    array = _array(kspace)
+    is_complex = array.is_complex() if isinstance(array, Tensor) else np.iscomplexobj(array)
+    if array.ndim not in (4, 5) or 0 in array.shape or not is_complex:
+        raise ReconError(
+            "kspace must be complex and shaped (slices, coils, H, W) or (slices, coils, frames, H, W), "
+            f"not {array.dtype} {tuple(array.shape)}"
+        )
+    if array.ndim == 4:
+        array = array[:, :, None]
+    shape = tuple(array.shape)
+    return Volume(name="kspace", path=None, shape=shape, crop=(shape[3], shape[4]), read=partial(_read, array))
+
+
+def _read_masked(volume: Volume, masks: np.ndarray, index: int) -> Slice:
+    data = volume.read(index)
+    mask = masks[index]
+    if volume.path is not None:  # A file knows its own sampling, where bare k-space has only this mask to tell it.
+        mask = mask & own_sampling(volume, data)[0]
+    return replace(data, mask=simplify(mask))
+
+
+def with_mask(volume: Volume, mask: Any) -> Volume:
+    slices, _, frames, rows, columns = volume.shape
+    given = mask.numpy(force=True) if isinstance(mask, Tensor) else np.asarray(mask)
+    is_for_each_slice = given.ndim == 3 and frames == 1
+    masks = given[:, None] if is_for_each_slice else np.array(given, ndmin=4)  # [slice, time, readout, phase]
+    allowed = [(1, slices), (1, frames), (1, rows), (columns,)]
+    fits = masks.ndim == 4 and all(size in sizes for size, sizes in zip(masks.shape, allowed, strict=True))
+    if not fits or not masks.any():
+        raise ReconError(
+            f"mask must be ({columns},) or ({rows}, {columns}), after any slices and frames, and not empty; "
+            f"it is {given.shape}"
+        )
+    masks = np.broadcast_to(masks != 0, (slices, *masks.shape[1:]))
+    return replace(volume, read=partial(_read_masked, volume, masks))
+
+
+def with_maps(volume: Volume, maps: Any) -> Volume:
+    array = _array(maps)
+    slices, coils, frames, rows, columns = volume.shape
+    shape = tuple(array.shape)
+    if shape == (slices, coils, rows, columns):
+        array = array[:, None, :, None]
+    elif shape in (volume.shape, (slices, coils, 1, rows, columns)):
+        array = array[:, None]
+    elif shape in [(slices, sets, coils, rows, columns) for sets in (1, 2)]:
+        array = array[:, :, :, None]
+    elif shape not in [(slices, sets, coils, time, rows, columns) for sets in (1, 2) for time in (1, frames)]:
+        wanted = (slices, coils, rows, columns)
+        raise ReconError(f"maps must be shaped like kspace, {wanted}, or have two sets after the slices; not {shape}")
+    return replace(volume, read_maps=partial(_slice_of, array))

@@ -1,0 +1,108 @@
+"""From a name or a path to a model with its weights. Training, tests, `recon reconstruct` and Python all come here."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from recon import checkpoint, models, peer_weights
+from recon.build import PIPELINE_KEYS, build_model
+from recon.checkpoint import Checkpoint
+from recon.config import ARGS, NAME, Config, adopt, get_cfg, is_set, resolve, resolve_model
+from recon.config_parsing import COMMAND_LINE
+from recon.errors import ReconError
+from recon.files import storage
+from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, pipeline_of
+from recon.registry import canonical
+
+CHECKPOINT_SUFFIXES = (".pyth", ".pt", ".pth", ".ckpt")
+Constructor = Callable[..., nn.Module]
+ModelSource = str | os.PathLike[str] | Constructor | Mapping[str, Any]
+
+
+def bundled_checkpoint(name: str) -> Checkpoint | None:
+    """The checkpoint that ships under a model's name, as `pretrained` does."""
+    name = canonical(name)
+    path = Path(models.__file__).with_name(f"{name}.pyth") if name in MODELS else None
+    return replace(checkpoint.load(path), origin=name) if path and path.is_file() else None
+
+
+def read_checkpoint(name_or_path: str, kind: str = "recon") -> Checkpoint:
+    """A checkpoint of the type recon, fastmri or direct, from a local or remote file, or else a bundled one."""
+    path = storage.local(name_or_path)
+    if not path.is_file() and (bundled := bundled_checkpoint(name_or_path)):
+        return bundled
+    return _as_checkpoint(checkpoint.read(path) if kind == "recon" else peer_weights.read(path), kind, str(path))
+
+
+def _as_checkpoint(content: Any, kind: str, origin: str) -> Checkpoint:
+    if kind != "recon":
+        return peer_weights.convert(content, kind, origin)
+    is_state_dict = isinstance(content, Mapping) and all(isinstance(value, Tensor) for value in content.values())
+    return Checkpoint(origin, {"model_state": dict(content)}) if is_state_dict else checkpoint.checked(content, origin)
+
+
+def model_from(cfg: Config, source: Checkpoint | None = None, also: Sequence[str] = ()) -> tuple[Config, nn.Module]:
+    """The model of a checkpoint with its weights, and the config that now describes it. `also` goes to `adopt`.
+
+    Without a checkpoint it is the config's own model, with the weights that are bundled under its name, or fresh ones.
+    """
+    source = source or bundled_checkpoint(cfg.MODEL.MODEL_NAME)
+    if source is None:
+        cfg = resolve_model(cfg)
+        return cfg, build_model(cfg)
+    if not source.model_name and not is_set(cfg, NAME):
+        raise ReconError(
+            f"{source.origin}: is a plain state dict, so name its model in {NAME}, --model-name or model_name; "
+            f"or, {checkpoint.PEER_HINT}"
+        )
+    cfg = adopt(cfg, source, also)
+    model = build_model(cfg)
+    checkpoint.load_weights(model, source)
+    return cfg, model
+
+
+def find_model(
+    given: ModelSource, checkpoint_type: str, model_name: str | Constructor | None, model_args: Mapping[str, Any]
+) -> tuple[nn.Module, Checkpoint | None]:
+    """A model for use without a config, and the checkpoint that its weights are from, if any."""
+    if isinstance(given, nn.Module):
+        raise ReconError(f"this {type(given).__name__} is a model already, and needs no loading")
+    settings = ["TEST.CHECKPOINT_TYPE", checkpoint_type]
+    for option, value in model_args.items():
+        settings += [f"{ARGS}.{option}", value]
+    if name := given if _names_a_model(given) else model_name:
+        settings += [NAME, name]  # type: ignore[list-item]
+    try:
+        cfg = get_cfg()
+        cfg.merge_from_list(settings)
+        cfg = resolve(cfg)
+        source = _checkpoint_of(given, cfg)
+        cfg, model = model_from(cfg, source, also=list(PIPELINE_KEYS.values()))
+    except ReconError as error:
+        raise ReconError(str(error).removeprefix(f"{COMMAND_LINE}: ")) from None
+
+    maps = cfg.DATA.MAPS if is_set(cfg, "DATA.MAPS") else ""
+    trained_on = str(source.content.get("device", "")) if source else ""
+    setattr(model, PIPELINE_ATTRIBUTE, replace(pipeline_of(model), maps=maps, trained_on=trained_on))
+    return model.eval(), source
+
+
+def _names_a_model(given: ModelSource) -> bool:
+    if not isinstance(given, str):
+        return callable(given)
+    looks_like_file = os.path.isfile(given) or os.sep in given or given.lower().endswith(CHECKPOINT_SUFFIXES)
+    return canonical(given) in MODELS or not looks_like_file
+
+
+def _checkpoint_of(given: ModelSource, cfg: Config) -> Checkpoint | None:
+    if _names_a_model(given):
+        return bundled_checkpoint(cfg.MODEL.MODEL_NAME)
+    if isinstance(given, Mapping):
+        return _as_checkpoint(given, cfg.TEST.CHECKPOINT_TYPE, "the state dict")
+    if not isinstance(given, str | os.PathLike):
+        raise ReconError(f"a model is loaded from a name, a path, a class or a state dict, not {type(given).__name__}")
+    return read_checkpoint(os.fspath(given), cfg.TEST.CHECKPOINT_TYPE)

@@ -1,0 +1,63 @@
+"""Short ways into the package's own layers, for the tests that look below its public names."""
+
+from dataclasses import replace
+
+import helpers
+import torch
+from helpers import SMALL, line_mask
+
+import recon
+from recon import build, pipeline
+from recon.config import resolve, resolve_model
+from recon.formats.opening import open_volume
+from recon.models.base import pipeline_of
+from recon.simulation.volumes import simulated_volumes
+from recon.solver import Objective
+from recon.structures import Sample
+
+VARIANTS = {
+    **{name: ["MODEL.MODEL_NAME", name, "MODEL.ARGS", args] for name, args in SMALL.items()},
+    "rim with everything": [
+        *("MODEL.ARGS", {**SMALL["rim"], "shared": False, "learned_state": True}, "INPUT.SCALING", "kspace"),
+        *("MODEL.MAP_NET", {"ENABLE": True, "CHANNELS": 2, "POOLS": 2}),
+    ],
+    "xpdnet with a dual buffer": [*helpers.named("xpdnet", dual=2, denoiser="didn", depth=1, channels=4, steps=1)],
+    "vsharp in 3-D": helpers.named("vsharp", denoiser="unet_3d"),
+    "promptmr+": helpers.named("promptmr", cascades=2, channels=2, wide_input=True, history=1, joint_maps=True),
+}
+
+
+def make(variant, *words):
+    cfg = recon.get_cfg()
+    cfg.merge_from_list([*VARIANTS[variant], *words])
+    torch.manual_seed(0)
+    model = build.build_model(resolve_model(resolve(cfg)))
+    for parameter in model.parameters():  # a layer that starts at zero would hide those before it
+        parameter.data += 0.01 * torch.randn(parameter.shape)
+    return model
+
+
+def sample(data, crop=None):
+    data = torch.as_tensor(data)[:, :, None]
+    size = tuple(data.shape[-2:])
+    mask, centre = (torch.from_numpy(line_mask(size[1], step)).expand(len(data), 1, 1, 1, -1) for step in (3, 10**6))
+    position = torch.full((len(data),), 0.5)
+    batch = Sample(("",) * len(data), data, mask, centre, size, crop or size, True, strip_position=position)
+    return batch.to(data.device)
+
+
+def predict(model, batch, precision="fp32", with_kspace=False):
+    return pipeline.predict(model, batch, replace(pipeline_of(model), precision=precision), with_kspace)
+
+
+def objective(model, criterion, precision="fp32"):
+    return Objective(model, criterion, replace(pipeline_of(model), precision=precision))
+
+
+def volume_of(path):
+    return open_volume(path, path.name)
+
+
+def head(size, coils=8, split="val"):
+    """The (1, coils, size, size) k-space of a simulated head."""
+    return simulated_volumes(split, 1, 1, [size], [coils])[0].read(0).kspace[None, :, 0]

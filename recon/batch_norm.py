@@ -21,13 +21,19 @@ def batch_norms(model: nn.Module) -> list[Any]:
 
 def _sums(x: Tensor) -> Tensor:
     """The count, the sum and the sum of squares of each channel, in float64."""
-    variance, mean = (v.double() for v in torch.var_mean(x.float(), (0, *range(2, x.ndim)), correction=0))
-    return torch.stack([torch.ones_like(mean), mean, variance + mean * mean]) * (x.numel() / x.shape[1])
+    all_but_channels = (0, *range(2, x.ndim))
+    variance, mean = torch.var_mean(x.float(), all_but_channels, correction=0)
+    mean = mean.double()
+    mean_square = variance.double() + mean * mean
+    count = x.numel() / x.shape[1]
+    return torch.stack([torch.ones_like(mean), mean, mean_square]) * count
 
 
 def _moments(sums: Tensor) -> tuple[Tensor, Tensor]:
-    mean = sums[1] / sums[0]
-    return mean.float(), (sums[2] / sums[0] - mean * mean).float()
+    """The mean and the variance."""
+    count, total, total_of_squares = sums
+    mean = total / count
+    return mean.float(), (total_of_squares / count - mean * mean).float()
 
 
 class _Variant(_BatchNorm):
@@ -53,10 +59,11 @@ class SplitNorm(_Variant):
             return super().forward(x)
         parts = x.tensor_split(min(self.splits, len(x)))
         means, variances = zip(*(_moments(_sums(part.detach())) for part in parts), strict=True)
-        self._track(torch.stack(means).mean(0), torch.stack(variances).mean(0), x[:, 0].numel() / len(parts))
-        return torch.cat(
-            [F.batch_norm(part, None, None, self.weight, self.bias, True, 0.0, self.eps) for part in parts]
-        )
+        self._track(torch.stack(means).mean(0), torch.stack(variances).mean(0), count=x[:, 0].numel() / len(parts))
+        return torch.cat([self._normalise(part) for part in parts])
+
+    def _normalise(self, x: Tensor) -> Tensor:
+        return F.batch_norm(x, None, None, self.weight, self.bias, training=True, momentum=0.0, eps=self.eps)
 
 
 class SyncNorm(_Variant):
@@ -72,7 +79,9 @@ class SyncNorm(_Variant):
         self._track(mean, variance, sums[0])
         shape = (-1, *[1] * (x.ndim - 2))
         result = (x - mean.view(shape)) * (variance + self.eps).rsqrt().view(shape)
-        return (result * self.weight.view(shape) + self.bias.view(shape) if self.affine else result).to(x.dtype)
+        if self.affine:
+            result = result * self.weight.view(shape) + self.bias.view(shape)
+        return result.to(x.dtype)
 
 
 def convert(model: nn.Module, kind: str, splits: int) -> None:
@@ -104,7 +113,7 @@ def measuring_statistics(model: nn.Module) -> Iterator[None]:
         sums[norm] += _sums(inputs[0])
 
     hooks = [norm.register_forward_pre_hook(add) for norm in norms]
-    for norm in norms:  # the ranks may take different numbers of passes, so they must not wait for each other
+    for norm in norms:  # The ranks may take different numbers of passes, so they must not wait for each other.
         norm.__class__ = _Variant
         norm.momentum = 0.0
         norm.num_batches_tracked = None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 TILE_BYTES = 2**20
-MIN_BAND_ROWS = 8  # no convolution may reach further than this
+MIN_BAND_ROWS = 8  # No convolution may reach further than this.
 
 
 def split(x: Tensor, dim: int, growth: float = 1, least: int = 1) -> Sequence[Tensor]:

@@ -38,7 +38,7 @@ class Writers:
             else:
                 path.unlink()
         if self.active and tensorboard:
-            from torch.utils.tensorboard import SummaryWriter  # slow to import
+            from torch.utils.tensorboard import SummaryWriter  # It is slow to import.
 
             self.board = SummaryWriter(str(folder / TENSORBOARD))
 
@@ -54,7 +54,7 @@ class Writers:
                 config=dict(settings),
                 settings={"console": "off", "x_disable_meta": True, "disable_git": True, "silent": True},
             )
-            self.wandb.define_metric("*", step_metric="step")  # its own counter cannot go back after a resume
+            self.wandb.define_metric("*", step_metric="step")  # Its own counter cannot go back after a resume.
 
     def _files(self) -> list[Path]:
         return [*self.folder.glob(METRICS), *self.folder.glob(f"{TENSORBOARD}/events.out.*")] if self.active else []

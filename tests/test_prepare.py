@@ -68,3 +68,15 @@ def test_the_input_is_never_overwritten(tmp_path, capsys):
     with pytest.raises(SystemExit):
         prepare("rewrite", tmp_path, tmp_path)
     assert "overwritten" in capsys.readouterr().err and (tmp_path / "a.h5").read_bytes() == content
+
+
+@pytest.mark.parametrize("method", ["svd", "geometric"])
+def test_stored_maps_are_compressed_with_their_coils(tmp_path, method):
+    """Four coils that are mixtures of two lose nothing as two, so the maps must still explain the coil images."""
+    image = helpers.noise(2, 1, 24, 32)
+    maps = np.einsum("cv,svhw->schw", helpers.noise(4, 2, seed=1), helpers.noise(2, 2, 24, 32, seed=2))
+    write(tmp_path / "in/a.h5", kspace=helpers.fft(maps * image).astype(np.complex64), maps=maps)
+    prepare("rewrite", tmp_path / "in", tmp_path / "out", "--compress", 2, "--compression", method)
+    data, maps = (read(tmp_path / "out/a.h5", name) for name in ("kspace", "maps"))
+    assert data.shape == (2, 2, 24, 32)
+    assert relative_error(maps.reshape(data.shape) * image, helpers.ifft(data)) < 1e-4

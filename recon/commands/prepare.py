@@ -121,7 +121,7 @@ def _is_done(path: Path, stamp: str) -> bool:
 
 def _read_nifti(path: Path) -> np.ndarray:
     """[slice, rows, columns], with the file's second axis as the rows: upright for the usual axial volume."""
-    import nibabel  # slow to import
+    import nibabel  # It is slow to import.
 
     try:
         image = nibabel.squeeze_image(nibabel.load(path))  # type: ignore[no-untyped-call]

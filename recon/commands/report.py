@@ -116,7 +116,7 @@ def _load(name: str, folder: Path) -> Run:
 
 def interval(values: Sequence[float]) -> tuple[float, float | None]:
     """The mean, and the half-width of its 95% confidence interval where there can be one."""
-    from scipy import stats  # slow to import
+    from scipy import stats  # It is slow to import.
 
     if len(values) < 2 or not np.isfinite(values).all():
         return sum(values) / len(values), None
@@ -167,7 +167,7 @@ def _plot(axes: Any, runs: Sequence[Run], key: str) -> None:
 
 
 def _curves(runs: Sequence[Run]) -> str:
-    from matplotlib.figure import Figure  # slow to import
+    from matplotlib.figure import Figure  # It is slow to import.
 
     figure = Figure((11, 3.4), layout="constrained")
     for axes, (key, title) in zip(figure.subplots(1, len(CURVES)), CURVES.items(), strict=True):

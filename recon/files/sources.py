@@ -19,7 +19,7 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     if storage.is_remote(source):
         return _remote_files(source, suffixes)
     path = Path(source).expanduser()
-    if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out
+    if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out.
         path = Path(f"{path}.cfl")
     if path.is_dir():
         root = path
@@ -69,7 +69,7 @@ def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Pa
 def _entries(path: Path, name: str) -> list[str]:
     entries = []
     for line in read_text(path, MAX_LIST_MIB).splitlines():
-        if name.lower().endswith((".csv", ".tsv")):  # the first column
+        if name.lower().endswith((".csv", ".tsv")):  # Only the first column names a file.
             line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
         entries.append(line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/"))
     return [entry for entry in entries if entry and not entry.startswith("#")]

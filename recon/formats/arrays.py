@@ -82,7 +82,7 @@ def _npz_variables(archive: Any) -> Variables:
 
 
 def _matlab_variables(path: Path) -> Variables:
-    from scipy import io  # slow to import
+    from scipy import io  # It is slow to import.
 
     def read(name: str) -> np.ndarray:
         return io.loadmat(path, variable_names=[name], appendmat=False)[name]

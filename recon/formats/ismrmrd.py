@@ -53,7 +53,7 @@ def _matrix(header: hdf5.Header) -> Matrix:
 
 def _flagged(heads: np.ndarray, names: str) -> np.ndarray:
     """Which acquisitions have any of these flags."""
-    import ismrmrd  # slow to import
+    import ismrmrd  # It is slow to import.
 
     bits = sum(1 << (getattr(ismrmrd, f"ACQ_IS_{name}") - 1) for name in names.split())
     return (heads["flags"] & np.uint64(bits)) > 0

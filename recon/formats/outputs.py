@@ -33,7 +33,7 @@ def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object
 
 def _nifti(image: np.ndarray, volume: Volume) -> bytes:
     """Columns, rows, slices, and then any series and frames. It has the voxel sizes, but no orientation."""
-    import nibabel  # slow to import
+    import nibabel  # It is slow to import.
 
     stacks = image.reshape(volume.series, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
     voxels = stacks.reshape(*stacks.shape[:3], -1)

@@ -10,7 +10,7 @@ from recon.files.sources import find_files
 from recon.masks.lines import Pattern
 from recon.masks.sampling import find_calibration, simplify
 
-TOLERANCE = 1.3  # a bank serves accelerations within this factor of its own
+TOLERANCE = 1.3  # A bank serves accelerations within this factor of its own.
 MAX_POINTS = 2**28
 
 

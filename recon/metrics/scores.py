@@ -51,7 +51,8 @@ def summary(volumes: dict[str, VolumeScores], skipped: list[str]) -> dict[str, A
 
 def describe(scores: Scores) -> str:
     usual = [f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.4f}"] if "psnr" in scores else []
-    return ", ".join(usual + [f"{name} {x:.4f}" for name, x in scores.items() if name not in ("ssim", "psnr", "nmse")])
+    others = [f"{name} {value:.4f}" for name, value in scores.items() if name not in ("ssim", "psnr", "nmse")]
+    return ", ".join(usual + others)
 
 
 def table(summaries: dict[str, dict[str, Any]], model_name: str) -> str:

@@ -13,9 +13,10 @@ from recon.physics import Measurement, fftc, ifftc
 from recon.structures import Estimate
 
 
-def _on_pairs(transform: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Takes consecutive channels as the parts of complex images."""
-    return to_channels(transform(to_complex(x, x, dim=1)), dim=1)
+def _on_pairs(transform: Callable[..., Tensor], x: Tensor) -> Tensor:
+    """Takes consecutive channels as the parts of complex images. They stay last in memory, which spares two copies."""
+    images = to_complex(x, x, dim=1).movedim(1, -1)
+    return to_channels(transform(images, dim=(1, 2)), dim=-1)
 
 
 class BothDomains(nn.Module):

@@ -28,7 +28,7 @@ class Canvas:
 
         def weights(positions: np.ndarray, count: int) -> np.ndarray:
             distance = np.clip((positions[:, None] + 1.0) / 2 * (count - 3) + 1, -1, count) - np.arange(count)
-            w = np.exp(-(distance**2)) * (abs(distance) < 5)  # denormal numbers would be slow
+            w = np.exp(-(distance**2)) * (abs(distance) < 5)  # Denormal numbers would be slow.
             return (w / np.linalg.norm(w, axis=1, keepdims=True)).astype(np.float32)
 
         depth = 4 + knots // 4

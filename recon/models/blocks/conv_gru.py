@@ -33,7 +33,7 @@ class PixelGRU(nn.Module):
     def forward(self, features: Tensor, state: Tensor | None) -> Tensor:
         """The next state. Both are [N, channels, H, W], and None is a state of zero."""
         f = _pixels(features)
-        if state is None:  # the same equations without their terms in s: a third of the work
+        if state is None:  # Without their terms in s, the same equations are a third of the work.
             n = f.shape[1]
             update = F.linear(f, self.gates.weight[:n, :n], self.gates.bias[:n]).sigmoid_()
             s = update * F.linear(f, self.candidate.weight[:, :n], self.candidate.bias).tanh_()

@@ -18,7 +18,7 @@ def haar(x: Tensor) -> Tensor:
 
 def inverse_haar(x: Tensor) -> Tensor:
     a, b, c, d = x.chunk(4, 1)
-    s, q, r, p = _butterfly(d, c, b, a)  # the transform is its own inverse, but for the order and two signs
+    s, q, r, p = _butterfly(d, c, b, a)  # The transform is its own inverse, but for the order and two signs.
     return F.pixel_shuffle(torch.stack([p, q, r, s], 2).flatten(1, 2), 2)
 
 

@@ -34,10 +34,15 @@ setup(
         "yacs>=0.1.8,<0.2",
     ],
     extras_require={
+        "s3": ["boto3>=1.28.57"],
         "wandb": ["wandb>=0.19"],
         "dev": [
+            "boto3>=1.28.57",
             "build",
+            "flask",
+            "flask-cors",
             "hypothesis",
+            "moto[s3]>=5.1",
             "mypy",
             "psutil",
             "pytest",

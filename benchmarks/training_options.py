@@ -12,14 +12,20 @@ from short_runs import cells, model, run, seconds
 from recon.simulation.volumes import simulated_volumes
 
 MODL = model("modl", steps=4, cg_steps=5, denoiser="stack", channels=16, depth=5)
+VARNET = model("varnet", cascades=4, channels=8, depth=2, map_channels=8, map_pools=2)
 
 
-def ssdu(work):
-    words = [*MODL, "SOLVER.MAX_STEPS=900"]
+def ssdu(work, network=MODL):
+    words = [*network, "SOLVER.MAX_STEPS=900"]
     splits = {"supervised": [], "points": ["SSDU.ENABLE=True"], "lines": ["--cfg=ssdu.yaml"]}
     for title, data in {"random": ["MASK.TYPE=random", "SIMULATED.COILS=8"], "equispaced": []}.items():
         results = [run(work / f"{title}_{name}", *split, *words, *data)[0] for name, split in splits.items()]
         print(f"| {title} |", " | ".join(map(cells, [results[0]["zero_filled"], *results])), "|", flush=True)
+
+
+def ssdu_varnet(work):
+    """With a model that learns its coil maps."""
+    ssdu(work / "varnet", VARNET)
 
 
 def cine(work):
@@ -68,7 +74,7 @@ def augmented_test(work):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ssdu, cine, multigrid, augmented_test)}
+    parts = {part.__name__: part for part in (ssdu, ssdu_varnet, cine, multigrid, augmented_test)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the runs")
     parser.add_argument("parts", nargs="*", default=list(parts))

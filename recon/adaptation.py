@@ -50,13 +50,13 @@ def adapt(
     in_float32 = replace(pipeline, precision="fp32")  # In fp16, gradients would need a scaler.
 
     def validation_sample(index: int) -> Sample:
-        return VALIDATION_POINTS.split(dataset.evaluation_sample(volume, index), index)
+        return VALIDATION_POINTS.split(dataset.evaluation_sample(volume, index), index, dataset.needs)
 
     def training_sample(index: int, step: int) -> Sample:
         sample = validation_sample(index)
         assert sample.held_out is not None
         rest = replace(sample, mask=sample.mask & ~sample.held_out)
-        return TRAINING_POINTS.split(rest, derive_seed("adapt", step))
+        return TRAINING_POINTS.split(rest, derive_seed("adapt", step), dataset.needs)
 
     def loss_of(sample: Sample) -> Tensor:
         example, estimate = predict(model, sample.to(device), in_float32)

@@ -11,7 +11,7 @@ from recon.config import ARGS, KEYS, NAME, Config, Inherited, flatten
 from recon.config_parsing import convert
 from recon.errors import ReconError, about, first_line, suggest
 from recon.losses.criterion import Criterion
-from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
+from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, keep_acquired, needs_of
 from recon.models.blocks.execution import compile_networks, save_memory
 from recon.models.learned_maps import LearnedMaps
 from recon.multigrid import Multigrid
@@ -65,8 +65,7 @@ def with_options(pipeline: Pipeline, options: dict[str, Any]) -> Pipeline:
     return pipeline
 
 
-def build_model(cfg: Config) -> nn.Module:
-    """The model of a config that has been through `resolve_model`, with fresh weights. It carries its pipeline."""
+def build_architecture(cfg: Config) -> nn.Module:
     name = cfg.MODEL.MODEL_NAME
     with cfg.blame(ARGS):
         try:
@@ -81,6 +80,14 @@ def build_model(cfg: Config) -> nn.Module:
             if needs_of(model).input != "maps":
                 raise ReconError(f"{name} takes no coil maps to refine; set it to False")
         model = LearnedMaps(model, channels=cfg.MODEL.MAP_NET.CHANNELS, pools=cfg.MODEL.MAP_NET.POOLS)
+    return model
+
+
+def build_model(cfg: Config) -> nn.Module:
+    """The model of a config that has been through `resolve_model`, with fresh weights. It carries its pipeline."""
+    model = build_architecture(cfg)
+    if cfg.MODEL.KEEP_ACQUIRED:
+        model.register_forward_hook(keep_acquired)
     if cfg.MODEL.LOW_MEMORY:
         save_memory(model)
     if cfg.MODEL.COMPILE:

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from recon import distributed
 from recon.build import size_of
 from recon.config import Config, masking
 from recon.datasets.augment import Augmentation
@@ -17,8 +15,9 @@ from recon.errors import ReconError, about, listed
 from recon.files.sources import find_files, output_names, source_names
 from recon.formats import opening
 from recon.formats.arrays import ReadOptions, parse_axes
+from recon.job import shared_map, unless_stopped
 from recon.logs import logger, warn_about
-from recon.pipeline import check_maps, prepare_volume
+from recon.pipeline import check_maps, fetch_maps, prepare_volume
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
 
@@ -75,12 +74,15 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
 
     array = cfg.DATA.ARRAY
     options = ReadOptions(variable=array.VARIABLE, axes=array.AXES, content=array.CONTENT, reader=cfg.DATA.READER)
-    files = dict(list(find_files(source, opening.suffixes(options)).items())[:limit])
+    found = unless_stopped(lambda: find_files(source, opening.suffixes(options)))
+    files = dict(list(found.items())[:limit])
     maps_names = output_names(files)
+    unless_stopped(lambda: fetch_maps(cfg.DATA.MAPS, maps_names.values()))
     needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
 
-    def index_file(file_name: str, path: Path) -> Volume | ReconError:
+    def index_file(file_name: str) -> Volume | ReconError:
         """A fault is returned, not raised, so that all faults can be listed together."""
+        path = files[file_name]
         try:
             with about(path):
                 volume = opening.open_volume(path, file_name, options)
@@ -92,7 +94,7 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
         except ReconError as error:
             return error
 
-    results = distributed.shared_map(index_file, list(files.items()))
+    results = shared_map(index_file, list(files))
     return Source(
         name=name,
         volumes=[result for result in results if isinstance(result, Volume)],

@@ -19,7 +19,7 @@ from recon.logs import logger
 
 FORMAT_VERSION = 1
 BEST = "best.pyth"
-MAX_EXPANSION = 100  # of the unpacked archive over its file
+MAX_EXPANSION = 100  # of the unpacked archive over its file, and of the weights over the memory that they lie in
 PEER_HINT = "for a peer's, set the checkpoint type to fastmri or direct"
 _NAME = re.compile(r"checkpoint_epoch_(\d+)(?:_step_(\d+))?\.pyth")
 
@@ -170,12 +170,16 @@ def _differences(own: Mapping[str, Any], weights: Mapping[str, Any]) -> list[str
     return [f"{len(names)} {kind} ({summarise(names, 1)})" for kind, names in kinds.items() if names]
 
 
-def load_weights(model: nn.Module, source: Checkpoint, weights: Mapping[str, Tensor] | None = None) -> None:
-    """Loads all of a checkpoint's weights, or these in their place, or says in one line how they differ."""
-    weights = source.weights if weights is None else weights
+def check_shapes(model: nn.Module, source: Checkpoint, weights: Mapping[str, Tensor]) -> None:
     if differences := _differences(model.state_dict(), weights):
         hint = "" if source.config else f"; {PEER_HINT}"
         raise ReconError(f"{source.origin}: these weights are of another architecture: {'; '.join(differences)}{hint}")
+
+
+def load_weights(model: nn.Module, source: Checkpoint, weights: Mapping[str, Tensor] | None = None) -> None:
+    """Loads all of a checkpoint's weights, or these in their place, or says in one line how they differ."""
+    weights = source.weights if weights is None else weights
+    check_shapes(model, source, weights)
     if broken := [name for name, value in weights.items() if isinstance(value, Tensor) and not value.isfinite().all()]:
         raise ReconError(f"{source.origin}: holds NaN or infinity, in {summarise(broken, 1)}")
     model.load_state_dict(weights)

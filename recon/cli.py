@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from recon.commands import TOOLS
-from recon.commands.options import Parser
+from recon.commands.options import OUT_OF_MEMORY, Parser
 from recon.config import Config, for_job, get_cfg, resolve_model
 from recon.errors import ReconError, first_line, is_out_of_memory, suggest
 from recon.evaluation import test
@@ -67,7 +67,7 @@ def main(words: Sequence[str] | None = None, default: Callable[[Sequence[str]], 
         sys.exit(INTERRUPTED)
     except Exception as error:  # This is a fault in the code, ours or the user's, which does deserve its traceback.
         if is_out_of_memory(error):
-            report("out of memory; for a scan with many coils, try --compress")
+            report(OUT_OF_MEMORY)
         elif first_to_report(f"{type(error).__name__}: {first_line(error)}"):
             raise
         sys.exit(1)

@@ -231,6 +231,9 @@ def _check(cfg: Config) -> None:
     with cfg.blame(*warmups):
         if len(warmups) > 1:
             raise ReconError("only one may be set; set the other to 0")
+    with cfg.blame("SOLVER.MOMENTUM"):
+        if cfg.SOLVER.OPTIMIZING_METHOD == "muon" and cfg.SOLVER.MOMENTUM >= 1:
+            raise ReconError("must be below 1 for muon, which would otherwise never take in a gradient")
 
 
 def _check_losses(names: list[str]) -> None:
@@ -319,6 +322,12 @@ def resolve_model(cfg: Config) -> Config:
     return result
 
 
+def keeps_acquired(values: Mapping[str, Any]) -> bool:
+    """Whether a model that is trained under these keys needs MODEL.KEEP_ACQUIRED."""
+    is_self_supervised = values.get("SSDU.ENABLE") and not values.get("DATA.TRAIN_SUPERVISED")
+    return bool(is_self_supervised or values.get("MODEL.KEEP_ACQUIRED"))
+
+
 def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = ()) -> Config:
     """`cfg` with the architecture and the input that a checkpoint was trained with. The command line still wins.
 
@@ -331,6 +340,8 @@ def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = ()) -> Conf
             taken[key] = value
     if is_set(cfg, "DATA.MAPS"):  # The user's choice of maps also replaces the way in which the stored ones were made.
         taken["INPUT.ESPIRIT_SETS"] = stored.get("INPUT.ESPIRIT_SETS", cfg.INPUT.ESPIRIT_SETS)
+    if keeps_acquired(stored):
+        taken["MODEL.KEEP_ACQUIRED"] = True
     # A checkpoint must not name code to import, under any spelling of a key.
     taken = {key: value for key, value in taken.items() if key.upper() not in TAKE_CODE}
     if checkpoint.model_name:

@@ -31,7 +31,9 @@ _C.DEBUG = False
 _C.PROFILE_STEPS = 0
 # auto (nccl on CUDA, else gloo), nccl or gloo.
 _C.DIST_BACKEND = "auto"
-# Import paths of iopath handlers, for data, checkpoints and an OUTPUT_DIR such as s3://bucket/run.
+# Let a GPU round the inputs of the networks' convolutions and matrix products to 10 bits (TF32), which is faster.
+_C.TF32 = True
+# Import paths of iopath handlers, for data, checkpoints and an OUTPUT_DIR on other file systems. s3:// needs none.
 _C.PATH_HANDLERS = []
 
 _C.DATA = CfgNode()
@@ -148,6 +150,9 @@ _C.MODEL = CfgNode()
 _C.MODEL.MODEL_NAME = "rim"
 # The keyword arguments of the model's constructor. Naming another model drops them.
 _C.MODEL.ARGS = CfgNode()
+# Where a model predicts k-space, put the acquired samples back into its result. Pure self-supervision never teaches it
+# those, and so turns this on, also for all who use its checkpoint.
+_C.MODEL.KEEP_ACQUIRED = False
 # Keep only the input of each cell or cascade, and compute the rest again in the backward pass.
 _C.MODEL.LOW_MEMORY = False
 # Run the real-valued networks through torch.compile.
@@ -216,7 +221,7 @@ _C.SOLVER.WARMUP_STEPS = 0
 _C.SOLVER.WARMUP_FRACTION = 0.0
 # As the optimiser defines it.
 _C.SOLVER.WEIGHT_DECAY = 0.0
-# For sgd and muon.
+# For sgd and muon. That of muon must be below 1.
 _C.SOLVER.MOMENTUM = 0.9
 # Scale the gradient down to this norm where it is larger. 0: never.
 _C.SOLVER.CLIP_GRAD_L2NORM = 0.0

@@ -1,9 +1,12 @@
 """Everything that touches torch.distributed. With one process, each function does the obvious."""
 
+import io
 import os
+import pickle
+import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -18,6 +21,12 @@ from recon.errors import ReconError
 
 T = TypeVar("T")
 START_TIMEOUT = timedelta(minutes=10)
+MAX_BACKEND_MESSAGE = 1000
+# So gloo, NCCL and the store say that another rank has gone, or has stopped answering.
+LOST_CONTACT = re.compile(
+    "connection (was likely )?(closed|reset|refused)|broken pipe|remote process exit|timed out|timeout", re.IGNORECASE
+)
+_host_group: list[Any] = []  # Beside NCCL, a gloo group carries what lies on the host.
 
 
 def rank() -> int:
@@ -77,24 +86,48 @@ def process_group(device: torch.device, backend: str = "auto", minutes: float = 
         yield
         return
     store, own_rank, size = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
+    uses_nccl = device.type == "cuda" and backend != "gloo"
     dist.init_process_group(
-        "nccl" if device.type == "cuda" and backend != "gloo" else "gloo",
+        "nccl" if uses_nccl else "gloo",
         store=dist.PrefixStore(_agree_on_attempt(store, own_rank, size), store),
         rank=own_rank,
         world_size=size,
         timeout=timedelta(minutes=minutes),
     )
     try:
-        yield
-    except SystemExit:  # the ranks leave together; after an error, waiting for them could hang
+        with host_group(timedelta(minutes=minutes)) if uses_nccl else nullcontext():
+            yield
+    except SystemExit:  # The ranks leave together. After an error, waiting for them could hang.
         dist.destroy_process_group()
         raise
     dist.destroy_process_group()
 
 
+@contextmanager
+def host_group(timeout: timedelta) -> Iterator[None]:
+    """Within the block, Python objects travel through gloo. NCCL would take them through the GPU's memory."""
+    _host_group.append(dist.new_group(backend="gloo", timeout=timeout))
+    try:
+        yield
+    finally:
+        _host_group.clear()
+
+
+def _group_for_objects() -> Any:
+    """None is the default group."""
+    return _host_group[0] if _host_group else None
+
+
+def backend_message(error: BaseException) -> str:
+    """The error of gloo, NCCL or the store on one line, for NCCL names the cause last. Any other error gives ""."""
+    text = " ".join(str(error).split("Exception raised from")[0].split())  # A C++ stack may follow.
+    is_gloos = isinstance(error, RuntimeError) and "gloo" in text.lower()
+    return text[:MAX_BACKEND_MESSAGE] if is_gloos or isinstance(error, dist.DistError) else ""
+
+
 def is_lost_contact(error: BaseException) -> bool:
     """Whether an error only says that another rank has gone."""
-    return isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error).lower())
+    return bool(LOST_CONTACT.search(backend_message(error)))
 
 
 def gather(item: T) -> list[T]:
@@ -102,7 +135,7 @@ def gather(item: T) -> list[T]:
     if world_size() == 1:
         return [item]
     items: list[Any] = [None] * world_size()
-    dist.all_gather_object(items, item)
+    dist.all_gather_object(items, item, group=_group_for_objects())
     return items
 
 
@@ -110,22 +143,55 @@ def on_main(function: Callable[[], T]) -> T:
     """Runs `function` on rank 0 alone. All ranks get its result, or raise its ReconError."""
     if world_size() == 1:
         return function()
-    box: list[Any] = [None]
+    result: Any = None
     if is_main():
         try:
-            box[0] = function()
+            result = function()
         except ReconError as error:
-            box[0] = error
-    dist.broadcast_object_list(box)
-    if isinstance(box[0], ReconError):
-        raise box[0]
-    return box[0]
+            result = error
+    result = _broadcast(result)
+    if isinstance(result, ReconError):
+        raise result
+    return result
 
 
-def shared_map(function: Callable[..., T], arguments: Sequence[Sequence[Any]]) -> list[T]:
-    """`[function(*a) for a in arguments]` on every rank, with each rank doing its share."""
-    shares = gather([function(*a) for a in arguments[rank() :: world_size()]])
-    return [shares[index % len(shares)][index // len(shares)] for index in range(len(arguments))]
+def _broadcast(item: Any) -> Any:
+    """Rank 0's item. Its tensors go one at a time and unpickled, so a checkpoint is never in memory twice."""
+    tensors: list[Tensor] = []
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, x: object) -> tuple[torch.Size, torch.dtype] | None:
+            if not isinstance(x, Tensor) or x.layout != torch.strided:
+                return None
+            tensors.append(x)
+            return x.shape, x.dtype
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, description: tuple[torch.Size, torch.dtype]) -> Tensor:
+            shape, dtype = description
+            tensors.append(torch.empty(shape, dtype=dtype))
+            return tensors[-1]
+
+    outline = io.BytesIO()
+    if is_main():
+        Packer(outline).dump(item)
+    box = [outline.getvalue()]
+    dist.broadcast_object_list(box, group=_group_for_objects())
+    if not is_main():
+        item = Unpacker(io.BytesIO(box[0])).load()
+    for x in tensors:
+        _broadcast_bytes(x)
+    return item
+
+
+def _broadcast_bytes(x: Tensor) -> None:
+    content = x.detach().reshape(-1).contiguous().view(torch.uint8)
+    group = _group_for_objects()
+    is_nccl = dist.get_backend(group) == "nccl"  # The caller's own group may have no gloo beside it.
+    carrier = content.to("cuda" if is_nccl else "cpu")
+    dist.broadcast(carrier, 0, group=group)
+    if not is_main():
+        content.copy_(carrier)
 
 
 def total(values: Tensor) -> Tensor:
@@ -149,16 +215,35 @@ def differentiable_total(values: Tensor) -> Tensor:
     return _Total.apply(values)
 
 
+def _constants(model: nn.Module) -> list[str]:
+    """The names of the buffers that a module lists in its attribute `constant_buffers`."""
+    names = []
+    for prefix, module in model.named_modules():
+        names += [f"{prefix}.{name}".lstrip(".") for name in getattr(module, "constant_buffers", ())]
+    return names
+
+
+def changing_buffers(model: nn.Module) -> list[Tensor]:
+    """Those that a forward pass may change, such as running statistics."""
+    constants = set(_constants(model))
+    return [buffer for name, buffer in model.named_buffers() if name not in constants]
+
+
 def share_buffers(model: nn.Module) -> None:
     """Gives every rank the running statistics of rank 0, which are the ones that get saved."""
     if world_size() > 1:
-        for buffer in model.buffers():
+        for buffer in changing_buffers(model):
             dist.broadcast(buffer, 0)
 
 
 def parallel(module: nn.Module, device: torch.device, bucket_mb: int = 25, fp16: bool = False) -> nn.Module:
     if world_size() == 1:
         return module
+    # DDP would send every buffer in every step. Constants need it only once.
+    constants = _constants(module)
+    for name in constants:
+        dist.broadcast(module.get_buffer(name), 0)
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, constants)
     devices = [device] if device.type == "cuda" else None
     wrapper = DistributedDataParallel(module, device_ids=devices, bucket_cap_mb=bucket_mb)
     if fp16:

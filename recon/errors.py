@@ -43,6 +43,11 @@ def listed(title: str, items: Iterable[str]) -> str:
     return "\n  ".join([title, *items])
 
 
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8. Its other bytes become escapes, which any stream or library takes."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit inside one of ours."""
     lines = str(error).strip().splitlines()

@@ -1,26 +1,26 @@
 """The test, and the loop that validation shares. Each rank takes whole volumes, and they meet once for each set."""
 
-import hashlib
 import uuid
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed
-from recon.build import PIPELINE_KEYS, build_model, build_pipeline
+from recon import checkpoint, distributed, staleness
+from recon.build import build_model, build_pipeline
 from recon.build_data import EvaluationSet, evaluation_sets, index_sources
 from recon.checkpoint import Checkpoint
-from recon.config import Config, flatten, for_job, resolve_model
-from recon.errors import ReconError
+from recon.config import Config, for_job, resolve_model
+from recon.errors import ReconError, summarise
 from recon.files.local import write_text
 from recon.inference import Reconstructor
-from recon.job import Job, running
+from recon.job import Job, read_on_main, running, shared_map
 from recon.loader import balance
 from recon.logs import logger, progress_bar, progress_logger
 from recon.metrics import pictures, scores
@@ -29,12 +29,9 @@ from recon.metrics.scores import VolumeScores
 from recon.model_loading import bundled_checkpoint, model_from, read_checkpoint
 from recon.models.base import needs_of
 from recon.stopping import Suspended
-from recon.structures import Volume
+from recon.structures import Volume, digest
 
 UNFINISHED = ".test_unfinished"  # This file holds a random name for the test that is under way.
-
-# A volume's result depends on these keys. Any key that starts with one of them is meant.
-SHAPE_THE_RESULT = ("MODEL.", "DATA.ARRAY.", "DATA.READER", "TEST.METRICS", *PIPELINE_KEYS.values())
 
 
 def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
@@ -45,7 +42,9 @@ def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
         pipeline = build_pipeline(cfg)
         sources = index_sources(cfg, ["TEST"], pipeline, needs_of(model))
         sets = evaluation_sets(cfg, "TEST", sources["TEST"], needs_of(model))
-        fingerprint = distributed.on_main(lambda: _begin(cfg, job, model, sets))
+        shared_stamp = distributed.on_main(lambda: staleness.stamp_of_test(cfg, model))
+        saved_sets = [_saved_volumes(job, subset, shared_stamp) for subset in sets]
+        test_name = distributed.on_main(lambda: _begin(cfg, job, saved_sets))
         reconstructor = Reconstructor(
             model=model.to(job.device),
             pipeline=pipeline,
@@ -53,15 +52,16 @@ def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
             batch_size=cfg.TEST.BATCH_SIZE,
             workers=cfg.DATA_LOADER.NUM_WORKERS,
             stop=job.stop,
+            seed=cfg.RNG_SEED,
             keep=("zero_filled", "target"),
         )
 
         summaries = {}
-        for subset in sets:
-            saved = SavedVolumes(job.folder / "test" / subset.name, subset.dataset, fingerprint, send=job.mirror.send)
+        for subset, saved in zip(sets, saved_sets, strict=True):
+            saved.test_name = test_name
             result = eval_epoch(reconstructor, subset, cfg.TEST.METRICS, saved)
             if distributed.is_main():
-                saved.save_summary(result.summary, result.panels)
+                saved.save_summary(result.summary, result.panels, config=cfg.dump())
             summaries[subset.name] = result.summary
         distributed.on_main((job.folder / UNFINISHED).unlink)
 
@@ -114,7 +114,7 @@ def eval_epoch(
 def _kept_scores(subset: EvaluationSet, saved: SavedVolumes) -> dict[str, VolumeScores]:
     """Those of the volumes that a stopped test had finished. The first volume is always made anew, for the picture."""
     volumes = subset.dataset.volumes[1:]
-    found = distributed.shared_map(saved.finished, [(volume,) for volume in volumes])
+    found = shared_map(saved.finished, volumes)
     kept = {volume.name: values for volume, values in zip(volumes, found, strict=True) if values}
     if kept:
         logger.info("%s: keeping %d volumes of the test that was stopped", subset.name, len(kept))
@@ -131,7 +131,7 @@ def _own_places(volumes: Sequence[Volume], done: dict[str, VolumeScores]) -> lis
 def _trained_model(cfg: Config, job: Job) -> tuple[Config, nn.Module]:
     if not cfg.TEST.CHECKPOINT_FILE_PATH and _has_no_parameters(cfg):
         return model_from(cfg)
-    source = distributed.on_main(lambda: _checkpoint_to_test(cfg, job))
+    source = read_on_main(lambda: _checkpoint_to_test(cfg, job))
     cfg, model = model_from(cfg, source)
     logger.info("Testing %s: %s %s", source.origin, cfg.MODEL.MODEL_NAME, cfg.MODEL.ARGS.to_dict())
     return cfg, model
@@ -155,7 +155,7 @@ def _checkpoint_to_test(cfg: Config, job: Job) -> Checkpoint:
     if given := given_in("TEST"):
         return given
     folder = checkpoint.folder_of(job.folder)
-    found = checkpoint.first_readable([folder / checkpoint.BEST, *checkpoint.history(folder)]) or given_in("TRAIN")
+    found = _best_or_last(folder) or given_in("TRAIN")
     bundled = bundled_checkpoint(cfg.MODEL.MODEL_NAME)
     # A name with weights of its own gives way to a fine-tuning of them, but not to the run of another model.
     if bundled and (found is None or found.model_name not in ("", bundled.model_name)):
@@ -167,24 +167,39 @@ def _checkpoint_to_test(cfg: Config, job: Job) -> Checkpoint:
     return found
 
 
-def _begin(cfg: Config, job: Job, model: nn.Module, sets: list[EvaluationSet]) -> str:
-    """Saves the config and withdraws outdated scores. Returns the fingerprint that a kept volume must have."""
+def _best_or_last(folder: Path) -> Checkpoint | None:
+    """A run that went on without validation has left its best checkpoint behind."""
+    best = checkpoint.first_readable([folder / checkpoint.BEST, *checkpoint.history(folder)])
+    with suppress(ReconError):  # The best one will do, even if all others are damaged.
+        last = checkpoint.first_readable(checkpoint.history(folder))
+        if best and last and last.content["best_score"] is None and last.content["step"] > best.content["step"]:
+            return last
+    return best
+
+
+def _saved_volumes(job: Job, subset: EvaluationSet, shared_stamp: str) -> SavedVolumes:
+    volumes = subset.dataset.volumes
+    own_stamps = shared_map(partial(staleness.stamp_of_volume, subset.dataset), volumes)
+    by_name = {volume.name: digest(shared_stamp, own) for volume, own in zip(volumes, own_stamps, strict=True)}
+    return SavedVolumes(job.folder / "test" / subset.name, subset.dataset, by_name, send=job.mirror.send)
+
+
+def _begin(cfg: Config, job: Job, sets: list[SavedVolumes]) -> str:
+    """Makes way for the results, and saves the config. Returns the name that a kept volume must bear."""
+    if others := [f"test/{saved.folder.name}" for saved in sets if saved.holds_another_test()]:
+        aside = job.mirror.set_aside(others, "earlier_test")
+        logger.warning(
+            "%s held a test with other weights, settings, data or code; those results are now in %s",
+            summarise(others),
+            aside,
+        )
+    for saved in sets:
+        saved.withdraw_scores()
     has_trained = checkpoint.folder_of(job.folder).exists()
     write_text(job.folder / ("config_test.yaml" if has_trained else "config.yaml"), cfg.dump())
-    for subset in sets:
-        (job.folder / "test" / subset.name / "scores.json").unlink(missing_ok=True)
-    # Only an unfinished test is continued: after a finished one, the model's code may have been edited.
+
+    # Only an unfinished test is continued, for a model may rest on code or files that no stamp covers.
     marker = job.folder / UNFINISHED
     if not marker.exists():
         write_text(marker, uuid.uuid4().hex)
-    return _fingerprint(cfg, model, test_name=marker.read_text(encoding="utf-8"))
-
-
-def _fingerprint(cfg: Config, model: nn.Module, test_name: str) -> str:
-    """Of what all volumes' results depend on. `SavedVolumes` adds what belongs to each set and each volume."""
-    settings = {key: value for key, value in flatten(cfg).items() if key.startswith(SHAPE_THE_RESULT)}
-    digest = hashlib.sha256(repr((test_name, settings)).encode())
-    for value in model.state_dict().values():
-        if isinstance(value, torch.Tensor):
-            digest.update(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+    return marker.read_text(encoding="utf-8")

@@ -1,7 +1,7 @@
 """Runs a model over whole volumes: for validation, for tests, for `recon reconstruct` and from Python."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
@@ -16,9 +16,19 @@ from recon.loader import Index, reading, to_device
 from recon.models.base import needs_of
 from recon.models.views import with_views
 from recon.physics import fftc, rss
-from recon.pipeline import non_finite, predict
-from recon.stopping import StopRequest
-from recon.structures import UNCERTAINTY, Estimate, Example, Needs, Pipeline, Reconstruction, Sample, Volume
+from recon.pipeline import non_finite, predict, random_state, seed_everything
+from recon.stopping import Interrupted, StopRequest, waiting
+from recon.structures import (
+    UNCERTAINTY,
+    Estimate,
+    Example,
+    Needs,
+    Pipeline,
+    Reconstruction,
+    Sample,
+    Volume,
+    derive_seed,
+)
 
 CPU = torch.device("cpu")
 NAMED_IMAGES = ("image", "complex", "phase", "zero_filled", "target", "mask", "iterates", "kspace")
@@ -34,6 +44,7 @@ class Reconstructor:
     batch_size: int = 1
     workers: int = 0
     stop: StopRequest | None = None
+    seed: int | None = None  # What a model draws then depends on this and the slice alone. None leaves it to chance.
     keep: Sequence[str] = ()  # The named images to keep of every slice, besides the image and any uncertainty.
     show: Sequence[str] = ()  # Those to keep of the centre slice, besides its mask and its maps.
     home: torch.device = CPU  # Where the kept images go.
@@ -64,18 +75,36 @@ class Reconstructor:
         result = Reconstruction(volume)
         model = self.model
         if self.pipeline.adapt_steps:
-            model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
+            self._seed(volume, "adaptation")
+            with suppress(Interrupted), waiting():
+                model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
         model = with_views(model, self.pipeline, with_phase=bool({"complex", "phase", "kspace"} & set(self.keep)))
 
         done = 0
+        is_random = False
         for batch in batches:
             for _, alike in groupby(batch, Sample.layout):
                 if self.stop:
                     return None
-                sample = to_device(list(alike), self.device)
-                self._add_slices(result, model, sample, first=done)
-                done += len(sample.labels)
+                samples = list(alike)
+                if not is_random:
+                    is_random = self._add_seeded(result, model, samples, first=done) and len(samples) > 1
+                # In a batch, what one slice draws would depend on the others. So such a model takes one at a time.
+                for offset, sample in enumerate(samples if is_random else ()):
+                    self._add_seeded(result, model, [sample], first=done + offset)
+                done += len(samples)
         return result if done == volume.slices else None
+
+    def _seed(self, volume: Volume, purpose: int | str) -> None:
+        if self.seed is not None:
+            seed_everything(derive_seed(self.seed, volume.name, purpose))
+
+    def _add_seeded(self, result: Reconstruction, model: nn.Module, samples: list[Sample], first: int) -> bool:
+        """Returns whether the model drew seeded random numbers."""
+        self._seed(result.volume, first)
+        before = random_state(self.device)
+        self._add_slices(result, model, to_device(samples, self.device), first)
+        return self.seed is not None and random_state(self.device) != before
 
     @torch.no_grad()
     def _add_slices(self, result: Reconstruction, model: nn.Module, sample: Sample, first: int) -> None:
@@ -85,7 +114,7 @@ class Reconstructor:
             output = _Output(sample=sample, example=example, estimate=estimate, pipeline=self.pipeline)
             uncertainty = [UNCERTAINTY] if UNCERTAINTY in estimate.extras else []
             images = output.images(["image", *uncertainty, *self.keep])
-        _check_finite(images["image"], example, sample.labels)
+        _check_finite(images["image"], example, sample.labels, self.pipeline.precision_on(self.device))
 
         result.scored = example.scored
         for name, part in images.items():
@@ -192,11 +221,11 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = mode
 
 
-def _check_finite(images: Tensor, example: Example, labels: Sequence[str]) -> None:
+def _check_finite(images: Tensor, example: Example, labels: Sequence[str], precision: str) -> None:
     flags = torch.stack([example.finite, images.isfinite().flatten(1).all(1)], 1).tolist()
     for label, (data_is_finite, image_is_finite) in zip(labels, flags, strict=True):
         if not data_is_finite or not image_is_finite:
-            raise non_finite(label, data_is_finite, "the model's output")
+            raise non_finite(label, data_is_finite, "the model's output", precision)
 
 
 def _acceleration(mask: Tensor, volume: Volume) -> float:

@@ -2,26 +2,31 @@
 
 import errno
 import fcntl
+import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any, TypeVar, cast
 
 import torch
 
-from recon import distributed
+from recon import distributed, numerics
 from recon.config import Config
 from recon.errors import ReconError, first_line, is_out_of_memory
-from recon.files import storage
 from recon.files.local import remove_partial_files
+from recon.files.mirror import Mirror
 from recon.logs import logger, logging_to, versions
-from recon.stopping import Outcome, StopRequest, Suspended
+from recon.stopping import Interrupted, Outcome, StopRequest, Suspended, waiting
 
-LOCK_SECONDS = 2  # the ranks of the last attempt may still be on their way out
-OUT_OF_MEMORY = (
-    "out of memory. For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set "
+T = TypeVar("T")
+LOCK_SECONDS = 2  # The ranks of the last attempt may still be on their way out.
+LOCK_POLL_SECONDS = 0.1
+LOCK_FILE = ".lock"
+LESS_MEMORY = (
+    "For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set "
     "DATA.TRAIN_STRIP_ROWS; for evaluation, lower TEST.BATCH_SIZE or raise TEST.NUM_SPATIAL_CROPS; for both, try "
     "INPUT.REMOVE_OVERSAMPLING True or PRECISION bf16"
 )
@@ -32,7 +37,7 @@ class Job:
     folder: Path
     device: torch.device
     stop: StopRequest
-    mirror: storage.Mirror
+    mirror: Mirror
 
 
 _current: list[Job] = []
@@ -45,22 +50,22 @@ def running(cfg: Config) -> Iterator[Job]:
         yield _current[0]
         return
     with cfg.blame("OUTPUT_DIR"):
-        mirror = storage.Mirror(cfg.OUTPUT_DIR)
-    folder = mirror.folder
-    job = Job(folder, distributed.pick_device(cfg.DEVICE), StopRequest(folder), mirror)
+        mirror = Mirror(cfg.OUTPUT_DIR)
+    job = Job(mirror.folder, distributed.pick_device(cfg.DEVICE), StopRequest(mirror.folder), mirror)
     torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK
     torch.backends.cudnn.deterministic = cfg.CUDNN.DETERMINISTIC
     with ExitStack() as stack:
+        stack.enter_context(numerics.tf32(cfg.TF32))
         stack.enter_context(job.stop.watching())
         stack.enter_context(distributed.process_group(job.device, cfg.DIST_BACKEND, cfg.DDP.TIMEOUT_MINUTES))
         with cfg.blame("OUTPUT_DIR"):
             outcome = distributed.on_main(lambda: _claim(job, stack))
-        stack.enter_context(logging_to(folder, cfg.DEBUG))
         stack.enter_context(job.stop.listening(outcome))
         _current.append(job)
         stack.callback(_current.clear)
-        logger.info("%s; %d process(es) on %s", versions(), distributed.world_size(), job.device.type)
-        try:
+        with _recording_failure(job, outcome):
+            stack.enter_context(logging_to(job.folder, cfg.DEBUG))
+            logger.info("%s; %d process(es) on %s", versions(), distributed.world_size(), job.device.type)
             try:
                 yield job
             except Suspended:
@@ -68,48 +73,78 @@ def running(cfg: Config) -> Iterator[Job]:
                 _end(job, outcome, "suspended", f"Suspended on {reason}. The same command continues the run.")
                 raise
             _end(job, outcome, "finished")
-        except (Exception, KeyboardInterrupt) as error:
-            explained = _fail(outcome, error)
-            if distributed.is_main():
-                with suppress(ReconError):
-                    mirror.synchronise()
-            if explained is not error:
-                raise explained from error
-            raise
+
+
+def unless_stopped(work: Callable[[], T]) -> T:
+    """Every rank does some slow work, such as fetching files, that a request to stop may break off.
+
+    Then all ranks suspend. Likewise, all raise the ReconError of any one. The work itself must not meet other ranks.
+    """
+    results: list[T] = []
+    fault = None
+    try:
+        with suppress(Interrupted), waiting():
+            results.append(work())
+    except ReconError as error:
+        fault = error
+    reports = distributed.gather((fault, bool(results)))
+    for fault, _ in reports:
+        if fault:
+            raise fault
+    if not all(is_done for _, is_done in reports):
+        raise Suspended
+    return results[0]
+
+
+def read_on_main(read: Callable[[], T]) -> T:
+    """Like `distributed.on_main`, for work that a request to stop may break off."""
+    result = unless_stopped(lambda: read() if distributed.is_main() else None)
+    return distributed.on_main(lambda: cast(T, result))
+
+
+def shared_map(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`list(map(function, items))` on every rank, with each rank doing its share."""
+    ranks = distributed.world_size()
+    own = unless_stopped(lambda: list(map(function, items[distributed.rank() :: ranks])))
+    shares = distributed.gather(own)
+    return [shares[index % ranks][index // ranks] for index in range(len(items))]
 
 
 def _claim(job: Job, stack: ExitStack) -> Outcome:
-    """Locks the folder. The system releases the lock when this process ends, however it ends."""
+    """Locks the folder, and clears away what an earlier attempt left."""
     try:
         job.folder.mkdir(parents=True, exist_ok=True)
-        lock = stack.enter_context((job.folder / ".lock").open("a"))
+        lock = stack.enter_context((job.folder / LOCK_FILE).open("a"))
     except OSError as error:
         raise ReconError(f"cannot write to {job.folder} ({error.strerror})") from None
-    deadline = time.monotonic() + LOCK_SECONDS
-    while True:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, loader workers do not inherit it
-            break
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EAGAIN):
-                logger.warning(
-                    "%s cannot be locked (%s), so a second job would go unnoticed", job.folder, error.strerror
-                )
-                break
-            if time.monotonic() > deadline:
-                raise ReconError(f"another job is running in {job.folder}; stop it, or use another folder") from None
-            time.sleep(0.1)
-    job.mirror.fetch()
+    _lock(lock, job.folder)
+    job.mirror.fetch(keep=LOCK_FILE)
     job.stop.file.unlink(missing_ok=True)
     for folder in ("checkpoints", "test"):
         remove_partial_files(job.folder / folder)
+    remove_partial_files(job.folder, below=False)
     outcome = Outcome(job.folder, uuid.uuid4().hex)
     outcome.write("running")
     return outcome
 
 
+def _lock(file: IO[str], folder: Path) -> None:
+    """The system releases the lock when this process ends, however it ends. Loader workers do not inherit it."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                logger.warning("%s cannot be locked (%s), so a second job would go unnoticed", folder, error.strerror)
+                return
+        time.sleep(LOCK_POLL_SECONDS)
+    raise ReconError(f"another job is running in {folder}; stop it, or use another folder")
+
+
 def _end(job: Job, outcome: Outcome, state: str, message: str = "") -> None:
-    distributed.gather(None)  # no rank is still at work when the outcome is written
+    distributed.gather(None)  # No rank is still at work when the outcome is written.
     distributed.on_main(lambda: outcome.write(state, message))
     job.stop.file.unlink(missing_ok=True)
     if message:
@@ -117,22 +152,43 @@ def _end(job: Job, outcome: Outcome, state: str, message: str = "") -> None:
     distributed.on_main(job.mirror.synchronise)
 
 
-def _fail(outcome: Outcome, error: BaseException) -> BaseException:
-    """Records the first failure of the attempt, and returns the error that the user should see."""
-    earlier = outcome.failure()
+@contextmanager
+def _recording_failure(job: Job, outcome: Outcome) -> Iterator[None]:
+    """Records the first failure of the attempt, and raises the error that the user should see."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        logger.debug("the failure on this rank", exc_info=error)
+        earlier = outcome.failure()
+        explained = _explained(error, earlier)
+        if earlier is None:
+            _record(outcome, explained)
+        if distributed.is_main():
+            with suppress(ReconError):
+                job.mirror.synchronise()
+        if explained is not error:
+            raise explained from error
+        raise
+
+
+def _explained(error: BaseException, earlier_failure: str | None) -> BaseException:
+    if is_out_of_memory(error):
+        size = re.search(r"to allocate ([\d.]+ \w+)", str(error))
+        return ReconError(f"out of memory{f' for another {size[1]}' if size else ''}. {LESS_MEMORY}")
     if distributed.is_lost_contact(error):
-        error = ReconError(
-            earlier or f"lost contact with another rank, which may have been killed ({first_line(error)})"
-        )
-    elif is_out_of_memory(error):
-        error = ReconError(OUT_OF_MEMORY)
-    logger.debug("the failure on this rank", exc_info=error)
-    if earlier is None:
-        is_plain = isinstance(error, ReconError)
-        message = (
-            str(error) if is_plain else f"{type(error).__name__} on rank {distributed.rank()}: {first_line(error)}"
-        )
-        logger.error(message, exc_info=None if is_plain else error)
-        with suppress(ReconError):  # the disk may be full
-            outcome.write("failed", message)
+        lost = f"lost contact with another rank, which may have been killed ({first_line(error)})"
+        return ReconError(earlier_failure or lost)
+    if text := distributed.backend_message(error):
+        return ReconError(f"the ranks cannot exchange data: {text}")
     return error
+
+
+def _record(outcome: Outcome, error: BaseException) -> None:
+    if isinstance(error, ReconError):
+        message = str(error)
+        logger.error(message)
+    else:
+        message = f"{type(error).__name__} on rank {distributed.rank()}: {first_line(error)}"
+        logger.error(message, exc_info=error)
+    with suppress(ReconError):  # The disk may have gone.
+        outcome.write("failed", message)

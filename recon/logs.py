@@ -16,7 +16,8 @@ import torch
 from tqdm import tqdm
 
 from recon import distributed
-from recon.errors import summarise
+from recon.errors import printable, summarise
+from recon.files.local import writing
 from recon.structures import Volume
 from recon.version import __version__
 
@@ -33,7 +34,7 @@ class _Console(logging.Handler):
             return
         prefix = "warning: " if record.levelno == logging.WARNING else ""
         with suppress(OSError):  # A closed terminal must not cost the last save.
-            tqdm.write(prefix + record.getMessage())
+            tqdm.write(printable(prefix + record.getMessage()))
             sys.stdout.flush()
 
 
@@ -52,8 +53,16 @@ def warn_about(volumes: Iterable[Volume]) -> None:
         logger.warning("%s: %s", summarise(names), warning)
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the line is dropped. The next result that cannot be written ends the job, and says why."""
+        if not isinstance(sys.exc_info()[1], OSError):
+            super().handleError(record)
+
+
 def _log_file(path: Path, level: int) -> logging.Handler:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    with writing(path):
+        handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     handler.setLevel(level)
     return handler
@@ -88,7 +97,7 @@ def logging_to(folder: Path, debug: bool = False) -> Iterator[None]:
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
     hidden = not (distributed.is_main() and sys.stdout.isatty())
     return tqdm(
-        desc=description,
+        desc=printable(description),
         total=total,
         initial=initial,
         unit=unit,

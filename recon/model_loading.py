@@ -1,24 +1,30 @@
 """From a name or a path to a model with its weights. Training, tests, `recon reconstruct` and Python all come here."""
 
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 
 from recon import checkpoint, models, peer_weights
-from recon.build import PIPELINE_KEYS, build_model
+from recon.build import PIPELINE_KEYS, build_architecture, build_model
 from recon.checkpoint import Checkpoint
-from recon.config import ARGS, NAME, Config, adopt, get_cfg, is_set, resolve, resolve_model
+from recon.config import ARGS, NAME, Config, Inherited, adopt, flatten, get_cfg, is_set, resolve, resolve_model
 from recon.config_parsing import COMMAND_LINE
 from recon.errors import ReconError
 from recon.files import storage
 from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, pipeline_of
-from recon.registry import canonical
+from recon.registry import canonical, is_import_path
 
 CHECKPOINT_SUFFIXES = (".pyth", ".pt", ".pth", ".ckpt")
+MAX_OPTION = 10_000  # No number by which a checkpoint describes a built-in model may be larger.
+SPARE_WEIGHTS = 5000  # With so many more weights than a checkpoint has, a model is not built to its end.
 Constructor = Callable[..., nn.Module]
 ModelSource = str | os.PathLike[str] | Constructor | Mapping[str, Any]
 
@@ -60,9 +66,56 @@ def model_from(cfg: Config, source: Checkpoint | None = None, also: Sequence[str
             f"or, {checkpoint.PEER_HINT}"
         )
     cfg = adopt(cfg, source, also)
+    check_fit(cfg, source)
     model = build_model(cfg)
     checkpoint.load_weights(model, source)
     return cfg, model
+
+
+def check_fit(cfg: Config, source: Checkpoint) -> None:
+    """Compares the shapes before any weight is made, for a tiny file can describe a model of any size.
+
+    A model of the user's own is left out. Its constructor might not bear running twice, or without data.
+    """
+    _check_size(cfg, source)
+    if is_import_path(cfg.MODEL.MODEL_NAME):
+        return
+    most = SPARE_WEIGHTS + len(source.weights)
+    made = itertools.count(1)
+
+    def count_weight(*_: object) -> None:
+        if next(made) > most:
+            raise OverflowError
+
+    try:
+        with register_module_parameter_registration_hook(count_weight), torch.device("meta"), _NoInitialisation():
+            outline = build_architecture(cfg)
+    except (OverflowError, RuntimeError):
+        raise ReconError(f"{source.origin}: these weights are of another architecture, a far smaller one") from None
+    checkpoint.check_shapes(outline, source, source.weights)
+
+
+class _NoInitialisation(TorchFunctionMode):
+    """Skips what changes tensors in place. Without data it means nothing, but torch would take a second to set up."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name.endswith("_") and not name.endswith("__"):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
+
+
+def _check_size(cfg: Config, source: Checkpoint) -> None:
+    for key, value in flatten(cfg).items():
+        is_inherited = key.startswith("MODEL.") and isinstance(cfg.origins.get(key), Inherited)
+        if is_inherited and isinstance(value, int) and value > MAX_OPTION and not is_import_path(cfg.MODEL.MODEL_NAME):
+            raise ReconError(f"{source.origin}: its {key} of {value} is past the limit of {MAX_OPTION:,}")
+    tensors = [x for x in source.weights.values() if isinstance(x, Tensor)]
+    if any(x.layout != torch.strided or x.is_meta for x in tensors):
+        raise ReconError(f"{source.origin}: holds weights that are sparse, or have no data")
+    storages = {x.untyped_storage().data_ptr(): x.untyped_storage().nbytes() for x in tensors}
+    if sum(x.nbytes for x in tensors) > checkpoint.MAX_EXPANSION * sum(storages.values()):
+        raise ReconError(f"{source.origin}: its weights unpack to over {checkpoint.MAX_EXPANSION} times their size")
 
 
 def find_model(

@@ -25,11 +25,11 @@ AVERAGE_WARMUP = 9  # The moving average keeps at most step / (step + this), so 
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Brings the singular values near 1."""
     if len(matrix) > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
+        return orthogonalise(matrix.mH).mH
     a, b, c = NEWTON_SCHULZ
     x = matrix / (matrix.norm() + 1e-12)
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.T
+        gram = x @ x.mH
         x = a * x + (c * gram @ gram + b * gram) @ x
     return x
 
@@ -59,7 +59,8 @@ class Muon(torch.optim.Optimizer):
         if weight.ndim > 2 and min(weight.shape[:2]) >= NARROWEST:
             matrix = orthogonalise(gradient.lerp(mean, momentum).flatten(1))
             return matrix.reshape(weight.shape) * (ADAM_STEP_SIZE * max(matrix.shape) ** 0.5)
-        power = state.setdefault("power", torch.zeros_like(weight)).lerp_(gradient.square(), 1 - ADAM_DECAY)
+        squares = gradient * gradient.conj()
+        power = state.setdefault("power", torch.zeros_like(weight)).lerp_(squares, 1 - ADAM_DECAY)
         unbiased_mean = mean / (1 - momentum ** state["count"])
         unbiased_power = power / (1 - ADAM_DECAY ** state["count"])
         return unbiased_mean / (unbiased_power.sqrt() + ADAM_EPSILON)
@@ -116,10 +117,22 @@ class Schedule:
 
 @torch.no_grad()
 def update_average(average: nn.Module, model: nn.Module, decay: float, step: int) -> None:
-    """Moves an exponential moving average towards the model."""
-
-    def tensors(module: nn.Module) -> list[Tensor]:
-        return [x for x in (*module.parameters(), *module.buffers()) if x.is_floating_point()]
-
+    """Moves an exponential moving average towards the model. Counters and flags have no mean, and are copied."""
+    means, values = [], []
+    for mean, value in zip(_tensors(average), _tensors(model), strict=True):
+        if value.is_floating_point() or value.is_complex():
+            means.append(_as_real(mean))
+            values.append(_as_real(value))
+        else:
+            mean.copy_(value)
     decay = min(decay, step / (step + AVERAGE_WARMUP))
-    torch._foreach_lerp_(tensors(average), tensors(model), 1 - decay)
+    torch._foreach_lerp_(means, values, 1 - decay)
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+def _as_real(x: Tensor) -> Tensor:
+    """A view, with the parts of a complex tensor on a last axis."""
+    return torch.view_as_real(x) if x.is_complex() else x

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon import numerics
 from recon.errors import ReconError
 from recon.tiling import split
 
@@ -150,7 +151,7 @@ def image_scale(kspace: Tensor) -> Tensor:
 def principal_components(covariance: Tensor, count: int) -> Tensor:
     """The strongest combinations of coils, as the rows [..., count, coil], from their covariance [..., coil, coil]."""
     # The decomposition would fail on NaN. The caller reports such data, with the name of its slice.
-    vectors = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0)).eigenvectors
+    _, vectors = numerics.eigh(covariance.nan_to_num(0, 0, 0))
     return vectors.flip(-1)[..., :count].mH
 
 
@@ -174,14 +175,22 @@ def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: i
     x = 0 * b
     residual = direction = b
     squared_norm = dot(residual, residual)
+    # Past the rounding of b there is nothing to solve, and the gradients of the ratios would overflow.
+    precision = torch.finfo(b.dtype)
+    solved = (squared_norm.detach() * precision.eps**2).clamp(min=precision.tiny**0.75)
+
+    def ratio(a: Tensor, b: Tensor, is_wanted: Tensor) -> Tensor:
+        return torch.where(is_wanted, a, 0) / nonzero(torch.where(is_wanted, b, 1))
+
     for _ in range(steps):
+        is_open = ~(squared_norm <= solved)
         product = operator(direction)
-        alpha = squared_norm / nonzero(dot(direction, product))
+        alpha = ratio(squared_norm, dot(direction, product), is_open)
         x = x + alpha * direction
         residual = residual - alpha * product
         previous = squared_norm
         squared_norm = dot(residual, residual)
-        beta = squared_norm / nonzero(previous)
+        beta = ratio(squared_norm, previous, is_open)
         direction = residual + beta * direction
     return x
 

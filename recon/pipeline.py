@@ -1,8 +1,11 @@
 """Puts a Pipeline to work: on a volume before its slices are read, and on each batch around the model."""
 
+import pickle
 import random
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,6 +29,17 @@ def is_maps_folder(maps: str) -> bool:
 def check_maps(maps: str) -> None:
     if is_maps_folder(maps) and not storage.is_folder(maps):
         raise ReconError(f"{maps} is neither calibration, file nor a folder")
+
+
+def fetch_maps(maps: str, names: Iterable[str]) -> None:
+    """Fetches a remote folder of maps to this node, whichever rank checks them. That rank reports a missing file."""
+    for name in names if storage.is_remote(maps) else ():
+        with suppress(ReconError):
+            _maps_file(maps, name)
+
+
+def _maps_file(folder: str, name: str) -> Path:
+    return storage.local(f"{folder.rstrip('/')}/{name}")
 
 
 def prepare_volume(volume: Volume, pipeline: Pipeline, needs: Needs, maps_name: str = "") -> Volume:
@@ -66,13 +80,13 @@ def _with_required_maps(volume: Volume, choice: str, maps_name: str) -> Volume:
     if volume.path is None:  # A simulated volume has no file.
         return volume
     if not is_maps_folder(choice):
-        return replace(volume, read_maps=fastmri.open_maps(volume.path, volume.shape))
-    path = storage.local(f"{choice.rstrip('/')}/{maps_name}")
+        return fastmri.with_maps(volume, volume.path)
+    path = _maps_file(choice, maps_name)
     with about(path):
         if not path.is_file():
             raise ReconError(f"no such file, but it should hold the coil maps of {volume.name}")
-        read_maps = fastmri.open_maps(path, volume.shape)
-    return replace(volume, read_maps=read_maps, preparation=replace(volume.preparation, espirit=0))
+        volume = fastmri.with_maps(volume, path)
+    return replace(volume, preparation=replace(volume.preparation, espirit=0))
 
 
 def predict(
@@ -99,10 +113,17 @@ def _check_estimate(estimate: object, shape: torch.Size, model_name: str) -> Non
         raise ReconError(f"{model_name} returned an image of shape {found}; expected {(shape[0], 1, *shape[2:])}")
 
 
-def non_finite(label: str, data_is_finite: bool, what: str) -> ReconError:
+def overflow_hint(precision: str) -> str:
+    return "; fp16 overflows above 65,504, so try the precision bf16" if precision == "fp16" else ""
+
+
+def non_finite(label: str, data_is_finite: bool, what: str, precision: str = "fp32") -> ReconError:
     if data_is_finite:
-        return ReconError(f"{label}: {what} is not finite, though the data is")
-    return ReconError(f"{label}: the data holds NaN or infinity; repair the file or leave it out")
+        return ReconError(f"{label}: {what} is not finite, though the data is{overflow_hint(precision)}")
+    return ReconError(
+        f"{label}: the data holds NaN or infinity, or is too faint or too strong for float32; "
+        "repair the file or leave it out"
+    )
 
 
 def seed_everything(seed: int) -> None:
@@ -110,3 +131,9 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+def random_state(device: torch.device) -> tuple[object, ...]:
+    """It differs once anything has drawn from a generator that `seed_everything` seeds."""
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return *(state.numpy().tobytes() for state in states), pickle.dumps(np.random.get_state()), random.getstate()

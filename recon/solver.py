@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from recon.batch_norm import SyncNorm
 from recon.errors import ReconError, summarise
 from recon.loader import group_by_shape, to_device
 from recon.losses.criterion import Criterion
-from recon.pipeline import non_finite, predict
+from recon.pipeline import non_finite, overflow_hint, predict
 from recon.structures import Pipeline, Sample
 
 
@@ -28,6 +28,7 @@ class Requests(NamedTuple):
 
     stop: bool = False
     save: bool = False
+    abandon: bool = False  # Its data never came, so the step must leave no trace.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,24 @@ class StepResult:
     terms: dict[str, float]  # weighted, and averaged over the global batch
     must_stop: bool
     must_save: bool
+    is_abandoned: bool
+
+
+class _Zero(torch.autograd.Function):
+    """A zero that depends on some weights, at no cost for each of them.
+
+    DDP then hears of every weight in every pass. So it needs no search for unused ones, and a rank with an empty share
+    still takes part.
+    """
+
+    @staticmethod
+    def forward(context: Any, *weights: Tensor) -> Tensor:
+        context.count = len(weights)
+        return torch.zeros((), device=weights[0].device)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, ...]:
+        return (None,) * context.count
 
 
 class Objective(nn.Module):
@@ -45,23 +64,28 @@ class Objective(nn.Module):
         self.model = model
         self.criterion = criterion
         self.pipeline = pipeline
+        self.sync_norms = [module for module in model.modules() if isinstance(module, SyncNorm)]
 
     def forward(self, sample: Sample | None) -> Losses:
         """A rank whose share of the batch is empty passes None."""
-        zero = self._zero()
         if sample is None:
+            zero = torch.stack([_Zero.apply(weight) for weight in self._weights_in_order_of_use()]).sum()
             return Losses(zero, zero.new_zeros(len(self.criterion.names), 0), zero.new_ones(0, dtype=torch.bool))
+
+        # A gradient is ready, and DDP starts to send it, once the backward pass has met all uses of its weight. The
+        # zero is such a use. Made last, it is met first, and so holds nothing up. But with synchronised layers it must
+        # hold all gradients up, for ranks with other samples could otherwise meet in different orders.
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        early_zero = _Zero.apply(*weights) if self.sync_norms else None
         example, estimate = predict(self.model, sample, self.pipeline, with_kspace=self.criterion.needs_kspace)
         terms = self.criterion(estimate, example)
+        zero = _Zero.apply(*weights) if early_zero is None else early_zero
         return Losses(total=terms.sum() + zero, terms=terms.detach(), finite=example.finite)
 
-    def _zero(self) -> Tensor:
-        """A zero that depends on every weight, and so gives each a gradient on every rank.
-
-        With it DDP needs no search for unused weights, and a rank with an empty share still takes part.
-        """
-        nothings = [p.as_strided((0,), (1,)).real.sum() for p in self.parameters() if p.requires_grad]
-        return torch.stack(nothings).sum()
+    def _weights_in_order_of_use(self) -> list[Tensor]:
+        """DDP sorts its buckets by its first pass, which is an empty one. Coil maps are made before all else."""
+        named = [(name, weight) for name, weight in self.named_parameters() if weight.requires_grad]
+        return [weight for _, weight in sorted(named, key=lambda item: "map_net." not in item[0])]
 
 
 class Solver:
@@ -83,7 +107,7 @@ class Solver:
         self.clip_norm = clip_norm
         self.clip_value = clip_value
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self.sync_norms = [module for module in objective.modules() if isinstance(module, SyncNorm)]
+        self.sync_norms = objective.sync_norms
         self.scaler = torch.amp.GradScaler(device.type, enabled=objective.pipeline.precision == "fp16")
         self.parallel = distributed.parallel(objective, device, bucket_mb=bucket_mb, fp16=fp16_exchange)
         # DDP sorts its buckets by the first backward pass, which changes the rounding from then on. With an empty
@@ -105,15 +129,23 @@ class Solver:
         smaller than usual run in micro-batches that are as much larger.
         """
         groups = group_by_shape(share, self.micro_batch_size * growth)
+        buffers = distributed.changing_buffers(self.objective)
+        buffers_before = [buffer.clone() for buffer in buffers]
         losses = self._forward_and_backward(groups, batch_size)
+        self._complete_gradients()
         self.scaler.unscale_(self.optimizer)
         gradient_norm = self._gradient_norm()
         result, bad_samples, overflow = self._agree(losses, batch_size, gradient_norm, requests())
+        if result.is_abandoned:
+            for buffer, before in zip(buffers, buffers_before, strict=True):
+                buffer.copy_(before)
+            return result
 
         # fp16 overflows now and then, and the scaler answers with a smaller scale. Below 1, that is no cure.
         is_incurable = overflow and self.scaler.get_scale() <= 1
         if bad_samples or is_incurable or not math.isfinite(sum(result.terms.values())):
-            raise _blame(groups, losses)
+            self.check_weights()
+            raise _blame(groups, losses, self.objective.pipeline.precision)
         if not overflow:
             self._clip(gradient_norm)
             for group in self.optimizer.param_groups:
@@ -122,6 +154,16 @@ class Solver:
         self.scaler.update()
         self.optimizer.zero_grad()
         return result
+
+    def check_weights(self) -> None:
+        """A finite gradient can still give weights that are not. It waits for the device."""
+        names, weights = zip(*self.objective.model.named_parameters(), strict=True)
+        are_finite = torch.stack([weight.isfinite().all() for weight in weights]).tolist()
+        if not all(are_finite):
+            raise ReconError(
+                f"the optimiser made {names[are_finite.index(False)]} NaN or infinite, and no checkpoint holds that; "
+                "lower SOLVER.BASE_LR, or check the other keys of SOLVER"
+            )
 
     def _forward_and_backward(self, groups: list[list[Sample]], batch_size: int) -> Losses:
         """Adds up the gradients of the groups. The ranks exchange them in the last pass."""
@@ -154,6 +196,12 @@ class Solver:
         for norm in self.sync_norms:
             norm.muted = False
 
+    def _complete_gradients(self) -> None:
+        """An unused weight gets a gradient of zero, as under DDP, so that the number of processes does not matter."""
+        for parameter in self.parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+
     def _gradient_norm(self) -> Tensor:
         return nn.utils.get_total_norm([parameter.grad for parameter in self.parameters])
 
@@ -164,9 +212,10 @@ class Solver:
         flags = torch.stack([~losses.finite.all(), ~gradient_norm.isfinite()])
         wishes = torch.tensor(requests).to(self.device, non_blocking=True)
         own = torch.cat([losses.terms.sum(1) / batch_size, flags, wishes])
-        *means, bad_samples, overflow, stop, save = distributed.total(own).tolist()
+        *means, bad_samples, overflow, stop, save, abandon = distributed.total(own).tolist()
         terms = dict(zip(self.objective.criterion.names, means, strict=True))
-        return StepResult(terms=terms, must_stop=stop > 0, must_save=save > 0), bad_samples > 0, overflow > 0
+        result = StepResult(terms=terms, must_stop=stop > 0, must_save=save > 0, is_abandoned=abandon > 0)
+        return result, bad_samples > 0, overflow > 0
 
     def _clip(self, gradient_norm: Tensor) -> None:
         if self.clip_value:
@@ -197,7 +246,7 @@ def _blank(self_supervised: bool) -> Sample:
     )
 
 
-def _blame(groups: list[list[Sample]], losses: Losses) -> ReconError:
+def _blame(groups: list[list[Sample]], losses: Losses, precision: str) -> ReconError:
     """The same error on every rank, naming the sample at fault."""
     labels = [label for group in groups for sample in group for label in sample.labels]
     own = list(zip(losses.finite.tolist(), losses.terms.sum(0).isfinite().tolist(), labels, strict=True))
@@ -205,5 +254,5 @@ def _blame(groups: list[list[Sample]], losses: Losses) -> ReconError:
     data_is_finite, loss_is_finite, label = worst_first[0]
     if data_is_finite and loss_is_finite:
         batch = summarise((label for _, _, label in worst_first), 8)
-        return ReconError(f"the gradient is not finite, in the batch of {batch}")
-    return non_finite(label, data_is_finite, "the loss")
+        return ReconError(f"the gradient is not finite, in the batch of {batch}{overflow_hint(precision)}")
+    return non_finite(label, data_is_finite, "the loss", precision)

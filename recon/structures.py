@@ -16,9 +16,14 @@ from recon.physics import Measurement, Window, coil_covariance, ifftc, nonzero, 
 UNCERTAINTY = "uncertainty"  # The one extra of an Estimate that is at the image's scale, and is saved beside it.
 
 
+def digest(*parts: object) -> str:
+    """A hash of plain values that is the same in any process and on any machine."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 def derive_seed(*identity: int | str) -> int:
-    """A 32-bit seed that depends on its arguments alone, in any process and on any machine."""
-    return int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:4], "little")
+    """A 32-bit seed that depends on its arguments alone."""
+    return int.from_bytes(bytes.fromhex(digest(*identity))[:4], "little")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Volume:
     crop: tuple[int, int]  # the image size that the file asks for, which is also that of a stored target
     read: Callable[[int], Slice]
     read_maps: Callable[[int], Any] | None = None  # of the maps to use: complex64 [set, coil, time, readout, phase]
+    files: tuple[Path, ...] = ()  # all that those two read from
     columns: tuple[int, int] | None = None  # the range outside which k-space is zero padding
     undersampled: bool = False
     calibration_region: np.ndarray | None = None  # bool [1 or readout, phase], as an undersampled file states it
@@ -87,6 +93,10 @@ class Volume:
     def has_reference(self) -> bool:
         return self.stores_target or not self.undersampled
 
+    def label(self, index: int) -> str:
+        """How messages name a slice."""
+        return f"{self.path or self.name}, slice {index}"
+
     def with_warning(self, text: str) -> "Volume":
         return replace(self, warnings=(*self.warnings, text))
 
@@ -98,10 +108,12 @@ class Needs:
     - `input`: `maps` for one set of coil maps, `espirit` for two soft sets of ESPIRiT maps, `calibration` for the
       calibration data alone, or `kspace` for none of these. Stored maps take the place of estimated ones.
     - `adjacent`: how many neighbouring slices it sees at once, along the time axis. The middle one is kept.
+    - `refines_maps`: its weights act on the maps. Under self-supervision, no held-out sample then goes into them.
     """
 
     input: Literal["maps", "espirit", "calibration", "kspace"] = "maps"
     adjacent: int = 1
+    refines_maps: bool = False
 
 
 @dataclass(frozen=True)

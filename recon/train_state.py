@@ -1,6 +1,5 @@
 """A training run's state, and how a run starts or resumes. Every check comes before the first write."""
 
-import itertools
 import math
 import secrets
 from dataclasses import asdict, astuple, dataclass, field
@@ -11,20 +10,20 @@ import torch
 from fvcore.common.timer import Timer
 from torch import nn
 
-from recon import build, build_data, checkpoint, distributed, writers
+from recon import build, build_data, checkpoint, distributed, resuming, writers
 from recon.build_data import EvaluationSet
 from recon.checkpoint import Checkpoint
-from recon.config import ARGS, KEYS, TIED_TO_WEIGHTS, Config, adopt, default_options, flatten, resolve
+from recon.config import Config, adopt, flatten, keeps_acquired, resolve
 from recon.config_parsing import Setting
 from recon.datasets.dataset import Dataset
 from recon.defaults import PATH_LISTS
-from recon.errors import ReconError, listed
+from recon.errors import ReconError
 from recon.files import storage
 from recon.files.local import write_text
-from recon.job import Job
+from recon.job import Job, read_on_main, unless_stopped
 from recon.logs import git_hash, logger
 from recon.meters import TrainMeter
-from recon.model_loading import bundled_checkpoint, model_from, read_checkpoint
+from recon.model_loading import bundled_checkpoint, check_fit, model_from, read_checkpoint
 from recon.models.base import needs_of
 from recon.multigrid import Multigrid
 from recon.optimizer import Schedule
@@ -33,9 +32,7 @@ from recon.structures import Pipeline, derive_seed
 from recon.version import __version__
 from recon.writers import Writers
 
-# With any of these changed, the saved weights, optimiser state or data position would mean something else.
-FIXED_FOR_A_RUN = (*TIED_TO_WEIGHTS, "RNG_SEED", "TRAIN.BATCH_SIZE", "TRAIN.FREEZE", "SOLVER.OPTIMIZING_METHOD")
-START_AFRESH = "restore it, or start a new run in another OUTPUT_DIR with TRAIN.CHECKPOINT_FILE_PATH for the weights"
+FILES_OF_A_RUN = ("config.yaml", writers.METRICS, writers.TENSORBOARD, "test", "checkpoints")
 
 
 @dataclass
@@ -84,6 +81,7 @@ class TrainState:
         return self.progress.time < self.schedule.length
 
     def save(self, name: str) -> None:
+        self.solver.check_weights()
         if distributed.is_main():
             folder = checkpoint.folder_of(self.job.folder)
             checkpoint.save(folder / name, self._content())
@@ -119,7 +117,7 @@ class TrainState:
         return content
 
     def restore(self, saved: Checkpoint) -> None:
-        """Restores all but the model's own weights, which are loaded before DDP wraps it."""
+        """Restores all but the progress and the model's own weights, which are needed sooner."""
         content = saved.content
         if self.average is not None:
             self.average.load_state_dict(saved.weights)
@@ -129,9 +127,11 @@ class TrainState:
         if content["scaler_state"]:
             self.solver.scaler.load_state_dict(content["scaler_state"])
         self.meter.load_state_dict(content["meter_state"])
-        self.progress = Progress(**{name: content[name] for name in asdict(self.progress)})
         if content["val_data"] != self._validation_fingerprint() and self.progress.best_score is not None:
-            logger.warning("validation has changed, so its next score replaces the best so far")
+            if self.val_sets:
+                logger.warning("validation has changed, so its next score replaces the best so far")
+            else:
+                logger.warning("validation is off, so %s stays as it is, and tests take the last one", checkpoint.BEST)
             self.progress.best_score = None
 
     def _validation_fingerprint(self) -> int:
@@ -168,22 +168,30 @@ def _pipeline_to_hand_on(cfg: Config, train_set: Dataset) -> dict[str, Any]:
 
 
 def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
-    """A new or resumed run, or None for a model with nothing to train."""
-    saved = distributed.on_main(lambda: _newest_checkpoint(job.folder)) if cfg.TRAIN.AUTO_RESUME else None
+    """A new or resumed run, or None if there is nothing to train."""
+    saved = read_on_main(lambda: _newest_checkpoint(job.folder)) if cfg.TRAIN.AUTO_RESUME else None
     cfg, model = _starting_model(cfg, saved)
     if not any(parameter.requires_grad for parameter in model.parameters()):
+        logger.info("%s has no parameters to train", cfg.MODEL.MODEL_NAME)
         return None
     pipeline = build.build_pipeline(cfg).for_training()
     train_set, val_sets = _data(cfg, pipeline, model)
-    if saved and saved.content["train_data"] != _fingerprint(train_set):
-        raise ReconError(f"{saved.origin}: cannot resume, for DATA.TRAIN now holds other volumes; {START_AFRESH}")
+    batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
+    schedule = build.build_schedule(cfg, batches_per_epoch)
+    progress = Progress()
+    if saved:
+        resuming.check_data(saved, _fingerprint(train_set))
+        progress = Progress(**{name: saved.content[name] for name in asdict(progress)})
+        if progress.time >= schedule.length and not progress.position:
+            resuming.report_finished(cfg, saved)
+            return None
+        resuming.report_changes(cfg, saved)
     multigrid = _multigrid(cfg, train_set)
     _check_later_needs(cfg, job)
 
-    if distributed.is_main():
-        if not saved:
-            _move_earlier_run(job.folder)
-        write_text(job.folder / "config.yaml", cfg.dump())
+    if saved:
+        _reopen_cut_epoch(progress, saved, batches_per_epoch)
+    distributed.on_main(lambda: _begin_record(cfg, job, is_new=saved is None))
     logger.info("Training on %d slices of %d volumes", train_set.slices, len(train_set.volumes))
     model.to(job.device)
     state = TrainState(
@@ -193,17 +201,39 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
         average=_copy_of(cfg, model).to(job.device) if cfg.SOLVER.EMA_DECAY else None,
         pipeline=pipeline,
         solver=build.build_solver(cfg, model, pipeline, job.device),
-        schedule=build.build_schedule(cfg, batches_per_epoch=math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)),
+        schedule=schedule,
         multigrid=multigrid,
         train_set=train_set,
         val_sets=val_sets,
         writers=Writers(job.folder, cfg.TENSORBOARD.ENABLE, sizes=saved.content["log_sizes"] if saved else {}),
+        progress=progress,
     )
     if saved:
         state.restore(saved)
     if cfg.WANDB.ENABLE:
         state.writers.start_wandb(state.progress.run_id, cfg.WANDB.PROJECT, cfg.WANDB.MODE, _without_paths(cfg))
     return state
+
+
+def _reopen_cut_epoch(progress: Progress, saved: Checkpoint, batches_per_epoch: int) -> None:
+    """SOLVER.MAX_STEPS ends a run within an epoch, and counts that as finished. A longer run first does the rest."""
+    position = progress.time - (progress.epoch - 1) * batches_per_epoch
+    was_cut = 0 < saved.config["SOLVER"]["MAX_STEPS"] <= progress.time and 0 < position < batches_per_epoch
+    if progress.position or not was_cut:
+        return
+    progress.epoch -= 1
+    progress.position = position
+    path = Path(saved.origin)
+    if distributed.is_main() and path.name != checkpoint.BEST:  # Under its old name it would pass for the newest.
+        path.replace(path.with_name(checkpoint.name_for(progress.epoch, progress.step)))
+
+
+def _begin_record(cfg: Config, job: Job, is_new: bool) -> None:
+    """Saves the config. The checkpoints of a run that is not resumed must not be taken for this run's."""
+    if is_new and any(checkpoint.folder_of(job.folder).glob("*.pyth")):
+        aside = job.mirror.set_aside(FILES_OF_A_RUN, "earlier_run")
+        logger.warning("TRAIN.AUTO_RESUME is False: the run that was here is now in %s", aside)
+    write_text(job.folder / "config.yaml", cfg.dump())
 
 
 def _newest_checkpoint(run: Path) -> Checkpoint | None:
@@ -218,9 +248,13 @@ def _starting_model(cfg: Config, saved: Checkpoint | None) -> tuple[Config, nn.M
     source = saved
     if path and not saved:
         with cfg.blame("TRAIN.CHECKPOINT_FILE_PATH"):
-            source = distributed.on_main(lambda: read_checkpoint(path, kind))
+            source = read_on_main(lambda: read_checkpoint(path, kind))
     if source and path and kind != "recon":  # A peer's checkpoint also sets the architecture.
         cfg = adopt(cfg, source)
+        if not (cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE):
+            check_fit(cfg, source)
+    if keeps_acquired(flatten(cfg)):
+        cfg = resolve(cfg, [Setting("MODEL.KEEP_ACQUIRED", True, "self-supervision")])
     cfg = _with_seed(cfg, saved)
 
     torch.manual_seed(cfg.RNG_SEED)
@@ -229,9 +263,8 @@ def _starting_model(cfg: Config, saved: Checkpoint | None) -> tuple[Config, nn.M
     if source is None or not list(model.parameters()):
         return cfg, model
     if saved:
-        _check_resume(cfg, saved)
+        resuming.check_config(cfg, saved)
         checkpoint.load_weights(model, saved, saved.content.get("unaveraged_state"))
-        logger.info("Resuming from %s", saved.origin)
     else:
         checkpoint.load_starting_weights(
             model,
@@ -252,28 +285,6 @@ def _with_seed(cfg: Config, saved: Checkpoint | None) -> Config:
     return cfg
 
 
-def _changes_since(saved: Checkpoint, cfg: Config) -> dict[str, str]:
-    """A line for each key that has changed. A key or an option that the checkpoint lacks had its default."""
-    defaults = KEYS | flatten({ARGS: default_options(cfg.MODEL.MODEL_NAME)})
-    before = defaults | flatten(saved.config)
-    now = flatten(cfg)
-    return {
-        key: f"{key} {before.get(key)} -> {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
-    }
-
-
-def _check_resume(cfg: Config, saved: Checkpoint) -> None:
-    changes = _changes_since(saved, cfg)
-    if refused := [change for key, change in changes.items() if key.startswith(FIXED_FOR_A_RUN)]:
-        raise ReconError(f"{saved.origin}: cannot resume with a changed {'; '.join(refused)}; {START_AFRESH}")
-    if changes:
-        logger.info(listed("The config has changed since the checkpoint:", changes.values()))
-    if "PRECISION" in changes:
-        logger.warning("the precision has changed, so the run will not equal an unbroken one")
-    if saved.content["git_hash"] != git_hash():
-        logger.warning("the code has changed from git %s to %s", saved.content["git_hash"], git_hash())
-
-
 def _data(cfg: Config, pipeline: Pipeline, model: nn.Module) -> tuple[Dataset, list[EvaluationSet]]:
     """The training and validation sets. The test's files are checked as well, so that a bad one shows now."""
     needs = needs_of(model)
@@ -287,7 +298,7 @@ def _data(cfg: Config, pipeline: Pipeline, model: nn.Module) -> tuple[Dataset, l
 
 
 def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
-    sample = train_set.training_sample(train_set.volumes[0], 0, epoch=0)
+    sample = unless_stopped(lambda: train_set.training_sample(train_set.volumes[0], 0, epoch=0))
     can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
     can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
     if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
@@ -303,23 +314,10 @@ def _check_later_needs(cfg: Config, job: Job) -> None:
     if not cfg.TEST.ENABLE or not given or (job.mirror.remote and given.startswith(job.mirror.remote)):
         return
     with cfg.blame("TEST.CHECKPOINT_FILE_PATH"):
-        path = storage.local(given)
+        path = unless_stopped(lambda: storage.local(given))
         is_still_to_come = path.resolve().parent == checkpoint.folder_of(job.folder).resolve()
         if not (is_still_to_come or path.is_file() or bundled_checkpoint(given)):
             raise ReconError(f"{path}: no such checkpoint file")
-
-
-def _move_earlier_run(folder: Path) -> None:
-    """Keeps the checkpoints of a run that is not resumed from being taken for this run's."""
-    if not any(checkpoint.folder_of(folder).glob("*.pyth")):
-        return
-    candidates = (folder / f"earlier_run_{number}" for number in itertools.count(1))
-    aside = next(path for path in candidates if not path.exists())
-    aside.mkdir()
-    for name in ("config.yaml", writers.METRICS, writers.TENSORBOARD, "test", "checkpoints"):
-        if (folder / name).exists():
-            (folder / name).rename(aside / name)
-    logger.warning("TRAIN.AUTO_RESUME is False: the run that was here is now in %s", aside)
 
 
 def _copy_of(cfg: Config, model: nn.Module) -> nn.Module:

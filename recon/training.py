@@ -40,7 +40,6 @@ def train(cfg: CfgNode) -> None:
     with running(cfg) as job:
         state = start_or_resume(cfg, job)
         if state is None:
-            logger.info("%s has no parameters to train", cfg.MODEL.MODEL_NAME)
             return
         trace = job.folder / f"trace_rank_{distributed.rank()}.json"
         with closing(state.writers), state.meter.tracing(trace, cfg.PROFILE_STEPS):
@@ -65,7 +64,7 @@ def train_epoch(state: TrainState) -> None:
     with load_batches(state, epoch) as batches, epoch.progress_bar() as bar:
         for step in epoch.steps:
             with state.meter.timing("data_time"):
-                batch = next(batches)
+                batch = next(batches, None)
             with state.meter.timing("step_time"):
                 result = optimizer_step(state, batch, step)
             log_step(state, epoch, step, result, bar)
@@ -75,18 +74,24 @@ def train_epoch(state: TrainState) -> None:
                 state.save_mid_epoch()
 
 
-def optimizer_step(state: TrainState, batch: list[Sample], step: Step) -> StepResult:
-    """Forward, loss, backward and update, on this rank's share of the batch."""
+def optimizer_step(state: TrainState, batch: list[Sample] | None, step: Step) -> StepResult:
+    """Forward, loss, backward and update, on this rank's share of the batch.
+
+    The batch is None if a request to stop broke off the wait for it. Then no rank takes the step.
+    """
     progress = state.progress
-    logger.debug("step %d: %s", progress.step + 1, [sample.labels[0] for sample in batch])
+    share = [step.cut(sample) for sample in batch or ()]
+    logger.debug("step %d: %s", progress.step + 1, [sample.labels[0] for sample in share])
     seed_everything(derive_seed(state.cfg.RNG_SEED, progress.step, distributed.rank()))
     result = state.solver.step(
-        share=[step.cut(sample) for sample in batch],
+        share=share,
         batch_size=len(step.slices),
         lr=step.lr,
-        requests=lambda: Requests(stop=bool(state.job.stop), save=state.is_save_due()),
+        requests=lambda: Requests(stop=bool(state.job.stop), save=state.is_save_due(), abandon=batch is None),
         growth=step.batches,
     )
+    if result.is_abandoned:
+        raise Suspended
     progress.advance(step.batches)
     if state.average is not None:
         update_average(state.average, state.model, decay=state.cfg.SOLVER.EMA_DECAY, step=progress.step)
@@ -101,6 +106,7 @@ def finish_epoch(state: TrainState) -> None:
     is_last = not state.has_steps_left
     must_validate = bool(state.val_sets) and (is_last or epoch % cfg.TRAIN.EVAL_PERIOD == 0)
     must_save = is_last or epoch % cfg.TRAIN.CHECKPOINT_PERIOD == 0
+    state.solver.check_weights()
     if cfg.BN.USE_PRECISE_STATS and (must_validate or must_save):
         update_precise_statistics(state)
     is_best = must_validate and update_best_score(state, validate(state, epoch))
@@ -210,6 +216,7 @@ def validate(state: TrainState, epoch: int) -> list[Scores]:
         batch_size=cfg.TEST.BATCH_SIZE,
         workers=cfg.DATA_LOADER.NUM_WORKERS,
         stop=job.stop,
+        seed=cfg.RNG_SEED,
         keep=("zero_filled", "target"),
         show=cfg.VAL.IMAGES,
     )
@@ -237,8 +244,10 @@ def _validation_loss(state: TrainState, dataset: Dataset) -> float:
     objective = Objective(state.model_to_test.eval(), state.solver.objective.criterion, state.pipeline)
     slices = [(place, index) for place, volume in enumerate(dataset.volumes) for index in range(volume.slices)]
     own = []
-    with _reading(state, dataset.loss_sample, dataset, [[index] for index in own_share(slices)]) as loaded:
-        for batch in takewhile(lambda _: not job.stop, loaded):
+    share = own_share(slices)
+    with _reading(state, dataset.loss_sample, dataset, [[index] for index in share]) as loaded:
+        for (place, index), batch in zip(share, takewhile(lambda _: not job.stop, loaded), strict=False):
+            seed_everything(derive_seed(state.cfg.RNG_SEED, dataset.volumes[place].name, index))
             own.append(objective(to_device(batch, job.device)).total.item())
     losses = [loss for share in distributed.gather(own) for loss in share]
     if len(losses) < len(slices):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from recon import distributed
-from recon.errors import ReconError
+from recon.errors import ReconError, printable
+from recon.files.local import writing
 
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
@@ -38,9 +39,9 @@ class Writers:
             else:
                 path.unlink()
         if self.active and tensorboard:
-            from torch.utils.tensorboard import SummaryWriter  # It is slow to import.
+            from recon.event_file import EventFile  # It is slow to import.
 
-            self.board = SummaryWriter(str(folder / TENSORBOARD))
+            self.board = EventFile(folder / TENSORBOARD)
 
     def start_wandb(self, run_id: str, project: str, mode: str, settings: Mapping[str, Any]) -> None:
         """It gets the curves and these settings, but no picture and no line of the log."""
@@ -60,30 +61,29 @@ class Writers:
         return [*self.folder.glob(METRICS), *self.folder.glob(f"{TENSORBOARD}/events.out.*")] if self.active else []
 
     def sizes(self) -> dict[str, int]:
-        if self.board:
-            self.board.flush()
         return {path.name: path.stat().st_size for path in self._files()}
 
     def scalars(self, split: str, step: int, epoch: float, values: Mapping[str, float], set_name: str = "") -> None:
         if not self.active:
             return
         record: dict[str, Any] = {"split": split, **({"set": set_name} if set_name else {}), "step": step}
-        with (self.folder / METRICS).open("a", encoding="utf-8") as file:
+        path = self.folder / METRICS
+        with writing(path), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({**record, "epoch": epoch, **values}) + "\n")
-        curves = {"/".join(filter(None, (split, set_name, name))): value for name, value in values.items()}
+        curves = {_tag(split, set_name, name): value for name, value in values.items()}
         if self.board:
-            for name, value in curves.items():
-                self.board.add_scalar(name, value, step)
+            self.board.scalars(curves, step)
         if self.wandb:
             self.wandb.log({**curves, "step": step})
 
     def images(self, prefix: str, step: int, images: Mapping[str, np.ndarray]) -> None:
         if self.board:
-            for name, image in images.items():
-                self.board.add_image(f"{prefix}/{name}", image, step, dataformats="HW")
+            self.board.images({_tag(prefix, name): image for name, image in images.items()}, step)
 
     def close(self) -> None:
-        if self.board:
-            self.board.close()
         if self.wandb:
             self.wandb.finish()
+
+
+def _tag(*parts: str) -> str:
+    return printable("/".join(filter(None, parts)))

@@ -3,7 +3,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # here and in every subprocess, so that runs round alike
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(
+        None, [str(Path(__file__).parent), str(Path(__file__).parent.parent / "benchmarks"), os.getenv("PYTHONPATH")]
+    )
+)
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
@@ -41,7 +45,7 @@ def run(tmp_path, device):
     """Runs a tiny job through the command line, in this process, and returns its folder."""
 
     def run(*words, out="out"):
-        cli.main([*TINY, f"DEVICE={device.type}", "OUTPUT_DIR", str(tmp_path / out), *map(str, words)])
+        cli.main([*TINY, f"DEVICE={device.type}", "TF32=False", "OUTPUT_DIR", str(tmp_path / out), *map(str, words)])
         return tmp_path / out
 
     return run

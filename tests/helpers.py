@@ -1,13 +1,17 @@
 """Test data and reference results, made with NumPy and scikit-image alone."""
 
 import json
+import resource
 import shutil
+import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import soak
 import torch
@@ -188,3 +192,33 @@ def torchrun(processes, *words, check=True):
     result = subprocess.run(torchrun_command(processes, *words), capture_output=True, text=True, timeout=400)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def on_a_small_disk(folder, kib, *words, script="tools/run_net.py"):
+    """Runs a tiny job in a folder that, for this job alone, is a file system of that size."""
+    mount = f'mount -t tmpfs -o size={kib}k tmpfs "$0" && cd "$0" && exec "$@"'
+    start = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
+    if not shutil.which("unshare") or subprocess.run([*start, "true"], capture_output=True).returncode:
+        pytest.skip("this user may not mount a file system in a namespace of its own")
+    command = [*start, sys.executable, ROOT / script, *TINY, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400)
+
+
+@contextmanager
+def limited(kind, soft):
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (soft, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+def little_memory():
+    return limited(resource.RLIMIT_AS, psutil.Process().memory_info().vms + 300 * 2**20)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

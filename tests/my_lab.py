@@ -1,9 +1,13 @@
 """A user's own code, which the tests reach by import path."""
 
+import multiprocessing
 import os
+import random
 import shutil
 import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -115,3 +119,74 @@ class Bucket(PathHandler):
 
     def _rm(self, path, **options):
         self._file(path).unlink()
+
+
+class Pausing(MyNet):
+    """While the folder EVENTS holds a file `pause`, each step is slow."""
+
+    def forward(self, y):
+        events = Path(os.environ["EVENTS"])
+        if (events / "pause").exists():
+            (events / "paused").touch()
+            time.sleep(5)
+        return super().forward(y)
+
+
+class Noisy(MyNet):
+    """Draws from every global generator, in tests too."""
+
+    def forward(self, y):
+        (image,) = super().forward(y).iterates
+        return Estimate((image + 0.1 * torch.randn_like(image) * np.random.random() * random.random(),))
+
+
+class Complex(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.full((1,), 0.5 + 0.5j))
+        self.register_buffer("passes", torch.tensor(0))
+
+    def forward(self, y):
+        self.passes += self.training
+        return Estimate((self.gain * y.adjoint(y.kspace),))
+
+
+class Loud(MyNet):
+    """Its features are too large for fp16."""
+
+    def forward(self, y):
+        x = y.adjoint(y.kspace).abs()
+        return Estimate((x + 1e-6 * self.net(1e6 * x.flatten(0, 2)[:, None]).float().reshape(x.shape),))
+
+
+class Failing(MyNet):
+    """Raises `error`, as a backend would in the middle of a step."""
+
+    error = None
+
+    def forward(self, y):
+        raise Failing.error
+
+
+def eventful_lines(rng, shape, acceleration, fraction):
+    """A mask that misbehaves wherever a slice is read, as the files in the folder EVENTS tell it to.
+
+    It removes a file `die_once`, and dies. With `die` it always does. With `stall` it counts its draws there, and
+    from the number in that file on, stalls.
+    """
+    events = Path(os.environ["EVENTS"])
+    if shape[1] == 32:  # A config is checked with another width.
+        if multiprocessing.parent_process():
+            with suppress(FileNotFoundError):
+                (events / "die_once").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            if (events / "die").exists():
+                os.kill(os.getpid(), signal.SIGKILL)
+        if (events / "stall").exists() and os.environ.get("RANK", "1") == "1":
+            with (events / "draws").open("a") as draws:
+                draws.write(".")
+            if (events / "draws").stat().st_size >= int((events / "stall").read_text()):
+                (events / "stalled").touch()
+                time.sleep(1000)
+    columns = np.arange(shape[1])[None]
+    return columns % int(acceleration) == rng.randint(acceleration), abs(columns - shape[1] // 2) < 3

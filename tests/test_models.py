@@ -3,6 +3,7 @@
 import shutil
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import helpers
 import numpy as np
@@ -164,13 +165,13 @@ def test_denoisers_are_interchangeable(denoiser):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
 @pytest.mark.parametrize("variant", ["rim", "varnet"])
 def test_compile_sees_only_real_networks(variant, monkeypatch):
-    graphs, compile_module = [], torch.nn.Module.compile
+    graphs = []
 
     def backend(graph, inputs):
         graphs.append(inputs)
         return graph.forward
 
-    monkeypatch.setattr(torch.nn.Module, "compile", lambda m: compile_module(m, backend=backend, fullgraph=True))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
     compiled, plain, batch = make(variant, "MODEL.COMPILE", True), make(variant), sample(helpers.kspace())
     torch.testing.assert_close(gradients(compiled, batch), gradients(plain, batch), rtol=1e-3, atol=1e-4)
     assert compiled.state_dict().keys() == plain.state_dict().keys()

@@ -2,13 +2,13 @@
 
 import io
 import itertools
-import pickle
+import multiprocessing
 
 import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import RIM, named, records, relative_error, stored
+from helpers import RIM, named, records, relative_error, scores, stored
 from hypothesis import given
 from hypothesis import strategies as st
 from my_lab import Eventful, at_call
@@ -242,12 +242,10 @@ def test_a_model_of_magnitudes_shows_no_phase(run):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 def test_every_kind_of_data_set_can_go_to_a_spawned_worker(run, tmp_path, monkeypatch):
-    sent, iterate = [], torch.utils.data.DataLoader.__iter__
-    monkeypatch.setattr(
-        torch.utils.data.DataLoader, "__iter__", lambda self: sent.append(pickle.dumps(self.dataset)) or iterate(self)
-    )
     path = helpers.write(tmp_path / "a.h5", kspace=helpers.kspace(3), maps=helpers.noise(3, 3, 24, 32))
-    run(*RIM, "SOLVER.MAX_STEPS=1", "VAL.CENTRAL_SLICES=1", "DATA.MAPS=file", "DATA.VAL", path)
-    training, validation, test = map(pickle.loads, sent)
-    assert validation[[(0, 0)]][0].maps.shape == (1, 1, 3, 1, 24, 32)
+    words = [*RIM, "SOLVER.MAX_STEPS=1", "VAL.CENTRAL_SLICES=1", "DATA.MAPS=file", "DATA.VAL", path]
+    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
+    spawned, here = run(*words, "DATA_LOADER.NUM_WORKERS=1"), run(*words, out="here")
+    assert records(spawned, "val") == records(here, "val") and scores(spawned) == scores(here)

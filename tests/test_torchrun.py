@@ -2,10 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
-import socket
 import subprocess
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import helpers
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import soak
 import torch
-from helpers import RIM, ROOT, TINY, kspace, scores, stored, torchrun, torchrun_command, write_scan
+from helpers import RIM, ROOT, TINY, free_port, kspace, scores, stored, torchrun, torchrun_command, write_scan
 from soak import is_gone, last_step, outcome, wait_for
 
 pytestmark = [pytest.mark.cpu, pytest.mark.slow]
@@ -36,12 +37,6 @@ def spawn(tmp_path):
         process.kill()
         process.wait()
     print((tmp_path / "launch.log").read_text()[-8000:])
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture
@@ -123,11 +118,15 @@ def test_a_bug_on_one_rank_ends_a_rank_that_is_stuck(tmp_path):
 
 
 def test_the_slurm_script_requeues_a_warned_job(spawn, tmp_path):
-    mocks = {"srun": 'exec "$@"', "scontrol": f'[ "$1" = show ] && echo 127.0.0.1 || echo "$@" > {tmp_path}/asked'}
+    mocks = {
+        "srun": '[ "$1" = --cpus-per-task=3 ] && shift && exec "$@"',
+        "scontrol": f'[ "$1" = show ] && echo 127.0.0.1 || echo "$@" > {tmp_path}/asked',
+    }
     for name, body in mocks.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     slurm = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n", "SLURM_JOB_NUM_NODES": "1", "NPROC_PER_NODE": "1"}
+    slurm["SLURM_CPUS_PER_TASK"] = "3"
     path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {**os.environ, **slurm, "PATH": path, "RDZV_PORT": str(free_port()), "PET_LOCAL_ADDR": "127.0.0.1"}
     script = spawn(["bash", ROOT / "tools/slurm.sh", tmp_path / "out", *TINY, *ENDLESS], env=environment)
@@ -180,3 +179,66 @@ def test_every_model_and_option_on_two_processes(run, tmp_path):
     ]
     logs = [(tmp_path / f"two/rim/rank_{rank}.log").read_text() for rank in (0, 1)]
     assert [log.count(", slice ") for log in logs] == [4, 2]
+
+
+OPTIONS = {
+    "compile": ["MODEL.COMPILE=True"],
+    "low memory": ["MODEL.LOW_MEMORY=True"],
+    "workers": ["DATA_LOADER.NUM_WORKERS=1"],
+    "average": ["SOLVER.EMA_DECAY=0.5"],
+    "multigrid": ["MULTIGRID.SHORT_CYCLE=True", "MULTIGRID.SHORT_CYCLE_FACTORS=0.5"],
+    "ssdu": ["SSDU.ENABLE=True", "SSDU.WHOLE_LINES=True"],
+    "bf16": ["PRECISION=bf16"],
+    "sync": ["BN.NORM_TYPE=sync_batchnorm"],
+}
+WITHOUT_EFFECT = {"compile", "low memory", "workers"}
+# Each option is on in three of five runs, and in a sixth run none is.
+TRIPLES = dict(zip(OPTIONS, combinations(range(5), 3), strict=False))
+MIXES = [{name for name in OPTIONS if number in TRIPLES[name]} for number in range(6)]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on the CPU")
+def test_every_pair_of_options(tmp_path):
+    """Each mix must train, and agree with itself under none of the options that change only the speed."""
+    for a, b in combinations(OPTIONS, 2):
+        assert len({(a in mix, b in mix) for mix in MIXES}) == 4
+    common = [*TINY, *helpers.named("modl", depth=1), "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.BASE_LR=0.01"]
+    common += ["SOLVER.MAX_EPOCH=1", "SIMULATED.VOLUMES=[4,2,2]", "SIMULATED.SIZES=64", "DDP.TIMEOUT_MINUTES=5"]
+
+    def folder(mix):
+        return tmp_path / "_".join(["run", *sorted(mix)])
+
+    def words(mix):
+        return [*common, *(word for name in mix for word in OPTIONS[name]), f"OUTPUT_DIR={folder(mix)}"]
+
+    mixes = {folder(each): each for mix in MIXES for each in (mix, mix - WITHOUT_EFFECT)}.values()
+    untrained = [*common, "SOLVER.BASE_LR=0", f"OUTPUT_DIR={tmp_path / 'untrained'}"]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
+    runs = json.dumps([untrained, *map(words, mixes)])
+    subprocess.run([*launch, ROOT / "tests/several_runs.py", runs], check=True, timeout=900)
+
+    def weights(run):
+        state = stored(run)["model_state"]
+        return torch.cat([x.flatten() for name, x in state.items() if name.endswith(("weight", "bias"))])
+
+    start = weights(tmp_path / "untrained")
+    for mix in MIXES:
+        ours, plain = folder(mix), folder(mix - WITHOUT_EFFECT)
+        tolerance = 0.1 if {"bf16", "compile"} <= mix else 1e-3  # The compiler rounds to bf16 in fewer places.
+        assert helpers.relative_error(weights(ours) - start, weights(plain) - start) < tolerance, mix
+        assert scores(ours)["mean"] == pytest.approx(scores(plain)["mean"], rel=tolerance), mix
+
+
+def test_a_rank_whose_data_never_comes_does_not_keep_the_others_from_saving(spawn, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVENTS", str(tmp_path))
+    words = ["MODEL.MODEL_NAME=my_lab.Eventful", "MASK.TYPE=my_lab.eventful_lines", "TEST.ENABLE=False"]
+    (tmp_path / "stall").write_text("4")
+    launcher = spawn(torchrun_command(2, *words, "OUTPUT_DIR", tmp_path / "out"))
+    wait_for((tmp_path / "stalled").exists)
+    launcher.terminate()
+    launcher.wait(120)
+    assert outcome(tmp_path / "out")["outcome"] == "suspended" and stored(tmp_path / "out")["step"] == 2
+    (tmp_path / "stall").unlink()
+    for name in ("out", "unbroken"):
+        torchrun(2, *words, "OUTPUT_DIR", tmp_path / name)
+    soak.assert_same_run(tmp_path / "out", tmp_path / "unbroken")

@@ -18,6 +18,7 @@ from recon.datasets.examples import make_example
 from recon.datasets.ssdu import HoldOut
 from recon.losses.criterion import Criterion
 from recon.masks.masking import Masking
+from recon.models.base import needs_of
 from recon.physics import rss
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline
@@ -52,11 +53,24 @@ def test_held_out_samples_reach_the_maps_and_the_loss_alone():
     plain = example_of(first)
     changed = example_of(replace(first, kspace=torch.where(first.held_out, 50, first.kspace)))
     assert torch.equal(plain.y.kspace, changed.y.kspace) and torch.equal(plain.scale, changed.scale)
+    assert torch.equal(plain.y.calibration, changed.y.calibration)
     assert torch.allclose(plain.y.maps, example_of(replace(first, held_out=None)).y.maps, atol=1e-4)
 
     losses = objective(make("rim"), Criterion({}, {"ssdu": 1, "l1": 1}))
     unacquired = replace(first, kspace=torch.where(first.mask, first.kspace, 50))
     assert plain.target is None and torch.equal(losses(first).terms, losses(unacquired).terms)
+
+
+@pytest.mark.parametrize("whole_lines", [False, True])
+@pytest.mark.parametrize("variant", ["varnet", "promptmr", "rim with everything", "joint_icnet"])
+@torch.no_grad()
+def test_no_network_that_makes_maps_sees_a_held_out_sample(variant, whole_lines):
+    model, volume = make(variant), replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
+    masking, hold_out = Masking("random", ((2, 0.4),)), HoldOut(whole_lines=whole_lines)
+    sample = Dataset([volume], masking, needs_of(model), hold_out=hold_out).training_sample(volume, 0, 0)
+    changed = replace(sample, kspace=torch.where(sample.held_out, 50, sample.kspace))
+    assert sample.held_out.any()
+    assert torch.equal(*(predict(model, each)[1].magnitude() for each in (sample, changed)))
 
 
 def test_ssdu_learns_from_undersampled_files_alone(run, refused, tmp_path):

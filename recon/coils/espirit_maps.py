@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from recon import numerics
 from recon.errors import ReconError
 from recon.masks.sampling import find_calibration, find_mask
 from recon.physics import PLANE, Window, cut, nonzero, rss
@@ -65,6 +66,7 @@ def patches(block: Tensor, rows: int, columns: int) -> Tensor:
     return block.unfold(1, rows, 1).unfold(2, columns, 1).permute(1, 2, 0, 3, 4).flatten(0, 1)
 
 
+@numerics.exact_products()
 def _maps_of_slice(kspace: Tensor, sets: int, soft: bool, grid: int | None) -> Tensor:
     """From [coil, readout, phase] to [set, coil, readout, phase]."""
     rows, columns = kspace.shape[1:]
@@ -128,7 +130,7 @@ def _eigen(operator: Tensor, shape: tuple[int, int], sets: int) -> tuple[Tensor,
     band_rows = max(1, BAND_ENTRIES // along_columns[0].numel())
     values, vectors = [], []
     for band in fourier_basis(0).split(band_rows):
-        band_values, band_vectors = torch.linalg.eigh(torch.einsum("hk,kwab->hwab", band, along_columns))
+        band_values, band_vectors = numerics.eigh(torch.einsum("hk,kwab->hwab", band, along_columns))
         values.append(band_values[..., -sets:].flip(-1))
         vectors.append(band_vectors[..., -sets:].flip(-1))
     return torch.cat(values).permute(2, 0, 1), torch.cat(vectors).permute(3, 2, 0, 1)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from recon import numerics
 from recon.errors import ReconError, suggest
 from recon.physics import READOUT, coil_covariance, fftc, ifftc, principal_components
 
@@ -63,6 +64,7 @@ def mix_maps(maps: Tensor, matrix: Tensor) -> Tensor:
     return torch.stack([_mix_images(one_set, matrix) for one_set in maps.unbind(1)], 1)
 
 
+@numerics.exact_products()
 def _mix_images(x: Tensor, matrix: Tensor) -> Tensor:
     if matrix.ndim < 4:
         return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])

@@ -8,7 +8,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from recon.defaults import CHOICES
-from recon.errors import ReconError, about, listed
+from recon.errors import ReconError, about, first_line, is_out_of_memory, listed, printable
 from recon.formats import opening
 from recon.formats.arrays import AXES, CONTENTS, ReadOptions
 from recon.logs import warn_about
@@ -16,6 +16,7 @@ from recon.structures import Volume
 
 SOURCE = "a file, a folder or a text list of files"
 LARGEST_NUMBER = 9999
+OUT_OF_MEMORY = "out of memory; for a scan with many coils, try --compress"
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,8 +68,20 @@ def for_each(files: dict[str, Path], work: Callable[[str, Path], str]) -> None:
     for name, path in tqdm(files.items(), unit="file", leave=False, disable=None):
         try:
             with about(path):
-                tqdm.write(work(name, path))
+                tqdm.write(printable(work(name, path)))
         except ReconError as error:
             faults.append(str(error))
+        except BrokenPipeError:  # Nobody reads the output any more.
+            raise
+        except Exception as error:
+            if len(files) == 1:
+                raise
+            faults.append(f"{path}: {_unexpected(error)}")
     if faults:
         raise ReconError(faults[0] if len(faults) == 1 else listed(f"{len(faults)} bad files:", faults))
+
+
+def _unexpected(error: Exception) -> str:
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
+    return f"{type(error).__name__}: {first_line(error)}; give this file alone to see the traceback"

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -111,7 +112,7 @@ def _convert(files: dict[str, Path], output: Path, write: Writer, recipe: dict[s
 
 
 def _is_done(path: Path, stamp: str) -> bool:
-    if not path.exists():
+    if not os.path.exists(path):
         return False
     with suppress(OSError), h5py.File(path, "r") as file:
         if file.attrs.get(fastmri.RECIPE) == stamp:

@@ -1,6 +1,7 @@
 """`recon reconstruct`: from the files of a scanner to images, with no config."""
 
 import argparse
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from recon import adaptation, distributed
 from recon.build import with_options
 from recon.commands.options import SOURCE, Parser, add_coil_options, add_read_options, at_least, for_each, read_options
+from recon.config import KEYS
 from recon.defaults import CHOICES
 from recon.errors import ReconError
 from recon.files.sources import find_all, output_names, output_stems
@@ -96,7 +98,7 @@ def _reconstructor(args: argparse.Namespace) -> Reconstructor:
         options["adapt_steps"] = args.adapt_steps or adaptation.DEFAULT_STEPS
     pipeline = with_options(pipeline_of(model), options)
     check_maps(pipeline.maps)
-    return Reconstructor(model.to(device), pipeline, device)
+    return Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"])
 
 
 def _destinations(files: dict[str, Path], output: Path, kinds: Sequence[str]) -> dict[str, dict[str, Path]]:
@@ -116,7 +118,7 @@ def _existing(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         is_bart = path.suffix in (".cfl", ".hdr")
         found += [path.with_suffix(".cfl"), path.with_suffix(".hdr")] if is_bart else [path]
-    return [path for path in found if path.exists()]
+    return [path for path in found if os.path.exists(path)]
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from recon.commands.options import Parser
-from recon.errors import ReconError
+from recon.errors import ReconError, printable
 from recon.files.local import read_text, write_text
 from recon.files.sources import output_stems, source_names
 from recon.metrics.quality import Scores
@@ -74,8 +74,8 @@ def main(words: Sequence[str]) -> None:
     parts = [part for name in set_names for part in _section(name, runs)]
     if any(run.records for run in runs):
         parts.append(_curves(runs))
-    write_text(args.output, PAGE.format("\n".join(parts)))
-    print(args.output)
+    write_text(args.output, printable(PAGE.format("\n".join(parts))))
+    print(printable(str(args.output)))
 
 
 @contextmanager
@@ -160,7 +160,7 @@ def _plot(axes: Any, runs: Sequence[Run], key: str) -> None:
             epochs = [record["epoch"] for record in records]
             values = [record[key] for record in records]
             lines += axes.plot(epochs, values, color=f"C{number}", linestyle=style, marker="." if name else "")
-            labels.append(f"{run.name} {name}"[:MAX_LABEL])
+            labels.append(printable(f"{run.name} {name}")[:MAX_LABEL])
     if lines:
         for text in axes.legend(lines, labels, fontsize=8).get_texts():
             text.set_parse_math(False)  # A user's name stays text.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recon.commands.options import SOURCE, Parser, add_read_options, for_each, open_aloud, read_options
-from recon.errors import ReconError, about, summarise
+from recon.errors import ReconError, about, printable, summarise
 from recon.files.local import write_json
 from recon.files.sources import find_files, output_names
 from recon.formats import fastmri, hdf5, opening
@@ -55,7 +55,8 @@ def main(words: Sequence[str]) -> None:
         return f"{name}: " + "  ".join(f"{metric} {value:.4f}" for metric, value in volumes[name].items())
 
     for_each(targets, score)
-    print("\n" + _table(args.protocol, {**dict(sorted(groups.items())), "all": list(volumes.values())}))
+    rows = {**dict(sorted(groups.items())), "all": list(volumes.values())}
+    print("\n" + printable(_table(args.protocol, rows)))
     if args.output:
         content = {
             "protocol": args.protocol,

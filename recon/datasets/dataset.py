@@ -44,7 +44,8 @@ class Dataset:
     def loss_sample(self, volume: Volume, index: int) -> Sample:
         """For the validation loss. Under self-supervision, it always holds the same points out."""
         sample = self.evaluation_sample(volume, index)
-        return self.hold_out.split(sample, derive_seed(volume.name, index)) if volume.self_supervised else sample
+        seed = derive_seed(volume.name, index)
+        return self.hold_out.split(sample, seed, self.needs) if volume.self_supervised else sample
 
     def training_sample(self, volume: Volume, index: int, epoch: int, progress: float = 0.0) -> Sample:
         """For training, `crop` cuts the scan itself, before it is undersampled. `progress` goes from 0 to 1."""
@@ -64,11 +65,11 @@ class Dataset:
             peak=torch.tensor([volume.peak]) if volume.peak else None,
         )
         if volume.self_supervised:
-            return self.hold_out.split(sample, seed)
+            return self.hold_out.split(sample, seed, self.needs)
         return self.augmentation.draw(sample, seed, progress) if self.augmentation else sample
 
     def _sample(self, volume: Volume, index: int, seed: int | list[int], grid: Size, crop: Size) -> Sample:
-        label = f"{volume.path or volume.name}, slice {index}"
+        label = volume.label(index)
         neighbours = self.needs.adjacent > 1 and volume.frames == 1
         with about(label):
             data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)

@@ -30,12 +30,15 @@ from recon.structures import Example, Needs, Pipeline, Sample
 def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: bool = False) -> Example:
     """All of it runs batched on the sample's device. `with_kspace` keeps the full k-space, for a loss."""
     example = _cropped_and_masked(sample, with_kspace)
+    if needs.refines_maps and not pipeline.espirit:  # Such maps are nearly the calibration data itself.
+        example = _without_held_out(example, sample)
     example = _compressed(example, pipeline)
     example = _scaled(example, pipeline, sample.noise)
     if espirit := _espirit_for(pipeline, needs):  # ESPIRiT needs the whole readout, so it comes before the rows.
         example = _with_maps(example, sample.calibration_mask, espirit)
     example = _on_fewer_rows(example, sample, pipeline)
-    return _with_maps(example, sample.calibration_mask, coils.calibration_maps if needs.input == "maps" else None)
+    example = _with_maps(example, sample.calibration_mask, coils.calibration_maps if needs.input == "maps" else None)
+    return _without_held_out(example, sample)
 
 
 def _is_finite(sample: Sample) -> Tensor:
@@ -113,7 +116,8 @@ def _scaled(example: Example, pipeline: Pipeline, noise: Tensor | None) -> Examp
     if y.neighbours:  # An empty slice stays empty, whatever lies beside it.
         middle = y.kspace[:, :, y.kspace.shape[2] // 2]
         y = derived(y, scale=torch.where((middle != 0).flatten(1).any(1), scale, 0))
-    return replace(example, y=y, kspace=known)
+    can_be_scaled = scale.isfinite() & nonzero(scale).reciprocal().isfinite()
+    return replace(example, y=y, kspace=known, finite=example.finite & can_be_scaled)
 
 
 def _on_fewer_rows(example: Example, sample: Sample, pipeline: Pipeline) -> Example:
@@ -148,3 +152,11 @@ def _with_maps(example: Example, region: Tensor, estimator: Callable[[Tensor], T
     if y.calibration is None:
         y = derived(y, calibration=y.kspace * region)
     return replace(example, y=stages.maps(y, estimator) if estimator else y)
+
+
+def _without_held_out(example: Example, sample: Sample) -> Example:
+    """Takes the held-out samples out of the calibration data too, where a network could read them."""
+    if sample.held_out is None or sample.calibration is not None:
+        return example
+    y = example.y
+    return replace(example, y=derived(y, calibration=y.kspace * sample.calibration_mask))

@@ -8,7 +8,7 @@ from numpy.random import RandomState
 
 from recon.masks.lines import pick
 from recon.masks.points import offsets
-from recon.structures import Sample, derive_seed
+from recon.structures import Needs, Sample, derive_seed
 
 PROTECTED = 4  # the side of the central block that always stays in the input
 
@@ -37,7 +37,20 @@ class HoldOut:
             held.append(pick(rng, log_density, taken=barred, total=barred.sum() + count) & ~barred)
         return np.stack(held)
 
-    def split(self, sample: Sample, seed: int) -> Sample:
+    def split(self, sample: Sample, seed: int, needs: Needs = Needs()) -> Sample:  # noqa: B008
         """One sample, with no target and with points held out."""
-        held = self.draw(derive_seed(seed, "hold out"), sample.mask[0, 0].numpy(), sample.grid)
+        candidates = sample.mask
+        if self._spares_calibration(sample, needs):
+            candidates = candidates & ~sample.calibration_mask
+        held = self.draw(derive_seed(seed, "hold out"), candidates[0, 0].numpy(), sample.grid)
         return replace(sample, held_out=torch.from_numpy(held)[None, None], target=None, peak=None)
+
+    def _spares_calibration(self, sample: Sample, needs: Needs) -> bool:
+        """A network that makes coil maps sees no held-out sample, and would learn poor maps from a riddled region.
+
+        Whole lines are held out there all the same, for without them too few would be left to learn from.
+        """
+        learns_maps = needs.input == "calibration" or needs.refines_maps
+        calibrates_itself = sample.maps is None and sample.calibration is None
+        holds_out_lines = self.whole_lines and sample.mask.shape[-2] == 1
+        return learns_maps and calibrates_itself and not holds_out_lines

@@ -1,5 +1,5 @@
 """Finds, fetches and safely writes files, whatever they hold.
 
-`sources` lists and names the files of a data set. `local` writes a file whole or not at all. `storage` reaches other
-file systems.
+`sources` lists and names the files of a data set. `local` writes a file whole or not at all, and `watch` notices that
+one has changed. `storage` and `s3` reach other file systems, and `mirror` keeps a run there.
 """

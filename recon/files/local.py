@@ -1,25 +1,24 @@
 """Files that are either whole or absent, and text read within a limit."""
 
+import errno
+import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from recon.errors import ReconError, first_line
 
+CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)  # Some network file systems answer so, mostly for folders.
+
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a hidden file to write. It replaces `path` only once it is complete and on the disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def writing(path: Path) -> Iterator[None]:
+    """Names the file in any error of the system, such as a full disk."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        _sync(partial)
-        os.replace(partial, path)
-        _sync(path.parent)
+        yield
     except (OSError, RuntimeError) as error:
         # torch.save and h5py raise a RuntimeError while they clean up after the OSError of a full disk.
         cause = error.__context__ if isinstance(error, RuntimeError) else error
@@ -27,8 +26,22 @@ def atomic(path: Path) -> Iterator[Path]:
             raise
         reason = os.strerror(cause.errno) if cause.errno else first_line(cause)
         raise ReconError(f"{path}: cannot be written ({reason}); earlier files are unharmed") from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden file to write. It replaces `path` only once it is complete and on the disk."""
+    short_name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # The name itself may be as long as any can.
+    partial = path.with_name(f".{short_name}.{os.getpid()}.partial")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            _sync(partial)
+            os.replace(partial, path)
+            _sync(path.parent)
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
 
 
@@ -36,13 +49,16 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
     finally:
         os.close(descriptor)
 
 
-def remove_partial_files(folder: Path) -> None:
+def remove_partial_files(folder: Path, below: bool = True) -> None:
     """Removes what `atomic` left behind when its process was killed."""
-    for path in folder.rglob(".*.partial"):
+    for path in folder.glob("**/.*.partial" if below else ".*.partial"):
         path.unlink(missing_ok=True)
 
 

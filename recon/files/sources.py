@@ -12,6 +12,7 @@ from recon.files.local import read_text
 
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 MAX_LIST_MIB = 16
+MAX_PATH = 4096
 
 
 def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
@@ -28,7 +29,7 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         hint = f"; {suggest(source, ['simulated'])}" if source.lower().startswith("sim") else ""
         raise ReconError(f"{source}: no such file or folder{hint}")
     elif path.suffix.lower() in LIST_SUFFIXES:
-        files = _read_list(path)
+        files = _read_list(path, suffixes)
         root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [Path(os.sep)]))
     else:
         root = path.parent
@@ -42,7 +43,7 @@ def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     """They are all fetched. A remote list names files relative to itself."""
     root, _, name = source.rstrip("/").rpartition("/")
     if source.lower().endswith(LIST_SUFFIXES):
-        names = _entries(storage.local(source), source)
+        names = _entries(storage.local(source), source, suffixes)
     elif source.lower().endswith(suffixes) or not storage.is_folder(source):
         names = [name]
     else:
@@ -66,22 +67,39 @@ def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Pa
     return files or [file for entry in entries if entry.is_dir() for file in _search(entry, suffixes, seen)]
 
 
-def _entries(path: Path, name: str) -> list[str]:
+def _entries(path: Path, name: str, suffixes: tuple[str, ...]) -> list[str]:
     entries = []
     for line in read_text(path, MAX_LIST_MIB).splitlines():
         if name.lower().endswith((".csv", ".tsv")):  # Only the first column names a file.
             line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
-        entries.append(line.split(" #")[0].strip().strip(",;").strip().strip("\"'").strip().replace("\\", "/"))
+        entries.append(_without_comment(line, path.parent, suffixes))
     return [entry for entry in entries if entry and not entry.startswith("#")]
 
 
-def _read_list(path: Path) -> list[Path]:
+def _without_comment(line: str, folder: Path, suffixes: tuple[str, ...]) -> str:
+    """A path may hold ` #` too. So a comment starts at the first one that follows a whole file name."""
+    ends = [found.start() for found in re.finditer(" #", line[:MAX_PATH])]
+    readings = [_as_path(line[:end]) for end in [*ends, len(line)]]
+    if not ends:
+        return readings[0]
+    existing = [text for text in readings if os.path.isfile(folder / text) or os.path.isfile(text)]
+    plausible = [text for text in readings if text.lower().endswith(suffixes)]
+    return (existing or plausible or readings)[0]
+
+
+def _as_path(text: str) -> str:
+    unquoted = text.strip().strip(",;").strip().strip("\"'").strip()
+    return unquoted.replace("\\", "/")
+
+
+def _read_list(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """A path on each line: remote, absolute, relative to the list, or else relative to the working folder."""
     files = []
-    for entry in _entries(path, path.name):
+    for entry in _entries(path, path.name, suffixes):
         given = storage.local(entry)
         beside = path.parent / given
-        files.append(Path(os.path.abspath(given if os.path.exists(given) and not os.path.exists(beside) else beside)))
+        is_in_working_folder = os.path.exists(given) and not os.path.exists(beside)
+        files.append(Path(os.path.abspath(given if is_in_working_folder else beside)))
     return files
 
 

@@ -1,121 +1,135 @@
-"""Paths such as s3://bucket/data, through the handlers that are registered with iopath.
+"""Paths such as s3://bucket/data. Readers need local files, so a remote one is fetched.
 
-Readers need local files, and so do atomic saves. A remote file is therefore fetched, and a remote run is mirrored.
+S3 is built in. Any other scheme goes through a handler that is registered with iopath.
 """
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
-from iopath.common.file_io import g_pathmgr, get_cache_dir
+from iopath.common.file_io import PathHandler, g_pathmgr
 
 from recon.errors import ReconError, first_line
+from recon.files import s3
 from recon.registry import imported
 
-PER_VOLUME = ("reconstructions", "previews")  # the rank that writes one of these sends it
+# iopath's own handler for S3 lists folders wrongly and shares one cache among all buckets, so ours takes its place.
+IOPATH_S3 = "iopath.common.s3"
+IOPATH_PROFILE = "saml"  # That is its default, which few people have.
+
+
+class Store(Protocol):
+    """What is needed of a remote file system. A failure is an exception, and never an empty answer."""
+
+    def is_folder(self, path: str) -> bool: ...
+
+    def files_below(self, folder: str) -> list[str]:
+        """At any depth, relative to the folder. There are none below a folder that does not exist."""
+
+    def cached(self, path: str) -> Path: ...
+
+    def download(self, path: str, copy: Path) -> None: ...
+
+    def upload(self, file: Path, path: str) -> None: ...
+
+    def remove(self, path: str) -> None: ...
+
+
+class HandlerStore:
+    """The Store of an iopath handler."""
+
+    def is_folder(self, path: str) -> bool:
+        return g_pathmgr.isdir(path)
+
+    def files_below(self, folder: str) -> list[str]:
+        names = []
+        for entry in g_pathmgr.ls(folder) if self.is_folder(folder) else ():
+            name = entry.rstrip("/")
+            path = f"{folder}/{name}"
+            names += [f"{name}/{inner}" for inner in self.files_below(path)] if self.is_folder(path) else [name]
+        return names
+
+    def cached(self, path: str) -> Path:
+        return Path(g_pathmgr.get_local_path(path))
+
+    def download(self, path: str, copy: Path) -> None:
+        with g_pathmgr.open(path, "rb") as source, copy.open("wb") as destination:
+            shutil.copyfileobj(source, destination)
+
+    def upload(self, file: Path, path: str) -> None:
+        g_pathmgr.mkdirs(path.rpartition("/")[0])
+        with file.open("rb") as source, g_pathmgr.open(path, "wb") as destination:
+            shutil.copyfileobj(source, destination)
+
+    def remove(self, path: str) -> None:
+        g_pathmgr.rm(path)
 
 
 def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def register(import_paths: Sequence[str]) -> None:
+    for name in import_paths:
+        handler = imported(name, "path handler")
+        with _naming(name):
+            g_pathmgr.register_handler(handler(), allow_override=True)
+
+
+def _handler_of(path: str) -> PathHandler | None:
+    return next((handler for prefix, handler in g_pathmgr._path_handlers.items() if path.startswith(prefix)), None)
+
+
+def store_of(path: str) -> Store:
+    handler = _handler_of(path)
+    if handler is None and path.startswith(s3.SCHEME):
+        return s3.store()
+    if handler is None:
+        raise ReconError(f"{path}: no iopath handler is registered for it; name one in PATH_HANDLERS")
+    if type(handler).__module__ == IOPATH_S3:
+        return s3.store(None if handler.profile == IOPATH_PROFILE else handler.profile)
+    return HandlerStore()
+
+
 @contextmanager
-def _reaching(path: str) -> Iterator[None]:
+def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except ReconError:
         raise
-    except Exception as error:  # each handler has errors of its own
+    except Exception as error:  # Each store has errors of its own.
         raise ReconError(f"{path}: {first_line(error)}") from None
 
 
-def register(import_paths: Sequence[str]) -> None:
-    for name in import_paths:
-        handler = imported(name, "path handler")
-        with _reaching(name):
-            g_pathmgr.register_handler(handler(), allow_override=True)
-
-
-def _require_handler(path: str) -> None:
-    if not any(map(path.startswith, g_pathmgr._path_handlers)):
-        raise ReconError(f"{path}: no iopath handler is registered for it; name one in PATH_HANDLERS")
+@contextmanager
+def reaching(path: str) -> Iterator[Store]:
+    """The store of a path. Any of its errors in the block becomes one line that names the path."""
+    with _naming(path):
+        yield store_of(path)
 
 
 def is_folder(path: str) -> bool:
     if not is_remote(path):
         return os.path.isdir(os.path.expanduser(path))
-    _require_handler(path)
-    with _reaching(path):
-        return g_pathmgr.isdir(path)
+    with reaching(path) as store:
+        return store.is_folder(path)
 
 
 def listing(folder: str) -> list[str]:
-    """The files at any depth below a remote folder, relative to it."""
-    with _reaching(folder):
-        entries = sorted(entry.rstrip("/") for entry in g_pathmgr.ls(folder))
-    paths = {entry: f"{folder.rstrip('/')}/{entry}" for entry in entries if not entry.startswith(".")}
-    return [n for e, p in paths.items() for n in ([f"{e}/{inner}" for inner in listing(p)] if is_folder(p) else [e])]
+    """The files at any depth below a remote folder, relative to it, but for hidden ones."""
+    with reaching(folder) as store:
+        names = store.files_below(folder.rstrip("/"))
+    return sorted(name for name in names if all(part and not part.startswith(".") for part in name.split("/")))
 
 
 def local(path: str) -> Path:
     """A local path with that content."""
     if not is_remote(path):
         return Path(path).expanduser()
-    _require_handler(path)
-    with _reaching(path):
+    with reaching(path) as store:
         if path.endswith(".cfl"):
-            g_pathmgr.get_local_path(f"{path[:-4]}.hdr")
-        return Path(g_pathmgr.get_local_path(path))
-
-
-class Mirror:
-    """A run's folder. For a remote run it is a local copy, and the remote files are the ones that count."""
-
-    def __init__(self, path: str) -> None:
-        self.remote = path.rstrip("/") if is_remote(path) else None
-        self.folder = Path(path).expanduser()
-        self.sent: dict[Path, tuple[int, int]] = {}
-        if self.remote:
-            _require_handler(path)
-            self.folder = Path(get_cache_dir(), "recon", hashlib.sha256(self.remote.encode()).hexdigest()[:16])
-            self.folder.mkdir(parents=True, exist_ok=True)
-
-    def _versions(self) -> dict[Path, tuple[int, int]]:
-        paths = (path.relative_to(self.folder) for path in self.folder.rglob("[!.]*") if path.is_file())
-        stats = {path: (self.folder / path).stat() for path in paths if not set(path.parts) & set(PER_VOLUME)}
-        return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
-
-    def fetch(self) -> None:
-        if not self.remote:
-            return
-        names = listing(self.remote) if is_folder(self.remote) else []
-        for path in self._versions():
-            (self.folder / path).unlink()
-        for name in (name for name in names if not set(name.split("/")) & set(PER_VOLUME)):
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            remote = f"{self.remote}/{name}"
-            with _reaching(remote), g_pathmgr.open(remote, "rb") as source, (self.folder / name).open("wb") as copy:
-                shutil.copyfileobj(source, copy)
-        self.sent = self._versions()
-
-    def send(self, path: Path) -> None:
-        if self.remote:
-            remote = f"{self.remote}/{path.relative_to(self.folder).as_posix()}"
-            with _reaching(remote):
-                g_pathmgr.mkdirs(remote.rpartition("/")[0])
-                with path.open("rb") as source, g_pathmgr.open(remote, "wb") as copy:
-                    shutil.copyfileobj(source, copy)
-
-    def synchronise(self) -> None:
-        """Sends what has changed, checkpoints last, and only then removes what has gone."""
-        now = self._versions() if self.remote else {}
-        for path in sorted(now, key=lambda path: (path.suffix == ".pyth", path.name)):
-            if self.sent.get(path) != now[path]:
-                self.send(self.folder / path)
-        for path in self.sent.keys() - now.keys():
-            with _reaching(f"{self.remote}/{path}"):
-                g_pathmgr.rm(f"{self.remote}/{path.as_posix()}")
-        self.sent = now
+            store.cached(f"{path.removesuffix('.cfl')}.hdr")
+        return store.cached(path)

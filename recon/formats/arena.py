@@ -1,7 +1,7 @@
 """Memory that the loader lends to readers again and again. Fresh memory and a copy would cost more than the read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -9,28 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.errors import ReconError
-
 ALIGNMENT = 64
 _lender: ContextVar["Arena | None"] = ContextVar("lender", default=None)
+
+
+def _private_memory(size: int) -> Tensor:
+    return torch.empty(size, dtype=torch.uint8)
 
 
 class Arena:
     """Hands out pieces of one buffer. What does not fit is allocated as usual, and fits the next time."""
 
-    def __init__(self) -> None:
-        self.memory = torch.empty(0, dtype=torch.uint8)
+    def __init__(self, allocate: Callable[[int], Tensor] = _private_memory) -> None:
+        self.allocate = allocate
+        self.memory = _private_memory(0)
         self.wanted = 0
 
     @contextmanager
-    def lending(self, shared: bool) -> Iterator[None]:
+    def lending(self) -> Iterator[None]:
         """Takes back all earlier pieces, and serves `empty` within the block."""
-        if self.wanted > len(self.memory):
-            self.memory = torch.empty(self.wanted, dtype=torch.uint8)
-            try:
-                self.memory = self.memory.share_memory_() if shared else self.memory
-            except RuntimeError:
-                raise ReconError("shared memory (/dev/shm) is full; lower DATA_LOADER.NUM_WORKERS") from None
+        self.grow()
         self.wanted = 0
         token = _lender.set(self)
         try:
@@ -38,22 +36,28 @@ class Arena:
         finally:
             _lender.reset(token)
 
-    def take(self, size: int) -> Tensor | None:
-        start = self.wanted
-        self.wanted += -(-size // ALIGNMENT) * ALIGNMENT
-        return self.memory[start : start + size] if self.wanted <= len(self.memory) else None
+    def grow(self) -> None:
+        """Makes room for all that was reserved."""
+        if self.wanted > len(self.memory):
+            self.memory = self.allocate(self.wanted)
 
-    def hold(self, x: Tensor) -> Tensor:
-        """`x` as a view of the buffer, which reaches another process without a copy if the buffer is shared."""
+    def reserve(self, size: int) -> int:
+        """The offset of the next piece, which may lie beyond the buffer."""
+        offset = self.wanted
+        self.wanted += math.ceil(size / ALIGNMENT) * ALIGNMENT
+        return offset
+
+    def offset_of(self, x: Tensor) -> int | None:
+        """Where a tensor lies in the buffer, if it lies there in one piece."""
         offset = x.data_ptr() - self.memory.data_ptr()
-        if 0 <= offset < len(self.memory) and x.is_contiguous():
-            return self.memory[offset : offset + x.nbytes].view(x.dtype).view(x.shape)
-        piece = self.take(x.nbytes)
-        return x.clone() if piece is None else piece.view(x.dtype).view(x.shape).copy_(x)
+        return offset if 0 <= offset < len(self.memory) and x.is_contiguous() else None
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Like np.empty, for an array that is needed only until its batch is done with."""
-    arena = _lender.get()
-    piece = arena.take(math.prod(shape) * dtype.itemsize) if arena else None
-    return np.empty(shape, dtype) if piece is None else piece.numpy().view(dtype).reshape(shape)
+    if arena := _lender.get():
+        size = math.prod(shape) * dtype.itemsize
+        piece = arena.memory[arena.reserve(size) :][:size]
+        if len(piece) == size:
+            return piece.numpy().view(dtype).reshape(shape)
+    return np.empty(shape, dtype)

@@ -1,6 +1,10 @@
 """Reads plain arrays: .npy, .npz, MATLAB v5 and v7.3, and HDF5. Nothing in them says what an axis means."""
 
+import faulthandler
+import importlib
+import os
 import re
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -91,25 +95,31 @@ def _matlab_variables(path: Path) -> Variables:
     return {name: (shape, partial(read, name)) for name, shape, kind in listed if re.match("double|single|u?int", kind)}
 
 
-def _hdf5_variables(file: h5py.File, is_matlab: bool) -> Variables:
+def _hdf5_variables(file: hdf5.Group, is_matlab: bool, wanted: str) -> Variables:
     """MATLAB's arrays get the order of axes that MATLAB shows, which is the reverse of the file's."""
-    variables: Variables = {}
 
     def read(name: str, is_reversed: bool) -> np.ndarray:
         array = hdf5.dataset(file, name, "any")[()]
         return array.T if is_reversed else array
 
-    def add(name: str, data: object) -> None:
+    # A link counts only where it is asked for, or where nothing else has a usual name.
+    names = file.paths()
+    if wanted:
+        names.append(wanted)
+    elif not any(name.lower() in USUAL_NAMES for name in names):
+        names += [name for name in file if name.lower() in USUAL_NAMES]
+
+    variables: Variables = {}
+    for name in names:
+        data = file.get(name)
         if isinstance(data, h5py.Dataset) and data.shape and (hdf5.is_complex(data.dtype) or data.dtype.kind in "fiu"):
             is_reversed = is_matlab or "MATLAB_class" in data.attrs
             variables[name] = data.shape[::-1] if is_reversed else data.shape, partial(read, name, is_reversed)
-
-    file.visititems(add)
     return variables
 
 
 @contextmanager
-def _variables(path: Path, container: str) -> Iterator[Variables]:
+def _variables(path: Path, container: str, wanted: str) -> Iterator[Variables]:
     if container == "npy":
         with path.open("rb") as stream:
             yield {"the array": (_npy_shape(stream), partial(np.load, path, mmap_mode="r"))}
@@ -120,7 +130,7 @@ def _variables(path: Path, container: str) -> Iterator[Variables]:
         yield _matlab_variables(path)
     else:
         with hdf5.opened(path) as file:
-            yield _hdf5_variables(file, is_matlab=container == "mat73")
+            yield _hdf5_variables(file, is_matlab=container == "mat73", wanted=wanted.lstrip("/"))
 
 
 def _choose(variables: Variables, wanted: str) -> str:
@@ -167,7 +177,7 @@ def _infer_axes(array: np.ndarray) -> list[str]:
 
 def _read_array(path: Path, container: str, variable: str) -> tuple[str, np.ndarray]:
     try:
-        with _variables(path, container) as variables:
+        with _variables(path, container, variable) as variables:
             name = _choose(variables, variable)
             shape, read = variables[name]
             check_allocation(shape, path)
@@ -226,5 +236,22 @@ def _load(path: Path, container: str, options: ReadOptions) -> LoadedScan:
     return LoadedScan(array[..., 0], warnings=warnings)
 
 
+def _check_matlab_file(path: Path, variable: str) -> None:
+    """A damaged file can crash SciPy's reader, and the process with it. So a child process reads it first."""
+    importlib.import_module("scipy.io")  # Each child would take long to.
+    child = os.fork()
+    if child == 0:
+        try:
+            faulthandler.disable()
+            _read_array(path, "mat", variable)
+        finally:
+            os._exit(0)
+    _, status = os.waitpid(child, 0)
+    if os.WIFSIGNALED(status):
+        raise ReconError(f"damaged: it crashes SciPy's reader ({signal.strsignal(os.WTERMSIG(status))})")
+
+
 def open_volume(path: Path, container: str, options: ReadOptions) -> Volume:
+    if container == "mat":
+        _check_matlab_file(path, options.variable)
     return open_scan(_load, path, container, options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.files.local import atomic, read_text, write_text
+from recon.files.watch import Stamp, stamp
 from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
 from recon.structures import Volume
 
@@ -41,7 +42,8 @@ def read_array(path: Path) -> np.ndarray:
     return np.memmap(data, np.complex64, "r", shape=tuple((shape + [1] * AXES)[:AXES]), order="F")
 
 
-def _load(path: Path) -> LoadedScan:
+def _load(path: Path, header_version: Stamp) -> LoadedScan:
+    """`header_version` keeps a scan whose header was edited from being served from the cache."""
     array = read_array(path)
     spatial = [size for size in array.shape[:3] if size > 1]
     if len(spatial) < 2 or array.shape[MAPS] > 1:
@@ -55,7 +57,7 @@ def _load(path: Path) -> LoadedScan:
 def open_volume(path: Path) -> Volume:
     """The path may be that of the header."""
     data = path.with_suffix(".cfl")
-    return open_scan(_load, data if data.exists() else path)
+    return open_scan(_load, data if data.exists() else path, stamp(path.with_suffix(".hdr")))
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

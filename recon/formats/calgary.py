@@ -15,7 +15,7 @@ CALIBRATION_RADIUS = 18
 
 
 def _read(path: Path, index: int) -> Slice:
-    with hdf5.opened(path) as file:
+    with hdf5.reopened(path) as file:
         kspace = file["kspace"][index].astype(np.float32).view(np.complex64).transpose(2, 0, 1)
     # The image is upright under an FFT with no shifts. A phase ramp makes it so under the centred one.
     rows, columns = (np.exp(2j * np.pi * (np.arange(n) - n // 2) * (n // 2) / n) for n in kspace.shape[1:])

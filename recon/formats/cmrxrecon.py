@@ -4,7 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from recon.errors import ReconError
@@ -17,18 +16,18 @@ from recon.structures import Slice, Volume
 CALIBRATION_LINES = 24
 
 
-def find_variable(file: h5py.File) -> str | None:
+def find_variable(file: hdf5.Group) -> str | None:
     return min((name for name in file if re.fullmatch(r"kspace_(single_)?(full|sub\d+)", name)), default=None)
 
 
 def _read(path: Path, index: int, *, variable: str, has_frames: bool, mask: np.ndarray | None) -> Slice:
-    with hdf5.opened(path) as file:
+    with hdf5.reopened(path) as file:
         data = hdf5.as_complex(file[variable][:, index] if has_frames else file[variable][index][None])
     by_frame = data.reshape(len(data), -1, *data.shape[-2:])  # [frame, coil, ny, nx]
     return Slice(np.ascontiguousarray(by_frame.transpose(1, 0, 3, 2)), mask=mask)
 
 
-def _read_mask(file: h5py.File, variable: str, frames: int, nx: int, ny: int) -> np.ndarray | None:
+def _read_mask(file: hdf5.Group, variable: str, frames: int, nx: int, ny: int) -> np.ndarray | None:
     """`kspace_sub04` may have its sampling beside it, as `mask04`."""
     _, is_undersampled, rate = variable.partition("sub")
     name = f"mask{rate}"

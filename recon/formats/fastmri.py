@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from recon.errors import ReconError
+from recon.files.watch import Reader, WatchedReader
 from recon.formats import hdf5
 from recon.formats.scans import check_shape, with_found_sampling
 from recon.masks.lines import centre_lines
@@ -84,7 +85,7 @@ def _header_crop(header: hdf5.Header, rows: int, columns: int) -> tuple[int, int
     return (min(rows, columns), columns) if width > columns else (min(rows, height), width)
 
 
-def _target_name(file: h5py.File, kspace: h5py.Dataset) -> str | None:
+def _target_name(file: hdf5.Group, kspace: h5py.Dataset) -> str | None:
     """A single-coil file holds both targets, and is scored against the second."""
     names = TARGETS[::-1] if kspace.ndim == 3 else TARGETS
     name = next((name for name in names if name in file), None)
@@ -105,7 +106,7 @@ def preparation_record(done: Preparation | Pipeline) -> dict[str, object]:
     }
 
 
-def _read_preparation(file: h5py.File) -> Preparation:
+def _read_preparation(file: hdf5.Group) -> Preparation:
     """The first release wrote the recipe alone. That of `prepare simulate` has `coils` too, but no compression."""
     try:
         record = json.loads(file.attrs.get(PREPARATION, file.attrs.get(RECIPE, "{}")))
@@ -124,13 +125,13 @@ def _read_preparation(file: h5py.File) -> Preparation:
     raise ReconError("its record of how it was prepared is damaged; prepare it again")
 
 
-def _has_calibration(file: h5py.File) -> bool:
+def _has_calibration(file: hdf5.Group) -> bool:
     """Whether `prepare` stored a separate calibration scan."""
     data = file.get("calibration")
     return RECIPE in file.attrs and isinstance(data, h5py.Dataset) and data.shape == file["kspace"].shape
 
 
-def _read_mask(file: h5py.File, rows: int, columns: int) -> np.ndarray | None:
+def _read_mask(file: hdf5.Group, rows: int, columns: int) -> np.ndarray | None:
     if "mask" not in file:
         return None
     data = hdf5.dataset(file, "mask", "real")
@@ -155,7 +156,7 @@ def _acquired_columns(header: hdf5.Header, columns: int) -> tuple[int, int] | No
 
 
 def _read_slice(path: Path, index: int, *, target: str | None, with_mask: bool, separate: bool) -> Slice:
-    with hdf5.opened(path) as file:
+    with hdf5.reopened(path) as file:
         kspace = hdf5.read_complex(file["kspace"], index)
         kspace = kspace.reshape(-1, 1, *kspace.shape[-2:])
         return Slice(
@@ -166,8 +167,17 @@ def _read_slice(path: Path, index: int, *, target: str | None, with_mask: bool, 
         )
 
 
-def open_maps(path: Path, shape: tuple[int, ...]) -> "partial[np.ndarray]":
-    """Checks the coil maps in a file against a volume's shape, and returns their reader."""
+def with_maps(volume: Volume, path: Path) -> Volume:
+    """The volume with the coil maps that a file stores."""
+    open_maps = partial(_open_maps, path, volume.shape)
+    read = open_maps()
+    files = hdf5.files_of(path)
+    watched = WatchedReader(read, files, reopen=open_maps, subject=f"the file of its maps, {path},")
+    return replace(volume, read_maps=watched, files=(*volume.files, *files))
+
+
+def _open_maps(path: Path, shape: tuple[int, ...]) -> Reader:
+    """Checks the maps against a volume's shape."""
     expected = (*shape[:2], *shape[3:])
     with hdf5.opened(path) as file:
         name = next((key for key in MAP_NAMES if key in file), MAP_NAMES[0])
@@ -178,7 +188,7 @@ def open_maps(path: Path, shape: tuple[int, ...]) -> "partial[np.ndarray]":
 
 
 def _read_maps(path: Path, name: str, index: int) -> np.ndarray:
-    with hdf5.opened(path) as file:
+    with hdf5.reopened(path) as file:
         maps = hdf5.read_complex(file[name], index)
     return maps.reshape(-1, maps.shape[-3], 1, *maps.shape[-2:])
 

@@ -1,6 +1,7 @@
 """What the HDF5 formats share: opening, checked datasets, and the ISMRMRD header."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,23 +13,42 @@ from defusedxml import ElementTree
 
 from recon.errors import ReconError, first_line, summarise
 from recon.formats import arena
+from recon.formats.hdf5_links import Group
 from recon.formats.scans import MAX_HEADER_NUMBER, MAX_SLICE_SAMPLES
 
 MAX_HEADER_BYTES = 2**20
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[h5py.File]:
+def opened(path: Path) -> Iterator[Group]:
+    with reopened(path) as file:
+        yield Group.root_of(file)
+
+
+@contextmanager
+def reopened(path: Path) -> Iterator[h5py.File]:
+    """For reading slices of datasets that `opened` has checked. Their references are not checked again."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        # References count from the file's own folder, and not from that of a symbolic link to it.
+        with h5py.File(os.path.realpath(path), "r", locking=False) as file:
             yield file
-    except (OSError, KeyError, RuntimeError) as error:
+    except ReconError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:  # h5py has all these for damaged files.
         if sizes := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error)):
             found, expected = (int(size) / 1e6 for size in sizes.groups())
             raise ReconError(f"truncated ({found:.3g} of {expected:.3g} MB); copy it again") from None
         if "file signature not found" in str(error):
             raise ReconError("not an HDF5 file") from None
+        if isinstance(error, FileNotFoundError):
+            raise ReconError("no such file") from None
         raise ReconError(f"cannot be read ({first_line(error)})") from None
+
+
+def files_of(path: Path) -> tuple[Path, ...]:
+    """A file, and those that it refers to."""
+    with opened(path) as file:
+        return path, *file.linked_files()
 
 
 def is_complex(dtype: np.dtype) -> bool:
@@ -47,7 +67,7 @@ def read_complex(data: h5py.Dataset, index: int) -> np.ndarray:
     return as_complex(out)
 
 
-def dataset(group: h5py.Group, name: str, values: str) -> h5py.Dataset:
+def dataset(group: Group, name: str, values: str) -> h5py.Dataset:
     """A dataset that is not empty, and whose values are `complex`, `real` or `any`."""
     data = group.get(name)
     if not isinstance(data, h5py.Dataset) or data.shape is None:
@@ -61,13 +81,13 @@ def dataset(group: h5py.Group, name: str, values: str) -> h5py.Dataset:
     return data
 
 
-def number(file: h5py.File, name: str) -> float | None:
+def number(file: Group, name: str) -> float | None:
     """An attribute, if it is a positive number. None of those that are read is essential."""
     value = np.asarray(file.attrs.get(name, 0))
     return float(value.item()) if value.size == 1 and value.dtype.kind in "fiu" and 0 < value.item() < np.inf else None
 
 
-def text(file: h5py.File, name: str) -> str:
+def text(file: Group, name: str) -> str:
     value = file.attrs.get(name, "")
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:60]
 

@@ -21,15 +21,16 @@ NOT_IMAGE_DATA = (
 
 
 def _holds_raw_data(group: object) -> bool:
-    if not isinstance(group, h5py.Group):
+    if not isinstance(group, hdf5.Group):
         return False
-    data = group.get("data")
+    data = group.readable(["data"]).get("data")
     return "xml" in group or (isinstance(data, h5py.Dataset) and "head" in (data.dtype.names or ()))
 
 
-def find_group(file: h5py.File) -> h5py.Group | None:
+def find_group(file: hdf5.Group) -> hdf5.Group | None:
     """The group of the acquisitions. It is usually called `dataset`."""
-    return next(filter(_holds_raw_data, map(file.get, ("dataset", *file))), None)
+    candidates = [file.get("dataset"), *file.readable(file).values()]
+    return next(filter(_holds_raw_data, candidates), None)
 
 
 def _matrix(header: hdf5.Header) -> Matrix:
@@ -59,7 +60,7 @@ def _flagged(heads: np.ndarray, names: str) -> np.ndarray:
     return (heads["flags"] & np.uint64(bits)) > 0
 
 
-def _read_records(group: h5py.Group, path: Path) -> np.ndarray:
+def _read_records(group: hdf5.Group, path: Path) -> np.ndarray:
     table = hdf5.dataset(group, "data", "any")
     if table.ndim != 1 or not {"head", "data"} <= set(table.dtype.names or ()):
         raise ReconError("its data is not a table of acquisitions")
@@ -94,6 +95,8 @@ def _samples(records: np.ndarray, index: int) -> np.ndarray:
 def _load(path: Path) -> LoadedScan:
     with hdf5.opened(path) as file:
         group = find_group(file)
+        if group is None:
+            raise ReconError("holds no ISMRMRD acquisitions")
         header = hdf5.Header(hdf5.dataset(group, "xml", "any"))
         trajectory = header.text("trajectory").lower()
         if trajectory not in ("cartesian", ""):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
 
 from recon.errors import ReconError
+from recon.files.watch import Reader, WatchedReader
 from recon.formats import arrays, bart, calgary, cmrxrecon, fastmri, hdf5, ismrmrd, outside, twix
 from recon.formats.arrays import ReadOptions
 from recon.structures import Volume
@@ -62,13 +64,38 @@ def identify(path: Path, options: ReadOptions) -> str:
 
 def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> Volume:  # noqa: B008
     """Checks a file and describes it."""
+    volume = _described(path, options)
+    reopen = partial(_reopened, path, options, expected=_layout(volume))
+    return replace(volume, name=name, read=WatchedReader(volume.read, volume.files, reopen, subject="the file"))
+
+
+def _described(path: Path, options: ReadOptions) -> Volume:
     try:
         if not path.is_file():
             raise ReconError("no such file")
         if path.name.lower().endswith(outside.suffixes(options.reader)):
-            return replace(outside.open_volume(path, options.reader), name=name, format=options.reader)
+            return replace(outside.open_volume(path, options.reader), format=options.reader, files=(path,))
         kind = identify(path, options)
         volume = READERS[kind](path) if kind in READERS else arrays.open_volume(path, kind, options)
+        return replace(volume, format=kind, files=_files_of(path, kind))
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
-    return replace(volume, name=name, format=kind)
+
+
+def _files_of(path: Path, kind: str) -> tuple[Path, ...]:
+    if kind == "bart":
+        return path.with_suffix(".cfl"), path.with_suffix(".hdr")
+    return hdf5.files_of(path) if h5py.is_hdf5(path) else (path,)
+
+
+def _layout(volume: Volume) -> str:
+    """What batches and masks are planned by."""
+    sampling = "undersampled" if volume.undersampled else "fully sampled"
+    return f"{sampling} k-space of the shape {volume.shape} for images of {volume.crop}"
+
+
+def _reopened(path: Path, options: ReadOptions, expected: str) -> Reader:
+    volume = _described(path, options)
+    if _layout(volume) != expected:
+        raise ReconError(f"it held {expected}, and now holds {_layout(volume)}")
+    return volume.read

@@ -1,6 +1,7 @@
 """Writes a reconstructed volume in the formats that people view and score."""
 
 import gzip
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,11 +25,14 @@ def _without_lone_frame(image: np.ndarray) -> np.ndarray:
 
 def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object]) -> None:
     """fastMRI's submission layout. Dynamic data has its frames after the slices."""
-    with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
+    content = io.BytesIO()  # On a full disk, HDF5 fails again with each object that it frees, and may crash.
+    with h5py.File(content, "w") as file:
         for name, dataset in H5_DATASETS.items():
             if name in result.images:
                 file[dataset] = _without_lone_frame(result.images[name].numpy())
         file.attrs.update({name: value for name, value in attributes.items() if value})
+    with atomic(path) as partial:
+        partial.write_bytes(content.getbuffer())
 
 
 def _nifti(image: np.ndarray, volume: Volume) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from recon.errors import ReconError
+from recon.files.watch import Stamp, stamp
 from recon.masks.sampling import find_masks, is_undersampled, simplify
 from recon.physics import centre, ifftc, reference_image
 from recon.structures import Slice, Volume
@@ -92,13 +93,12 @@ Loader = Callable[..., LoadedScan]
 
 
 @lru_cache(maxsize=1)
-def _load(load: Loader, path: Path, stamp: tuple[int, int], options: tuple[object, ...]) -> LoadedScan:
+def _load(load: Loader, path: Path, version: Stamp, options: tuple[object, ...]) -> LoadedScan:
     return load(path, *options)
 
 
 def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> LoadedScan:
-    status = path.stat()
-    return _load(load, path, (status.st_size, status.st_mtime_ns), options)
+    return _load(load, path, stamp(path), options)
 
 
 def _read(load: Loader, path: Path, options: tuple[object, ...], index: int) -> Slice:

@@ -1,12 +1,14 @@
 """Masks from .npy files, such as the banks of the Calgary-Campinas challenge."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.random import RandomState
 
 from recon.errors import ReconError, first_line, summarise
 from recon.files.sources import find_files
+from recon.files.watch import Stamp, stamps
 from recon.masks.lines import Pattern
 from recon.masks.sampling import find_calibration, simplify
 
@@ -15,10 +17,16 @@ MAX_POINTS = 2**28
 
 
 @lru_cache(maxsize=8)
-def _banks(source: str) -> list[tuple[float, np.ndarray]]:
+def files_of(source: str) -> tuple[Path, ...]:
+    """A listing for every sample would be slow. `Masking.check` clears this, at the start of each job."""
+    return tuple(find_files(source, (".npy",)).values())
+
+
+@lru_cache(maxsize=8)
+def _banks(files: tuple[Path, ...], versions: tuple[Stamp, ...]) -> list[tuple[float, np.ndarray]]:
     """Each file's acceleration, and its masks as bool [mask, 1 or readout, phase]."""
     banks = []
-    for path in find_files(source, (".npy",)).values():
+    for path in files:
         try:
             masks = np.lib.format.open_memmap(path, "r").squeeze()
         except (OSError, ValueError, EOFError) as error:
@@ -34,7 +42,8 @@ def _banks(source: str) -> list[tuple[float, np.ndarray]]:
 
 
 def banks_near(source: str, rate: float) -> list[tuple[float, np.ndarray]]:
-    banks = _banks(source)
+    files = files_of(source)
+    banks = _banks(files, tuple(stamps(files)))
     if near := [(own, bank) for own, bank in banks if 1 / TOLERANCE <= own / rate <= TOLERANCE]:
         return near
     raise ReconError(f"{source}: has no masks near {rate:g}x, only at {summarise(f'{own:.1f}x' for own, _ in banks)}")

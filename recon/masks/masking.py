@@ -13,7 +13,7 @@ from numpy.random import RandomState
 
 from recon.errors import ReconError
 from recon.masks import kt, points  # noqa: F401  (Importing them registers their masks.)
-from recon.masks.banks import banks_near, from_files
+from recon.masks.banks import banks_near, files_of, from_files
 from recon.masks.lines import MASKS, MaskFunction, Pattern
 from recon.registry import path_of
 
@@ -43,6 +43,7 @@ class Masking:
 
     def check(self) -> None:
         """Finds now what would otherwise fail at the first sample."""
+        files_of.cache_clear()
         for rate, fraction in self.pairs:
             if rate > 1 and rate * fraction >= 1:
                 raise ReconError(

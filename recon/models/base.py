@@ -1,14 +1,16 @@
 """What all models share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from recon.errors import ReconError
+from recon.physics import Measurement, fftc
 from recon.registry import Registry
-from recon.structures import Needs, Pipeline
+from recon.structures import Estimate, Needs, Pipeline
 
 MODELS: Registry[Callable[..., nn.Module]] = Registry("model")
 PIPELINE_ATTRIBUTE = "recon_pipeline"
@@ -41,3 +43,12 @@ def require_positive(**options: float) -> None:
     for name, value in options.items():
         if value <= 0:
             raise ReconError(f"{name} must be positive, not {value}")
+
+
+def keep_acquired(model: nn.Module, inputs: tuple[Measurement], estimate: Estimate) -> Estimate:
+    """A forward hook. Outside training, it puts the acquired samples back into a result that is predicted k-space."""
+    if model.training or getattr(estimate, "kspace", None) is None or not estimate.iterates[-1].is_complex():
+        return estimate
+    (y,) = inputs
+    coil_images = y.fill(estimate.coil_images(y))
+    return replace(estimate, iterates=(*estimate.iterates[:-1], coil_images), kspace=fftc(coil_images))

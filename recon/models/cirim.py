@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from recon.models.base import MODELS, ramp, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
-from recon.models.blocks.conv_gru import replicate_conv
+from recon.models.blocks.conv_gru import ReplicateConv, replicate_conv
 from recon.physics import Measurement
 from recon.structures import Estimate
 
@@ -20,7 +20,7 @@ class IndRNN(nn.Module):
         self.convs = nn.ModuleList([replicate_conv(4, channels, 5), replicate_conv(channels, channels, 3, 2)])
         self.mixers = nn.ModuleList(nn.Conv2d(channels, channels, 1) for _ in range(2))
         self.memory = nn.Parameter(torch.randn(2, channels, 1, 1) / (2 * channels))
-        self.head = nn.Conv2d(channels, 2, 3, padding=1, padding_mode="replicate", bias=False)
+        self.head = ReplicateConv(channels, 2, 3, bias=False)
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)

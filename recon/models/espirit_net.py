@@ -63,17 +63,21 @@ class Proposer(nn.Module):
                 parameter.mul_(0.1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: Tensor, stage: int) -> Tensor:
+    def gains_of(self, stage: int) -> list[Tensor]:
+        return [gains[stage, :, None, None].clone() for gains in self.gains]
+
+    def forward(self, x: Tensor, gains: list[Tensor]) -> Tensor:
+        """It takes a stage's gains and not its number, for which it would be compiled anew each time."""
         rows, columns = x.shape[-2:]
         multiple = 2 ** len(self.down)
         if rows % multiple or columns % multiple:
             x = F.pad(x, (0, -columns % multiple, 0, -rows % multiple))
-        return self.head(self._level(self.stem(x).relu_(), 0, stage))[..., :rows, :columns]
+        return self.head(self._level(self.stem(x).relu_(), 0, gains))[..., :rows, :columns]
 
-    def _level(self, x: Tensor, level: int, stage: int) -> Tensor:
+    def _level(self, x: Tensor, level: int, gains: list[Tensor]) -> Tensor:
         if level < len(self.down):
-            x = x + self.up[level](self._level(self.down[level](x), level + 1, stage))
-        return x + self.blocks[level](x * self.gains[level][stage, :, None, None])
+            x = x + self.up[level](self._level(self.down[level](x), level + 1, gains))
+        return x + self.blocks[level](x * gains[level])
 
 
 @MODELS.register("espirit_net")
@@ -110,7 +114,7 @@ class EspiritNet(nn.Module):
                 phase = nonzero(_local_mean(x).sgn())  # Without its local phase, an image is nearly real.
             moved = UPDATE_GAIN * (x - proposal)
             images = to_channels(x * phase.conj(), moved * phase.conj(), dim=1)
-            outputs = self.proposer(torch.cat([images, context, memory], 1), stage).float()
+            outputs = self.proposer(torch.cat([images, context, memory], 1), self.proposer.gains_of(stage)).float()
             update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
             proposal = x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN
             x = _fit(y, proposal, phase, _freedom(freedom, x), self.cg_steps)

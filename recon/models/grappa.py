@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon import numerics
 from recon.coils.espirit_maps import calibration_block, patches
 from recon.errors import ReconError
 from recon.models.base import MODELS, require_positive
@@ -68,6 +69,7 @@ class Grappa(nn.Module):
         require_positive(weight=weight)
         self.weight = weight
 
+    @numerics.exact_products()
     def forward(self, y: Measurement) -> Estimate:
         kspace = y.kspace.clone()
         masks = y.mask[:, 0].expand(len(kspace), kspace.shape[2], -1, -1).cpu().numpy()

@@ -7,7 +7,7 @@ from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement, fftc, ifftc, maps_of, nonzero
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 def _unit_peak(x: Tensor) -> Tensor:
@@ -16,6 +16,8 @@ def _unit_peak(x: Tensor) -> Tensor:
 
 @MODELS.register("joint_icnet")
 class JointICNet(nn.Module):
+    needs = Needs(refines_maps=True)
+
     def __init__(
         self,
         steps: int = 10,

@@ -26,7 +26,7 @@ class LearnedMaps(nn.Module):
     def __init__(self, wrapped: nn.Module, channels: int = 8, pools: int = 4) -> None:
         super().__init__()
         self.wrapped = wrapped
-        self.needs = needs_of(wrapped)
+        self.needs = replace(needs_of(wrapped), refines_maps=True)
         self.map_net = UNet(2, 2, channels, pools)
 
     def forward(self, y: Measurement) -> Estimate:

@@ -3,7 +3,7 @@
 from torch import nn
 
 from recon.models.base import MODELS, positive_normal, ramp
-from recon.models.blocks.conv_gru import INITIALISER
+from recon.models.blocks.conv_gru import INITIALISER, ReplicateConv
 from recon.models.blocks.data_steps import Descent
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.models.blocks.unet_3d import Conv3d
@@ -21,7 +21,11 @@ class Multiplier(nn.Sequential):
         conv = nn.Conv2d if axes == 2 else Conv3d
         self.stride = (1,) * axes
         for inputs, outputs, dilation in INITIALISER:
-            self.extend([conv(inputs, outputs, 3, 1, dilation, dilation, padding_mode="replicate"), nn.ReLU(True)])
+            if axes == 2:
+                self.append(ReplicateConv(inputs, outputs, 3, dilation))
+            else:
+                self.append(Conv3d(inputs, outputs, 3, padding=dilation, dilation=dilation, padding_mode="replicate"))
+            self.append(nn.ReLU(True))
         self.extend([conv(outputs, 2, 1), nn.PReLU()])
 
 

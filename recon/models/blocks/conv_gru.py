@@ -6,19 +6,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon import tiling
 from recon.models.base import require_positive
 from recon.tiling import bands, convolve, join
 
 INITIALISER = ((2, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 4))  # inputs, outputs and dilation of each layer
 
 
+class ReplicateConv(nn.Conv2d):
+    """It keeps the size by repeating the edges, in a way that also compiles."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, dilation: int = 1, bias: bool = True) -> None:
+        reach = dilation * (size // 2)
+        super().__init__(inputs, outputs, size, padding=reach, dilation=dilation, bias=bias, padding_mode="replicate")
+
+    def forward(self, x: Tensor) -> Tensor:
+        reach = int(self.padding[0])
+        return F.conv2d(tiling.replicate(x, reach, reach, reach), self.weight, self.bias, dilation=self.dilation)
+
+
 def replicate_conv(inputs: int, outputs: int, size: int, dilation: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, padding_mode="replicate")
+    conv = ReplicateConv(inputs, outputs, size, dilation)
     return conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class PixelGRU(nn.Module):
-    """A GRU at every pixel. Its 1×1 convolutions are matrix products on [pixel, channel] rows."""
+    """A GRU at every pixel."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -32,6 +45,19 @@ class PixelGRU(nn.Module):
 
     def forward(self, features: Tensor, state: Tensor | None) -> Tensor:
         """The next state. Both are [N, channels, H, W], and None is a state of zero."""
+        if tiling.is_tuned_for(features):
+            return self._by_matrix_products(features, state)
+        return self._by_convolutions(features, state)
+
+    def _by_convolutions(self, features: Tensor, state: Tensor | None) -> Tensor:
+        """torch lets a GPU's convolutions use TF32, where matrix products may not unless they are told."""
+        state = torch.zeros_like(features) if state is None else state.to(features.dtype)
+        update, reset = _pointwise(self.gates, features, state).sigmoid_().chunk(2, 1)
+        candidate = _pointwise(self.candidate, features, reset * state).tanh_()
+        return torch.lerp(state, candidate, update)
+
+    def _by_matrix_products(self, features: Tensor, state: Tensor | None) -> Tensor:
+        """The 1×1 convolutions become products with [pixel, channel] rows."""
         f = _pixels(features)
         if state is None:  # Without their terms in s, the same equations are a third of the work.
             n = f.shape[1]
@@ -42,6 +68,10 @@ class PixelGRU(nn.Module):
             update, reset = _on_both(self.gates, f, s).sigmoid_().chunk(2, 1)
             s = torch.lerp(s, _on_both(self.candidate, f, reset * s).tanh_(), update)
         return s.unflatten(0, (-1, *features.shape[2:])).permute(0, 3, 1, 2)
+
+
+def _pointwise(linear: nn.Linear, a: Tensor, b: Tensor) -> Tensor:
+    return F.conv2d(torch.cat([a, b], 1), linear.weight[:, :, None, None], linear.bias)
 
 
 def _pixels(x: Tensor) -> Tensor:

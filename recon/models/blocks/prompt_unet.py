@@ -21,6 +21,23 @@ def _mix(inputs: int, outputs: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 1, bias=False)
 
 
+class Doubling(nn.Module):
+    """Bilinear upsampling by 2."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return F.interpolate(x, scale_factor=2, mode="bilinear")
+        # In this network, Inductor silently loses the gradient of that call.
+        return _doubled(_doubled(x, 2), 3)
+
+
+def _doubled(x: Tensor, dim: int) -> Tensor:
+    size = x.shape[dim]
+    before = torch.cat([x.narrow(dim, 0, 1), x.narrow(dim, 0, size - 1)], dim)
+    after = torch.cat([x.narrow(dim, 1, size - 1), x.narrow(dim, size - 1, 1)], dim)
+    return torch.stack([x.lerp(before, 0.25), x.lerp(after, 0.25)], dim + 1).flatten(dim, dim + 1)
+
+
 class Block(nn.Module):
     def __init__(self, width: int, slope: nn.PReLU, attention: bool) -> None:
         super().__init__()
@@ -37,6 +54,7 @@ class Block(nn.Module):
 
 class Prompt(nn.Module):
     bank: Tensor
+    constant_buffers = ("bank",)
 
     def __init__(self, inputs: int, width: int, size: int) -> None:
         super().__init__()
@@ -74,7 +92,7 @@ class PromptUNet(nn.Module):
                 "down": conv(outer, inner, stride=2),
                 "prompt": Prompt(inner, prompt, PROMPT_SIZES[level]),
                 # The paper narrows after the upsampling. Both are linear, and this order is four times cheaper.
-                "decode": nn.Sequential(*decode, _mix(inner, outer), nn.Upsample(scale_factor=2, mode="bilinear")),
+                "decode": nn.Sequential(*decode, _mix(inner, outer), Doubling()),
                 "skip": Block(outer, slope, attention),
                 "merge": Block(outer, slope, attention),
             }

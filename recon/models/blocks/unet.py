@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon import tiling
 from recon.models.base import require_positive
 from recon.physics import nonzero
 
@@ -15,9 +16,17 @@ LEAK = 0.2
 
 
 def normalise_and_activate(x: Tensor) -> Tensor:
-    """Instance normalisation, then a leaky ReLU, with the channels staying last in memory.
+    """Instance normalisation, then a leaky ReLU."""
+    is_one_pixel = x.shape[2:].numel() == 1  # torch refuses that.
+    if tiling.is_tuned_for(x) or is_one_pixel:
+        return _with_channels_last(x)
+    return F.leaky_relu_(F.instance_norm(x, eps=NORM_EPSILON), LEAK)
 
-    torch's instance_norm reorders them, and its group_norm loses digits in this layout.
+
+def _with_channels_last(x: Tensor) -> Tensor:
+    """The same in more operations, which on a CPU cost less than the two reorderings of torch's instance_norm.
+
+    Its group_norm loses digits in this layout.
     """
     count, channels, rows, columns = x.shape
 

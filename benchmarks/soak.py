@@ -1,8 +1,14 @@
-"""Stops and kills a two-process run at random moments, and checks that it ends bit-identical to an unbroken one."""
+"""Strikes a run with faults at random moments, and checks that it ends as an unbroken one does.
+
+A first run keeps its two processes, and must end bit-identical. In a second, their number changes as well, and it must
+agree to rounding.
+"""
 
 import argparse
 import json
+import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,13 +21,16 @@ from pathlib import Path
 import psutil
 import torch
 
-FAULTS = ("sigterm", "kill_rank", "kill_in_save", "sigterm_in_save", "kill_launcher")
 STEPS_PER_EPOCH = 12
 SETTINGS = """
     DEVICE cpu LOG_PERIOD 2 LOG_MODEL_INFO False TEST.ENABLE False DATA_LOADER.NUM_WORKERS 1
     SIMULATED.VOLUMES [12,3,1] SIMULATED.SLICES 3 SIMULATED.SIZES [32,40] SIMULATED.COILS [2] TRAIN.BATCH_SIZE 3
     MODEL.ARGS.steps 2 MODEL.ARGS.hidden_channels 8 TRAIN.CHECKPOINT_MINUTES 0.002 TRAIN.CHECKPOINT_KEEP 2
 """
+# Small steps on a smooth loss keep rounding errors small. Under Adam they grow to a percent within 500 steps.
+ROUNDING_SETTINGS = "SOLVER.OPTIMIZING_METHOD sgd SOLVER.BASE_LR 0.01 LOSS.NAMES l2"
+MAX_ROUNDING = 1e-4
+DISK_KIB = 32 * 1024
 
 
 def wait_for(condition, seconds=300, pause=0.005):
@@ -44,7 +53,7 @@ def last_step(folder):
 
 
 def outcome(folder):
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, json.JSONDecodeError):  # On a full disk it is rewritten in place.
         return json.loads((folder / "outcome.json").read_text())
     return {}
 
@@ -60,95 +69,217 @@ def is_gone(process):
     return True
 
 
-def launch(folder, epochs):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc_per_node=2"]
-    command += ["--max-restarts=1000", "-m", "recon", *SETTINGS.split(), "SOLVER.MAX_EPOCH", epochs]
-    with open(f"{folder}.log", "a") as log:
-        return subprocess.Popen([*map(str, command), "OUTPUT_DIR", folder], stdout=log, stderr=log)
+def with_a_small_disk(folder, kib):
+    """The words before a command for which alone the folder is a file system of that size, and the working folder."""
+    mount = f'mount -t tmpfs -o size={kib}k tmpfs "$0" && cd "$0" && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+
+
+class Run:
+    """A run under torchrun. Each method in FAULTS strikes it once, and returns when the fault has had its effect."""
+
+    def __init__(self, folder, log, words, rng):
+        self.folder = folder
+        self.log = log
+        self.words = words
+        self.rng = rng
+        self.processes = 2
+        self.launch()
+
+    def launch(self):
+        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={self.processes}"]
+        command += ["--max-restarts=1000", "-m", "recon", *self.words, "OUTPUT_DIR", self.folder]
+        with self.log.open("a") as log:
+            self.launcher = subprocess.Popen(
+                command, stdout=log, stderr=log, env={**os.environ, "OMP_NUM_THREADS": "1"}
+            )
+
+    def strike(self, fault):
+        """Afterwards the run is under way again, in a new attempt unless only a loader worker was hit."""
+        attempt = outcome(self.folder)["attempt"]
+        family = psutil.Process(self.launcher.pid).children(recursive=True)
+        time.sleep(self.rng.uniform(0, 0.05))
+        getattr(self, fault)()
+        if fault == "kill_worker":
+            assert outcome(self.folder)["attempt"] == attempt
+            return
+        wait_for(lambda: all(map(is_gone, family)), 60)
+        if self.launcher.poll() is not None:
+            self.launch()
+        wait_for(lambda: outcome(self.folder).get("attempt") not in (None, attempt))
+
+    def sigterm(self):
+        self.launcher.send_signal(signal.SIGTERM)
+        self._wait_until_suspended()
+
+    def sigterm_in_save(self):
+        saver = self._freeze_in_save()
+        self.launcher.send_signal(signal.SIGTERM)
+        saver.terminate()
+        saver.resume()
+        self._wait_until_suspended()
+
+    def kill_rank(self):
+        ranks(self.launcher)[self.rng.randrange(self.processes)].kill()
+
+    def kill_in_save(self):
+        self._freeze_in_save().kill()
+
+    def kill_launcher(self):
+        self.launcher.kill()
+        self.launcher.wait()
+
+    def kill_worker(self):
+        """A worker that has handed in its last batch is not missed, so it may take several."""
+        rank = ranks(self.launcher)[0]
+        before = self._replaced_workers()
+        while self._replaced_workers() == before:
+            step = last_step(self.folder)
+            with suppress(psutil.NoSuchProcess):
+                wait_for(rank.children)[0].kill()
+            wait_for(lambda step=step: last_step(self.folder) > step + 2)
+
+    def full_disk(self):
+        assert shutil.disk_usage(self.folder).total <= DISK_KIB * 1024
+        ballast = self.folder.with_name("ballast")
+
+        def fill_until_failed():
+            with suppress(OSError), ballast.open("ab", buffering=0) as file:  # Pruning frees room again and again.
+                file.write(bytes(shutil.disk_usage(self.folder).free))
+            ending = outcome(self.folder)
+            return ending.get("outcome") == "failed" and ending["message"]
+
+        message = wait_for(fill_until_failed)
+        ballast.unlink()
+        assert message.startswith(str(self.folder)) and "No space left" in message, message
+
+    def change_processes(self):
+        self.sigterm()
+        self.processes = self.rng.choice([count for count in (1, 2, 3, 4) if count != self.processes])
+
+    def _wait_until_suspended(self):
+        self.launcher.wait(120)
+        assert outcome(self.folder)["outcome"] == "suspended", outcome(self.folder)
+
+    def _freeze_in_save(self):
+        saver = ranks(self.launcher)[0]
+
+        def is_saving():
+            return any((self.folder / "checkpoints").glob(f".*.{saver.pid}.partial"))
+
+        def freeze():
+            if is_saving():
+                saver.suspend()
+                if is_saving():
+                    return True
+                saver.resume()
+            return False
+
+        wait_for(freeze, pause=0)
+        return saver
+
+    def _replaced_workers(self):
+        return self.log.read_text().count("a new one takes its place")
+
+
+FAULTS = ("sigterm", "sigterm_in_save", "kill_rank", "kill_in_save", "kill_launcher", "kill_worker", "full_disk")
+
+
+def newest_checkpoint(folder):
+    return max((folder / "checkpoints").glob("checkpoint_epoch_?????.pyth"))
+
+
+def results(folder):
+    """All that was logged but the timings."""
+    timings = {"data_time", "step_time", "memory_mib", "eta"}
+    return [{key: record[key] for key in record.keys() - timings} for record in records(folder)]
 
 
 def assert_same_run(folder, reference):
     """The last and the best checkpoints are equal bit for bit, and so is all that was logged but the timings."""
-    newest = max(path.name for path in (reference / "checkpoints").glob("checkpoint_epoch_?????.pyth"))
-    for name in (newest, "best.pyth"):
+    for name in (newest_checkpoint(reference).name, "best.pyth"):
         ours, theirs = (torch.load(run / "checkpoints" / name, weights_only=True) for run in (folder, reference))
         torch.testing.assert_close(ours["model_state"], theirs["model_state"], rtol=0, atol=0)
         torch.testing.assert_close(ours["optimizer_state"]["state"], theirs["optimizer_state"]["state"], rtol=0, atol=0)
         assert all(ours[key] == theirs[key] for key in ("epoch", "step", "best_score", "scaler_state"))
-    timings = {"data_time", "step_time", "memory_mib", "eta"}
-    ours, theirs = ([{k: r[k] for k in r.keys() - timings} for r in records(run)] for run in (folder, reference))
-    assert ours == theirs
+    assert results(folder) == results(reference)
 
 
-def strike(fault, launcher, folder, rng):
-    """Applies a fault, and waits until every process of that attempt has gone."""
-    workers = ranks(launcher)
-    family = psutil.Process(launcher.pid).children(recursive=True)
+def rounding_errors(folder, reference):
+    """The last weights' difference over the way they have come, and the largest relative one of a loss or score."""
 
-    def is_saving():
-        return any((folder / "checkpoints").glob(f".*.{workers[0].pid}.partial"))
+    def weights(path):
+        return torch.cat([x.flatten() for x in torch.load(path, weights_only=True)["model_state"].values()])
 
-    def freeze_in_save():
-        if is_saving():
-            workers[0].suspend()
-            if is_saving():
-                return True
-            workers[0].resume()
-        return False
+    def logged(run):
+        return torch.tensor([record.get("psnr") or record["loss"] for record in records(run)], dtype=torch.float64)
 
-    if fault.endswith("in_save"):
-        wait_for(freeze_in_save, pause=0)
-    else:
-        time.sleep(rng.uniform(0, 0.05))
-    if fault.startswith("sigterm"):
-        launcher.send_signal(signal.SIGTERM)
-        if fault.endswith("in_save"):
-            workers[0].terminate()
-            workers[0].resume()
-        launcher.wait(120)
-        assert outcome(folder)["outcome"] == "suspended", outcome(folder)
-    elif fault == "kill_launcher":
-        launcher.kill()
-        launcher.wait()
-    else:
-        workers[0 if fault == "kill_in_save" else rng.randrange(2)].kill()
-    wait_for(lambda: all(map(is_gone, family)), 60)
+    assert [record["step"] for record in records(folder)] == [record["step"] for record in records(reference)]
+    first = weights(reference / "checkpoints/checkpoint_epoch_00001.pyth")
+    last = weights(newest_checkpoint(reference))
+    in_weights = (weights(newest_checkpoint(folder)) - last).norm() / (last - first).norm()
+    in_logs = (logged(folder) / logged(reference) - 1).abs().max()
+    return float(in_weights), float(in_logs)
 
 
-def soak(root, faults, seed):
-    """Returns how often each fault was applied."""
-    rng = random.Random(seed)
-    epochs = len(faults) + 3
-    reference, folder = root / "unbroken", root / "broken"
-    assert launch(reference, epochs).wait() == 0
-    moments = sorted(rng.randrange(2, (epochs - 3) * STEPS_PER_EPOCH) for _ in faults)
-    launcher, attempt = launch(folder, epochs), None
+def soak(root, name, faults, rng):
+    """The struck run lies on the small disk, and the unbroken one and the logs beside it. Returns how they compare."""
+    is_exact = "change_processes" not in faults
+    spare_epochs = 4  # A fault takes some steps to have its effect.
+    words = [*SETTINGS.split(), "SOLVER.MAX_EPOCH", str(len(faults) + spare_epochs)]
+    words += [] if is_exact else ROUNDING_SETTINGS.split()
+    unbroken = Run(root / f"{name}_unbroken", root / f"{name}_unbroken.log", [*words, "TRAIN.CHECKPOINT_KEEP=0"], rng)
+    assert unbroken.launcher.wait() == 0
+
+    run = Run(root / "disk" / name, root / f"{name}.log", words, rng)
     try:
-        for fault, moment in zip(faults, moments, strict=True):
-            wait_for(lambda old=attempt: outcome(folder).get("attempt") not in (None, old))
-            attempt = outcome(folder)["attempt"]
-            wait_for(lambda step=moment: last_step(folder) >= step)
-            strike(fault, launcher, folder, rng)
-            print(f"{fault} at step {last_step(folder)}", flush=True)
-            if launcher.poll() is not None:
-                launcher = launch(folder, epochs)
-        assert launcher.wait(600) == 0
+        for number, fault in enumerate(faults):
+            moment = number * STEPS_PER_EPOCH + rng.randrange(1, STEPS_PER_EPOCH + 1)
+            wait_for(lambda moment=moment: last_step(run.folder) >= moment)
+            print(f"{fault} at step {last_step(run.folder)}, on {run.processes} process(es)", flush=True)
+            run.strike(fault)
+        assert run.launcher.wait(600) == 0
     finally:
-        launcher.terminate()
-        launcher.wait()
-    assert outcome(folder)["outcome"] == "finished"
-    assert not list(folder.rglob("*.partial")) and not list(folder.rglob("*.damaged"))
-    assert_same_run(folder, reference)
-    return Counter(faults)
+        run.launcher.terminate()
+        run.launcher.wait()
+        shutil.copytree(run.folder, root / name)
+    assert outcome(run.folder)["outcome"] == "finished"
+    assert not list(run.folder.rglob("*.partial")) and not list(run.folder.rglob("*.damaged"))
+    assert "Traceback" not in (run.folder / "stdout.log").read_text()
+    if is_exact:
+        assert_same_run(run.folder, unbroken.folder)
+        return "bit-identical"
+    weights, logged = rounding_errors(run.folder, unbroken.folder)
+    assert weights < MAX_ROUNDING and logged < MAX_ROUNDING, (weights, logged)
+    return f"within {weights:.0e} in the weights, and {logged:.0e} in the logged values"
+
+
+def cycled(kinds, count):
+    return [kinds[number % len(kinds)] for number in range(count)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--exact", type=int, default=160, help="faults of the run on two processes")
+    parser.add_argument("--changing", type=int, default=40, help="of the other; half of them change the processes")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--root", type=Path, help="an empty folder for the runs and their logs")
+    args = parser.parse_args()
+    root = (args.root or Path(tempfile.mkdtemp(prefix="recon_soak_"))).resolve()
+    disk = root / "disk"
+    if not disk.is_mount():
+        print(f"The runs and their logs are in {root}", flush=True)
+        disk.mkdir(parents=True)
+        again = [sys.executable, Path(__file__).resolve(), *sys.argv[1:], f"--root={root}"]
+        sys.exit(subprocess.run([*with_a_small_disk(disk, DISK_KIB), *again]).returncode)
+
+    rng = random.Random(args.seed)
+    half_changes = [kind for fault in FAULTS for kind in ("change_processes", fault)]
+    for name, faults in {"exact": cycled(FAULTS, args.exact), "changing": cycled(half_changes, args.changing)}.items():
+        rng.shuffle(faults)
+        if faults:
+            print(f"{name}: {soak(root, name, faults, rng)}, after {dict(Counter(faults))}", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    plan = [FAULTS[number % len(FAULTS)] for number in range(args.faults)]
-    random.Random(args.seed).shuffle(plan)
-    root = Path(tempfile.mkdtemp(prefix="recon_soak_"))
-    print(f"The runs and their logs are in {root}")
-    print(f"Bit-identical after {dict(soak(root, plan, args.seed))}")
+    main()

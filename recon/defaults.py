@@ -29,7 +29,7 @@ _C.DRY_RUN = False
 _C.DEBUG = False
 # Write a profiler trace of so many steps for each rank, after two to warm up.
 _C.PROFILE_STEPS = 0
-# auto (nccl on CUDA, else gloo), nccl or gloo.
+# auto (nccl on CUDA, else gloo), nccl or gloo. Under torchrun, a single process uses one only if it is named.
 _C.DIST_BACKEND = "auto"
 # Let a GPU round the inputs of the networks' convolutions and matrix products to 10 bits (TF32), which is faster.
 _C.TF32 = True

@@ -1,4 +1,4 @@
-"""Everything that touches torch.distributed. With one process, each function does the obvious."""
+"""Everything that touches torch.distributed. Without a process group, each function does the obvious."""
 
 import io
 import os
@@ -77,12 +77,17 @@ def _agree_on_attempt(store: dist.Store, own_rank: int, size: int) -> str:
 
 @contextmanager
 def process_group(device: torch.device, backend: str = "auto", minutes: float = 120) -> Iterator[None]:
-    """Joins the processes that torchrun started, unless the caller has done so."""
+    """Joins the processes that torchrun started, unless the caller has done so.
+
+    A single process needs no group. It gets one if it names a backend, so that NCCL can be tried on one GPU.
+    """
     if device.type == "cuda":
         torch.cuda.set_device(device)
     elif backend == "nccl":
         raise ReconError("DIST_BACKEND nccl needs a GPU; use auto or gloo")
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+    has_company = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    wants_backend = backend != "auto" and dist.is_torchelastic_launched()
+    if not (has_company or wants_backend) or dist.is_initialized():
         yield
         return
     store, own_rank, size = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
@@ -132,7 +137,7 @@ def is_lost_contact(error: BaseException) -> bool:
 
 def gather(item: T) -> list[T]:
     """Every rank's item, on every rank."""
-    if world_size() == 1:
+    if not dist.is_initialized():
         return [item]
     items: list[Any] = [None] * world_size()
     dist.all_gather_object(items, item, group=_group_for_objects())
@@ -141,7 +146,7 @@ def gather(item: T) -> list[T]:
 
 def on_main(function: Callable[[], T]) -> T:
     """Runs `function` on rank 0 alone. All ranks get its result, or raise its ReconError."""
-    if world_size() == 1:
+    if not dist.is_initialized():
         return function()
     result: Any = None
     if is_main():
@@ -196,7 +201,7 @@ def _broadcast_bytes(x: Tensor) -> None:
 
 def total(values: Tensor) -> Tensor:
     """The sum over the ranks, in place."""
-    if world_size() > 1:
+    if dist.is_initialized():
         dist.all_reduce(values)
     return values
 
@@ -231,13 +236,13 @@ def changing_buffers(model: nn.Module) -> list[Tensor]:
 
 def share_buffers(model: nn.Module) -> None:
     """Gives every rank the running statistics of rank 0, which are the ones that get saved."""
-    if world_size() > 1:
+    if dist.is_initialized():
         for buffer in changing_buffers(model):
             dist.broadcast(buffer, 0)
 
 
 def parallel(module: nn.Module, device: torch.device, bucket_mb: int = 25, fp16: bool = False) -> nn.Module:
-    if world_size() == 1:
+    if not dist.is_initialized():
         return module
     # DDP would send every buffer in every step. Constants need it only once.
     constants = _constants(module)

@@ -26,9 +26,9 @@ LOCK_SECONDS = 2  # The ranks of the last attempt may still be on their way out.
 LOCK_POLL_SECONDS = 0.1
 LOCK_FILE = ".lock"
 LESS_MEMORY = (
-    "For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set "
-    "DATA.TRAIN_STRIP_ROWS; for evaluation, lower TEST.BATCH_SIZE or raise TEST.NUM_SPATIAL_CROPS; for both, try "
-    "INPUT.REMOVE_OVERSAMPLING True or PRECISION bf16"
+    "For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set DATA.TRAIN_STRIP_ROWS; "
+    "for evaluation, lower TEST.BATCH_SIZE or raise TEST.NUM_SPATIAL_CROPS; "
+    "for both, try INPUT.REMOVE_OVERSAMPLING True or PRECISION bf16"
 )
 
 

@@ -194,13 +194,16 @@ def torchrun(processes, *words, check=True):
     return result
 
 
+def skip_unless_mounting_works(folder):
+    probe = [*soak.with_a_small_disk(folder, 64), "true"]
+    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("this user may not mount a file system in a namespace of its own")
+
+
 def on_a_small_disk(folder, kib, *words, script="tools/run_net.py"):
     """Runs a tiny job in a folder that, for this job alone, is a file system of that size."""
-    mount = f'mount -t tmpfs -o size={kib}k tmpfs "$0" && cd "$0" && exec "$@"'
-    start = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
-    if not shutil.which("unshare") or subprocess.run([*start, "true"], capture_output=True).returncode:
-        pytest.skip("this user may not mount a file system in a namespace of its own")
-    command = [*start, sys.executable, ROOT / script, *TINY, *map(str, words)]
+    skip_unless_mounting_works(folder)
+    command = [*soak.with_a_small_disk(folder, kib), sys.executable, ROOT / script, *TINY, *map(str, words)]
     return subprocess.run(command, capture_output=True, text=True, timeout=400)
 
 

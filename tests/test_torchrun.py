@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -67,7 +68,18 @@ def test_any_number_of_processes_gives_the_same_run(run, uneven, tmp_path, proce
 
 
 def test_faults_change_no_bit(tmp_path):
-    assert soak.soak(tmp_path, ["sigterm", "kill_in_save", "kill_rank"], seed=1).total() == 3
+    faults = ["sigterm", "kill_in_save", "kill_worker", "kill_rank"]
+    assert soak.soak(tmp_path, "run", faults, random.Random(1)) == "bit-identical"
+
+
+def test_a_full_disk_and_a_changed_number_of_processes_change_only_the_rounding(tmp_path):
+    helpers.skip_unless_mounting_works(tmp_path)
+    (tmp_path / "disk").mkdir()
+    code = "import soak, random, pathlib; "
+    code += "print(soak.soak(pathlib.Path.cwd().parent, 'run', ['full_disk', 'change_processes'], random.Random(1)))"
+    command = [*soak.with_a_small_disk(tmp_path / "disk", soak.DISK_KIB), sys.executable, "-c", code]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0 and "in the weights" in result.stdout, result.stderr
 
 
 def test_two_nodes_recover_from_a_killed_rank(run, uneven, spawn, tmp_path):

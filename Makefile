@@ -1,11 +1,12 @@
 # Every target sets up what it needs, in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE ?= cuda
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-all lint peers
+.PHONY: demo test test-slow test-all lint peers gpu-check
 
 demo: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc_per_node=2 tools/run_net.py --cfg configs/demo.yaml
@@ -23,6 +24,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# OWN_PYTHON=python runs it in an environment that has the dev extra already, and installs nothing.
+gpu-check: $(if $(OWN_PYTHON),,$(VENV)/.dev)
+	$(or $(OWN_PYTHON),$(BIN)/python) benchmarks/gpu_check.py --device $(DEVICE)
 
 # DIRECT and fastMRI, as oracles for the tests and the benchmarks. DIRECT publishes wheels for Python 3.12 only.
 peers: $(VENV)/.dev

@@ -41,6 +41,11 @@ def is_main() -> bool:
     return rank() == 0
 
 
+def describe(device: torch.device) -> str:
+    processes = f"{world_size()} process(es) on {device.type}"
+    return f"{processes}, joined by {dist.get_backend()}" if dist.is_initialized() else processes
+
+
 def pick_device(choice: str) -> torch.device:
     """The local rank picks the GPU. The global rank only picks the share of the data."""
     gpus = torch.cuda.device_count() if choice != "cpu" and torch.cuda.is_available() else 0

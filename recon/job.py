@@ -65,7 +65,7 @@ def running(cfg: Config) -> Iterator[Job]:
         stack.callback(_current.clear)
         with _recording_failure(job, outcome):
             stack.enter_context(logging_to(job.folder, cfg.DEBUG))
-            logger.info("%s; %d process(es) on %s", versions(), distributed.world_size(), job.device.type)
+            logger.info("%s; %s", versions(), distributed.describe(job.device))
             try:
                 yield job
             except Suspended:

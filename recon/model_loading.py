@@ -90,17 +90,21 @@ def check_fit(cfg: Config, source: Checkpoint) -> None:
     try:
         with register_module_parameter_registration_hook(count_weight), torch.device("meta"), _NoInitialisation():
             outline = build_architecture(cfg)
-    except (OverflowError, RuntimeError):
+    except (OverflowError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "overflow" not in str(error):  # Torch says so of an impossible size.
+            raise
         raise ReconError(f"{source.origin}: these weights are of another architecture, a far smaller one") from None
     checkpoint.check_shapes(outline, source, source.weights)
 
 
 class _NoInitialisation(TorchFunctionMode):
-    """Skips what changes tensors in place. Without data it means nothing, but torch would take a second to set up."""
+    """Skips what changes values in place. Without data it means nothing, but torch would take a second to set up."""
+
+    RESHAPING = ("t_", "transpose_", "squeeze_", "unsqueeze_", "resize_")
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        if name.endswith("_") and not name.endswith("__"):
+        if name.endswith("_") and not name.endswith("__") and name not in self.RESHAPING:
             return args[0] if args else kwargs["tensor"]
         return function(*args, **(kwargs or {}))
 

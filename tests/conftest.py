@@ -26,6 +26,12 @@ def pytest_addoption(parser):
     parser.addoption("--device", choices=("cpu", "cuda"), default=default, help="default: cuda if there is a GPU")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in item.fixturenames and not item.get_closest_marker("cpu"):
+            item.add_marker("device")
+
+
 @pytest.fixture
 def device(request, monkeypatch):
     """The GPU where there is one. A test marked `cpu` compares bits or counts CPU processes, and stays on the CPU."""

@@ -1,5 +1,6 @@
 """A user's own code, which the tests reach by import path."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -87,6 +88,16 @@ def checkerboard(rng, shape, acceleration, fraction):
 
 def cubic(images, target, data_range):
     return (images - target).abs().pow(3).mean((-3, -2, -1))
+
+
+_loss_calls = itertools.count(1)
+
+
+def l2_that_may_stop(images, target, data_range):
+    """The process gets a SIGTERM at the call whose number is in STOP_AT_CALL."""
+    if str(next(_loss_calls)) == os.environ.get("STOP_AT_CALL"):
+        signal.raise_signal(signal.SIGTERM)
+    return (images - target).square().mean((-3, -2, -1))
 
 
 class Bucket(PathHandler):

@@ -123,3 +123,10 @@ def test_a_tiny_checkpoint_cannot_ask_for_a_huge_model(tmp_path, small_rim, opti
     torch.save(content, tmp_path / "a.pyth")
     with helpers.little_memory(), pytest.raises(ReconError, match=expected):
         recon.load_model(tmp_path / "a.pyth")
+
+
+def test_a_model_too_large_to_count_is_refused(tmp_path, small_rim):
+    config = {"MODEL": {"MODEL_NAME": "unet", "ARGS": {"pools": 100}}}
+    torch.save({"format_version": 1, "model_state": small_rim, "cfg": config}, tmp_path / "a.pyth")
+    with helpers.little_memory(), pytest.raises(ReconError, match="a far smaller one"):
+        recon.load_model(tmp_path / "a.pyth")

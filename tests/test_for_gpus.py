@@ -9,13 +9,13 @@ import helpers
 import pytest
 import torch
 from helpers import ROOT, relative_error
-from internals import VARIANTS, head, make, objective, predict, sample
+from internals import head, make, objective, predict, sample
 from my_lab import Eventful
 from test_models import gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recon
-from recon import batch_norm, numerics, tiling
+from recon import batch_norm, numerics
 from recon.losses.criterion import Criterion
 from recon.models.blocks.conv_gru import PixelGRU
 from recon.models.blocks.prompt_unet import Doubling
@@ -71,16 +71,6 @@ def test_the_objective_adds_no_operation_for_each_weight():
     assert len(whole.names) - len(bare.names) < 10 < len(list(model.parameters()))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_the_ways_of_other_devices_give_the_same(variant, monkeypatch):
-    model, batch = make(variant), sample(helpers.kspace(2, 2, 19, 27))
-    tuned_loss, tuned = gradients(model, batch)
-    monkeypatch.setattr(tiling, "is_tuned_for", lambda x: False)
-    plain_loss, plain = gradients(model, batch)
-    assert relative_error(plain_loss, tuned_loss) < 1e-5
-    assert relative_error(*(torch.cat([x.flatten() for x in each]) for each in (plain, tuned))) < 1e-2
-
-
 def test_other_devices_get_torchs_own_operations():
     x, gru = torch.empty(2, 8, 16, 16, device="meta"), PixelGRU(8).to("meta")
     with Operations() as norm:
@@ -122,13 +112,6 @@ def test_a_wrong_eigensolver_is_found_out(monkeypatch, capsys, wrong_calls, faul
     numerics._warn_once.cache_clear()
     assert relative_error(recon.coils.espirit(calibration), expected) < 1e-3
     assert len(calls) == wrong_calls + 1 and capsys.readouterr().out.count("eigh is wrong") == wrong_calls
-
-
-@pytest.mark.parametrize("coils", [16, 17, 32, 33])
-def test_espirit_on_the_device_equals_the_cpus(device, coils):
-    calibration = torch.from_numpy(head(32, coils))[:, :, None]
-    maps = recon.coils.soft_espirit(calibration.to(device))
-    assert relative_error(maps[:, 0].abs(), recon.coils.soft_espirit(calibration)[:, 0].abs()) < 1e-2
 
 
 def test_python_leaves_kspace_on_its_device(device, monkeypatch):

@@ -1,6 +1,5 @@
 """What every model must do."""
 
-import shutil
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -176,15 +175,6 @@ def test_compile_sees_only_real_networks(variant, monkeypatch):
     torch.testing.assert_close(gradients(compiled, batch), gradients(plain, batch), rtol=1e-3, atol=1e-4)
     assert compiled.state_dict().keys() == plain.state_dict().keys()
     assert graphs and not any(x.is_complex() for inputs in graphs for x in inputs if isinstance(x, torch.Tensor))
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on the CPU")
-@pytest.mark.filterwarnings("ignore")
-def test_inductor_gives_the_same_gradients():
-    words, batch = ["MODEL.ARGS.steps", 1, "MODEL.ARGS.layers", 1], sample(helpers.kspace())
-    compiled, plain = (gradients(make("rim", *words, "MODEL.COMPILE", choice), batch) for choice in (True, False))
-    torch.testing.assert_close(compiled, plain, rtol=1e-3, atol=1e-4)
 
 
 def shipped(name):

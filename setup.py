@@ -20,7 +20,7 @@ setup(
         "fvcore>=0.1.5.post20221221,<0.2",
         "h5py>=3.11,<4",
         "iopath>=0.1.10,<0.2",
-        "ismrmrd>=1.14",
+        "ismrmrd>=1.14.2",
         "matplotlib>=3.8.4",
         "nibabel>=5.2.1",
         "numpy>=2,<3",

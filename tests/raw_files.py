@@ -4,6 +4,7 @@ A line is (data [coil, sample], options): its counters and flags, by ISMRMRD's n
 """
 
 import struct
+from contextlib import closing
 
 import ismrmrd
 import numpy as np
@@ -34,7 +35,8 @@ def write_ismrmrd(path, lines, grid, image, centre=None, trajectory="cartesian")
     limits = "".join(
         f"<kspace_encoding_step_{n}><center>{c}</center></kspace_encoding_step_{n}>" for n, c in enumerate(centres, 1)
     )
-    with ismrmrd.Dataset(path, mode="w") as dataset:
+    path.unlink(missing_ok=True)
+    with closing(ismrmrd.Dataset(path)) as dataset:
         dataset.write_xml_header(
             '<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"><subjectInformation><patientName>SECRET</patientName>'
             f"</subjectInformation><encoding>{space('encodedSpace', grid)}{space('reconSpace', image)}"

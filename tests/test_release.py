@@ -10,6 +10,7 @@ import helpers
 import numpy as np
 import pytest
 import release_runs
+import torch
 from helpers import ROOT, kspace, line_mask, records, relative_error
 from internals import head
 from release_runs import COMMANDS, RUNS, STORED
@@ -50,6 +51,8 @@ def settings(*words, file=None):
 @pytest.mark.parametrize("name", RUNS)
 def test_curves_and_images(tmp_path, device, name):
     """The same run also shows that a model's checkpoint gives the tested image with no config."""
+    if name in ("vsharp", "var_split_net") and torch.__version__ < "2.13":
+        pytest.skip("this torch draws other starting weights from a truncated normal distribution")
     result = release_runs.run(name, tmp_path, f"DEVICE={device.type}", f"LOG_MODEL_INFO={name in helpers.SMALL}")
     assert_as_stored(name, result)
     if name in helpers.SMALL:

@@ -130,14 +130,19 @@ class Run:
         self.launcher.wait()
 
     def kill_worker(self):
-        """A worker that has handed in its last batch is not missed, so it may take several."""
+        """A worker that has handed in its last batch is not missed, so it may take several.
+
+        The one that takes its place is spared, for a batch that ends two workers rightly ends the run.
+        """
         rank = ranks(self.launcher)[0]
         before = self._replaced_workers()
         while self._replaced_workers() == before:
-            step = last_step(self.folder)
+            missed_by = last_step(self.folder) + STEPS_PER_EPOCH
             with suppress(psutil.NoSuchProcess):
                 wait_for(rank.children)[0].kill()
-            wait_for(lambda step=step: last_step(self.folder) > step + 2)
+            wait_for(lambda step=missed_by: self._replaced_workers() > before or last_step(self.folder) > step)
+        step = last_step(self.folder)
+        wait_for(lambda: last_step(self.folder) > step + 2)
 
     def full_disk(self):
         assert shutil.disk_usage(self.folder).total <= DISK_KIB * 1024

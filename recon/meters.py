@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +39,11 @@ def count_flops(work: Callable[[], object]) -> int:
         return 2 * a.numel() * b[1]
 
     counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place_product})
-    # Under no_grad the counter fails on a view of a weight. Saving nothing keeps the memory just as low.
-    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
-    with torch.compiler.set_stance("force_eager"), saving_nothing, counter:
+    # Under no_grad the counter fails on a view of a weight. Saving only shapes keeps the memory just as low.
+    saving_shapes = torch.autograd.graph.saved_tensors_hooks(
+        lambda x: partial(torch.zeros, x.shape, dtype=x.dtype, device=x.device), lambda zeros: zeros()
+    )
+    with torch.compiler.set_stance("force_eager"), saving_shapes, counter:
         work()
     return counter.get_total_flops()
 

@@ -16,6 +16,9 @@ from recon.losses.criterion import Criterion
 from recon.pipeline import non_finite, overflow_hint, predict
 from recon.structures import Pipeline, Sample
 
+# Gradients start near 1, for the input is scaled. From torch's 2**16, fp16 would overflow and skip the first steps.
+FIRST_LOSS_SCALE = 2.0**12
+
 
 class Losses(NamedTuple):
     total: Tensor  # summed over the terms and the samples
@@ -108,7 +111,8 @@ class Solver:
         self.clip_value = clip_value
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.sync_norms = objective.sync_norms
-        self.scaler = torch.amp.GradScaler(device.type, enabled=objective.pipeline.precision == "fp16")
+        is_fp16 = objective.pipeline.precision == "fp16"
+        self.scaler = torch.amp.GradScaler(device.type, init_scale=FIRST_LOSS_SCALE, enabled=is_fp16)
         self.parallel = distributed.parallel(objective, device, bucket_mb=bucket_mb, fp16=fp16_exchange)
         # DDP sorts its buckets by the first backward pass, which changes the rounding from then on. With an empty
         # pass first, the first step after a resume rounds like any other.

@@ -21,6 +21,7 @@ from recon.loader import balance, global_batches, reading
 from recon.masks.masking import Masking
 from recon.optimizer import Schedule
 from recon.simulation.volumes import simulated_volumes
+from recon.solver import FIRST_LOSS_SCALE
 
 ONE_SGD_STEP = [*RIM, "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.MAX_EPOCH=1", "TRAIN.BATCH_SIZE=6", "TEST.ENABLE=False"]
 
@@ -127,7 +128,7 @@ def test_the_schedule_reaches_the_optimiser(run):
 def test_fp16_overflow_is_a_skipped_step(run):
     out = run(*RIM, "PRECISION=fp16", "LOSS.WEIGHTS=1000,1000", "SOLVER.MAX_EPOCH=5", "TEST.ENABLE=False")
     state = stored(out)
-    assert state["scaler_state"]["scale"] < 2**16 and weights(out).isfinite().all()
+    assert state["scaler_state"]["scale"] < FIRST_LOSS_SCALE and weights(out).isfinite().all()
     assert 0 < state["optimizer_state"]["state"][0]["step"] < state["step"]
 
 

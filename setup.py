@@ -25,6 +25,8 @@ setup(
         "nibabel>=5.2.1",
         "numpy>=2,<3",
         "pillow>=10.1",
+        "pydicom>=3",
+        "pypulseq>=1.5",
         "pyyaml>=6",
         "scipy>=1.13",
         "tensorboard>=2.18",

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.build import with_options
+from recon.build import PIPELINE_KEYS, with_options
 from recon.coils.virtual import compressed
 from recon.datasets.examples import make_example
-from recon.errors import ReconError, about
-from recon.files.sources import find_files, output_names
+from recon.errors import ReconError, about, suggest
+from recon.files.sources import output_names
 from recon.formats import in_memory, opening
-from recon.formats.arrays import ReadOptions
 from recon.formats.in_memory import ArrayLike
+from recon.formats.options import NAMES, ReadOptions
+from recon.formats.outputs import affine_of
 from recon.formats.scans import target_of
 from recon.inference import CPU, Reconstructor, acquired_dataset
 from recon.logs import warn_about
@@ -25,7 +26,8 @@ from recon.masks.sampling import own_sampling
 from recon.model_loading import Constructor, ModelSource, find_model
 from recon.models.base import needs_of, pipeline_of
 from recon.physics import Measurement
-from recon.pipeline import check_maps, prepare_volume
+from recon.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.plausibility import examined
 from recon.structures import Needs, Pipeline, Sample, Volume
 
 Maps = ArrayLike | str | os.PathLike[str] | None
@@ -99,6 +101,19 @@ class Scan:
         return self._volume.voxel_size
 
     @property
+    def affine(self) -> np.ndarray | None:
+        """The 4×4 matrix from (slice, row, column, 1) of the image to RAS millimetres, if the file tells it.
+
+        It holds for each of the `stacks`. Slices that are not parallel and evenly spaced have none.
+        """
+        return affine_of(self._volume)
+
+    @property
+    def stacks(self) -> int:
+        """The slices are so many stacks in a row, one for each repetition, set and echo. The echo changes fastest."""
+        return self._volume.series
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """What was in doubt when the file was read."""
         return self._shown.warnings
@@ -147,28 +162,34 @@ class Scan:
 def read(
     path: str | os.PathLike[str],
     *,
-    variable: str = "",
-    axes: str | Sequence[str] = "",
-    content: str = "auto",
-    reader: Any = "",
     no_crop: bool = False,
+    strict: bool = False,
     **options: Any,
 ) -> Scan:
-    """Opens a file of any format. The options are those of `recon reconstruct`.
+    """Opens a file of any format, and checks that it is plausible. The options are those of `recon reconstruct`.
 
-    For a plain array, `variable` names it, `axes` gives its axes in order, as in "readout,phase,coil", and `content` is
-    kspace, images or auto. `reader` is a function for a format of your own, or its import path. `no_crop` keeps the
-    image beyond the size that the file asks for. Further `options`, such as `whiten=True` or `compress=8`, are those of
-    `reconstruct`, and stay with the scan.
+    - For a plain array, `variable` names it, `axes` gives its axes in order, as in "readout,phase,coil", and `content`
+      is kspace, images or auto.
+    - For raw data, `seq` is its Pulseq sequence, and `measurement` picks one of several, counted from 1.
+    - `reader` is a function for a format of your own, or its import path.
+    - `centre_kspace`, `shift_image`, `shift_rows`, `shift_columns`, `remove_spikes` and `voxel_size` mend what a
+      warning names. `strict` makes any warning a `ReconError`.
+    - `no_crop` keeps the image beyond the size that the file asks for.
+    - Further options, such as `whiten=True` or `compress=8`, are those of `reconstruct`, and stay with the scan.
     """
-    read_options = ReadOptions.checked(variable=variable, axes=axes, content=content, reader=reader)
-    files = find_files(os.fspath(path), opening.suffixes(read_options))
+    if unknown := [name for name in options if name not in (*NAMES, *PIPELINE_KEYS)]:
+        raise ReconError(f"unknown option {unknown[0]}; {suggest(unknown[0], [*NAMES, *PIPELINE_KEYS])}")
+    read_options = ReadOptions.checked(**{name: options.pop(name) for name in NAMES if name in options})
+    files = opening.find_scans([os.fspath(path)], read_options)
     if len(files) > 1:
         raise ReconError(f"{path}: holds {len(files)} scans; read them one by one")
     ((name, file),) = files.items()
     with about(file):
         volume = opening.open_volume(file, name, read_options)
-    scan = Scan(replace(volume, crop=volume.plane) if no_crop else volume, options)
+        volume = examined(volume, read_options, has_maps=is_maps_folder(os.fspath(options.get("maps") or "")))
+        scan = Scan(replace(volume, crop=volume.plane) if no_crop else volume, options)
+        if strict:
+            scan._shown.refuse_warnings()
     warn_about([scan._shown])
     return scan
 
@@ -193,7 +214,7 @@ def reconstruct(
     - `maps`: (slices, coils, H, W), or (slices, sets, coils, H, W), or shaped like `kspace`. For a scan, also
       "calibration", "file" or a folder, as in DATA.MAPS.
     - `crop`: the centre (rows, columns) to keep. A scan's default is the size that its file asks for.
-    - `complex`: return the coil-combined complex image, as `Estimate.image` makes it, and not its magnitude.
+    - `complex`: return the coil-combined complex image, whose phase can be compared between echoes and frames.
     - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
       `adapt_steps` and the other options of the pipeline. Their defaults are those of the model's checkpoint.
     """

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 from recon.build import size_of
@@ -11,17 +12,30 @@ from recon.config import Config, masking
 from recon.datasets.augment import Augmentation
 from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
-from recon.errors import ReconError, about, listed
+from recon.errors import ReconError, about, listed, summarise
 from recon.files.sources import find_files, output_names, source_names
 from recon.formats import opening
-from recon.formats.arrays import ReadOptions, parse_axes
+from recon.formats.axes import parse_axes
+from recon.formats.options import ReadOptions
 from recon.job import shared_map, unless_stopped
 from recon.logs import logger, warn_about
-from recon.pipeline import check_maps, fetch_maps, prepare_volume
+from recon.pipeline import check_maps, fetch_maps, is_maps_folder, prepare_volume
+from recon.plausibility import examined
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
 
 SECTIONS = ("TRAIN", "VAL", "TEST")  # in the order of SIMULATED.VOLUMES
+READ_KEYS = {
+    "variable": "DATA.ARRAY.VARIABLE",
+    "axes": "DATA.ARRAY.AXES",
+    "content": "DATA.ARRAY.CONTENT",
+    "reader": "DATA.READER",
+    "seq": "DATA.SEQ",
+    "centre_kspace": "DATA.CENTRE_KSPACE",
+    "shift_rows": "DATA.SHIFT_ROWS",
+    "shift_columns": "DATA.SHIFT_COLUMNS",
+    "remove_spikes": "DATA.REMOVE_SPIKES",
+}
 WHOLE = (2**30, 2**30)  # A crop that is larger than any image keeps all of it.
 
 
@@ -59,8 +73,22 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
 
     sources = [source for split in splits for source in indexed[split]]
     _report_faults(sources, cfg.DATA.SKIP_BAD_FILES)
-    warn_about(volume for source in sources for volume in source.volumes)
+    volumes = [volume for source in sources for volume in source.volumes]
+    warn_about(volumes)
+    _report_unused_options(cfg, volumes)
+    if inferred := dict.fromkeys(volume.inferred_axes for volume in volumes if volume.inferred_axes):
+        logger.info("Taking the axes %s", summarise(inferred))
     return indexed
+
+
+def _read_options(cfg: Config) -> ReadOptions:
+    return ReadOptions(**{name: reduce(getitem, key.split("."), cfg) for name, key in READ_KEYS.items()})
+
+
+def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:
+    """It is no error, for the same config may read other files for its test than for its training."""
+    for name in opening.unused_options({volume.format for volume in volumes}, _read_options(cfg)):
+        logger.warning("%s has no effect here: it is for %s", READ_KEYS[name], ", ".join(opening.TAKEN_BY[name]))
 
 
 def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Callable[..., Volume]) -> Source:
@@ -72,13 +100,14 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
             volumes = [prepare(volume) for volume in _simulated(cfg, split, min(count, limit or count))]
         return Source(name, volumes, faults=[])
 
-    array = cfg.DATA.ARRAY
-    options = ReadOptions(variable=array.VARIABLE, axes=array.AXES, content=array.CONTENT, reader=cfg.DATA.READER)
+    options = _read_options(cfg)
     found = unless_stopped(lambda: find_files(source, opening.suffixes(options)))
     files = dict(list(found.items())[:limit])
     maps_names = output_names(files)
     unless_stopped(lambda: fetch_maps(cfg.DATA.MAPS, maps_names.values()))
     needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
+    has_maps = is_maps_folder(cfg.DATA.MAPS)
+    examine = partial(examined, options=options, will_be_masked=True, in_part=split != "TEST", has_maps=has_maps)
 
     def index_file(file_name: str) -> Volume | ReconError:
         """A fault is returned, not raised, so that all faults can be listed together."""
@@ -90,7 +119,11 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
                     raise ReconError(
                         "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
                     )
-                return prepare(volume, maps_name=maps_names[file_name])
+                volume = examine(volume)
+                volume = prepare(volume, maps_name=maps_names[file_name])
+                if cfg.DATA.STRICT:
+                    volume.refuse_warnings()
+                return volume
         except ReconError as error:
             return error
 
@@ -213,6 +246,8 @@ def _central(volume: Volume, count: int) -> Volume:
         volume,
         shape=(count, *volume.shape[1:]),
         series=1,
+        contrasts=(),
+        geometry=None,
         read=partial(_read_from, first, volume.read),
         read_maps=partial(_read_from, first, volume.read_maps) if volume.read_maps else None,
     )

@@ -5,7 +5,7 @@ import math
 from yacs.config import CfgNode
 
 from recon.datasets.augment import TRANSFORMS
-from recon.formats.arrays import CONTENTS
+from recon.formats.options import CONTENTS
 from recon.metrics.quality import EXTRA_METRICS
 from recon.optimizer import OPTIMIZERS
 
@@ -47,8 +47,20 @@ _C.DATA.VAL = ["simulated"]
 _C.DATA.TEST = ["simulated"]
 # Leave out files that fail the check at the start, instead of stopping. They are listed and counted.
 _C.DATA.SKIP_BAD_FILES = False
+# Count a file as bad if it gets any warning.
+_C.DATA.STRICT = False
 # The import path of a function that reads a format of your own.
 _C.DATA.READER = ""
+# The .seq file of Pulseq scans, or a folder of them. Empty: each is looked for beside its scan.
+_C.DATA.SEQ = ""
+# Move the peak of each file's k-space to its centre.
+_C.DATA.CENTRE_KSPACE = False
+# Swap the halves of each file's rows, for an image whose origin is in its corner.
+_C.DATA.SHIFT_ROWS = False
+# The same for its columns.
+_C.DATA.SHIFT_COLUMNS = False
+# Set the spikes in each file's k-space to zero.
+_C.DATA.REMOVE_SPIKES = False
 # Coil maps: `calibration` estimates them, `file` reads them from each data file, and a folder holds them in files
 # that are named like the volumes. Unless this is set, a test uses stored maps if its checkpoint was trained on them.
 _C.DATA.MAPS = "calibration"
@@ -68,7 +80,7 @@ _C.DATA.ARRAY = CfgNode()
 _C.DATA.ARRAY.VARIABLE = ""
 # Their axes in order, from slice, coil, time, readout, phase and partition. Empty: only where the data shows them.
 _C.DATA.ARRAY.AXES = ""
-# kspace, images (of each coil), or auto, which takes k-space and refuses what looks like images.
+# kspace, images (of each coil), or auto, which takes k-space and refuses what does not look like it.
 _C.DATA.ARRAY.CONTENT = "auto"
 
 _C.SIMULATED = CfgNode()

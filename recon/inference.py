@@ -3,19 +3,22 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, islice
 
 import torch
 from torch import Tensor, nn
 
 from recon.adaptation import adapt
+from recon.coils import mix_maps
 from recon.datasets.dataset import Dataset
 from recon.datasets.examples import make_example
 from recon.errors import ReconError, about, suggest
 from recon.loader import Index, reading, to_device
 from recon.models.base import needs_of
 from recon.models.views import with_views
-from recon.physics import fftc, rss
+from recon.phase import CoilWeights
+from recon.physics import centre_crop, fftc, nonzero, rss
 from recon.pipeline import non_finite, predict, random_state, seed_everything
 from recon.stopping import Interrupted, StopRequest, waiting
 from recon.structures import (
@@ -78,7 +81,9 @@ class Reconstructor:
             self._seed(volume, "adaptation")
             with suppress(Interrupted), waiting():
                 model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
-        model = with_views(model, self.pipeline, with_phase=bool({"complex", "phase", "kspace"} & set(self.keep)))
+        weights = CoilWeights(volume) if {"complex", "phase"} & set(self.keep) else None
+        model = with_views(model, self.pipeline, with_phase=bool(weights) or "kspace" in self.keep)
+        add = partial(self._add_seeded, result, model, weights)
 
         done = 0
         is_random = False
@@ -88,10 +93,10 @@ class Reconstructor:
                     return None
                 samples = list(alike)
                 if not is_random:
-                    is_random = self._add_seeded(result, model, samples, first=done) and len(samples) > 1
+                    is_random = add(samples, first=done) and len(samples) > 1
                 # In a batch, what one slice draws would depend on the others. So such a model takes one at a time.
                 for offset, sample in enumerate(samples if is_random else ()):
-                    self._add_seeded(result, model, [sample], first=done + offset)
+                    add([sample], first=done + offset)
                 done += len(samples)
         return result if done == volume.slices else None
 
@@ -99,19 +104,26 @@ class Reconstructor:
         if self.seed is not None:
             seed_everything(derive_seed(self.seed, volume.name, purpose))
 
-    def _add_seeded(self, result: Reconstruction, model: nn.Module, samples: list[Sample], first: int) -> bool:
+    def _add_seeded(
+        self, result: Reconstruction, model: nn.Module, weights: CoilWeights | None, samples: list[Sample], first: int
+    ) -> bool:
         """Returns whether the model drew seeded random numbers."""
         self._seed(result.volume, first)
         before = random_state(self.device)
-        self._add_slices(result, model, to_device(samples, self.device), first)
+        self._add_slices(result, model, weights, to_device(samples, self.device), first)
         return self.seed is not None and random_state(self.device) != before
 
     @torch.no_grad()
-    def _add_slices(self, result: Reconstruction, model: nn.Module, sample: Sample, first: int) -> None:
+    def _add_slices(
+        self, result: Reconstruction, model: nn.Module, weights: CoilWeights | None, sample: Sample, first: int
+    ) -> None:
         """Reconstructs consecutive slices of a volume."""
         with about(sample.labels[0]):
             example, estimate = predict(model, sample, self.pipeline)
             output = _Output(sample=sample, example=example, estimate=estimate, pipeline=self.pipeline)
+            if weights:
+                own = [weights.of_slice(first + offset) for offset in range(len(sample.labels))]
+                output = replace(output, coil_weights=torch.stack(own).to(self.device))
             uncertainty = [UNCERTAINTY] if UNCERTAINTY in estimate.extras else []
             images = output.images(["image", *uncertainty, *self.keep])
         _check_finite(images["image"], example, sample.labels, self.pipeline.precision_on(self.device))
@@ -142,6 +154,7 @@ class _Output:
     example: Example
     estimate: Estimate
     pipeline: Pipeline
+    coil_weights: Tensor | None = None  # [batch, coil, 1 or time, readout, phase], which the whole volume shares
 
     def images(self, names: Sequence[str]) -> dict[str, Tensor]:
         """[batch, time, rows, columns] by name. `iterates` gives several, and `target` none where there is none."""
@@ -184,15 +197,26 @@ class _Output:
                 extra = estimate.extras[name]
                 return {name: as_image(extra) if name == UNCERTAINTY else y.crop(extra).float()}
             case "complex":
-                return {name: as_image(estimate.image(y))}
+                return {name: y.unscale(self._complex())}
             case "phase":
-                return {name: y.crop(estimate.image(y)).angle()}
+                return {name: self._complex().angle()}
             case "iterates":
                 return {f"iterate_{t + 1}": as_image(estimate.magnitude(t)) for t in range(len(estimate.iterates))}
             case "kspace":
                 kspace = fftc(estimate.iterates[-1]) if estimate.kspace is None else estimate.kspace
                 return {name: (rss(kspace) + LOG_FLOOR).log()}
         raise ReconError(f"the model has no {name!r}; {suggest(name, [*NAMED_IMAGES, *estimate.extras])}")
+
+    def _complex(self) -> Tensor:
+        """The cropped, coil-combined image."""
+        y = self.example.y
+        if self.coil_weights is None:
+            return y.crop(self.estimate.image(y))
+        weights = self.coil_weights
+        if self.example.mixing is not None:
+            weights = mix_maps(weights[:, None], self.example.mixing)[:, 0]
+        combined = (centre_crop(weights, self.sample.crop).conj() * y.crop(self.estimate.coil_images(y))).sum(1)
+        return y.crop(self.estimate.magnitude()) * nonzero(combined.sgn())
 
     def _mask(self) -> Tensor:
         """It has the size of k-space, not of the image."""
@@ -202,9 +226,9 @@ class _Output:
         return mask.narrow(1, frames // 2, 1) if sample.neighbours else mask
 
     def _zero_filled(self) -> Tensor:
-        """The baseline has all the coils, so that it is the same beside every model."""
+        """The baseline has all the coils and no filled centre, so that it is the same beside every model."""
         y = self.example.y
-        if y.kspace.shape[1] < self.sample.kspace.shape[1]:
+        if y.kspace.shape[1] < self.sample.kspace.shape[1] or self.sample.calibration is not None:
             y = make_example(self.sample, replace(self.pipeline, compress=0), Needs(input="kspace")).y
         return y.unscale(y.crop(rss(y.coil_images)))
 

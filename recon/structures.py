@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from recon.errors import ReconError
-from recon.physics import Measurement, Window, coil_covariance, ifftc, nonzero, principal_components, rss
+from recon.geometry import Geometry
+from recon.physics import Measurement, Window, centre, coil_covariance, ifftc, nonzero, principal_components, rss
 
 UNCERTAINTY = "uncertainty"  # The one extra of an Estimate that is at the image's scale, and is saved beside it.
 
@@ -33,7 +34,7 @@ class Slice:
     kspace: Any  # complex64 [coil, time, readout, phase], centred
     target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
     mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
-    calibration: np.ndarray | None = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
+    calibration: Any = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,16 @@ class Volume:
     stores_target: bool = False
     stores_maps: bool = False
     peak: float | None = None  # the maximum of the target volume
-    voxel_size: tuple[float, ...] | None = None  # millimetres between slices, rows and columns
+    geometry: Geometry | None = None  # of each stack, before the crop
     noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
     series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
+    contrasts: tuple[int, ...] = ()  # the echo or set of each stack, where it is known; those of one are repetitions
+    is_3d: bool = False  # the slices lie along the readout of a 3-D scan
+    peak_offset: tuple[int, int] | None = None  # from the centre to the peak of k-space, where that is far
     format: str = ""
     preparation: Preparation = Preparation()
-    warnings: tuple[str, ...] = ()  # what the user must be told, such as what the reader took for granted
+    warnings: tuple[str, ...] = ()  # what the user must be told, for the result is in doubt
+    inferred_axes: str = ""  # of a plain array whose data showed them
     acquisition: str = ""  # fastMRI's name for the contrast
     self_supervised: bool = False  # training may use nothing but the samples of one fixed mask
     acceleration: float | None = None  # the nominal one, as an undersampled file states it
@@ -90,15 +95,33 @@ class Volume:
         return self.shape[-2], self.shape[-1]
 
     @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        return self.geometry.spacing if self.geometry else None
+
+    @property
+    def image_geometry(self) -> Geometry | None:
+        """That of the cropped image."""
+        return self.geometry.cropped(centre(self.plane, self.crop)) if self.geometry else None
+
+    @property
     def has_reference(self) -> bool:
         return self.stores_target or not self.undersampled
+
+    def in_first_stack(self, index: int) -> int:
+        """The slice at the same place, in the first echo and repetition."""
+        return index % (self.slices // self.series)
 
     def label(self, index: int) -> str:
         """How messages name a slice."""
         return f"{self.path or self.name}, slice {index}"
 
-    def with_warning(self, text: str) -> "Volume":
-        return replace(self, warnings=(*self.warnings, text))
+    def with_warning(self, *texts: str) -> "Volume":
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *texts))))
+
+    def refuse_warnings(self) -> None:
+        """For `--strict` and DATA.STRICT."""
+        if self.warnings:
+            raise ReconError("; also, ".join(self.warnings))
 
 
 @dataclass(frozen=True)
@@ -224,6 +247,7 @@ class Example:
     peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
     kspace: Tensor | None = None  # what k-space losses compare with, at the scale of `y`
     held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+    mixing: Tensor | None = None  # the matrix that compressed the coils, if one did
 
     @property
     def scale(self) -> Tensor:
@@ -283,7 +307,7 @@ class Estimate:
             in_use = with_maps_in_use(y, self)
             if in_use.maps is not None:  # What the maps do not explain is mostly noise.
                 coil_images = in_use.expand(in_use.combine(coil_images))
-            combined = torch.einsum("bc,bcthw->bthw", _virtual_coil(y.kspace), coil_images)
+            combined = torch.einsum("bc,bcthw->bthw", virtual_coil(coil_covariance(y.kspace.detach())), coil_images)
         return self.magnitude() * nonzero(combined.sgn())
 
 
@@ -292,11 +316,11 @@ def with_maps_in_use(y: Measurement, estimate: Estimate) -> Measurement:
     return y if estimate.maps is None or estimate.maps is y.maps else y.with_maps(estimate.maps)
 
 
-def _virtual_coil(kspace: Tensor) -> Tensor:
+def virtual_coil(covariance: Tensor) -> Tensor:
     """The weights [batch, coil] of the strongest combination of coils, with the largest of them made real."""
-    weights = principal_components(coil_covariance(kspace.detach()), 1)[:, 0]
+    weights = principal_components(covariance, 1)[:, 0]
     largest = weights.gather(1, weights.abs().argmax(1, keepdim=True))
-    return (weights * largest.sgn().conj()).to(kspace.dtype)
+    return (weights * largest.sgn().conj()).to(torch.complex64)
 
 
 @dataclass

@@ -160,10 +160,11 @@ def relative_error(x, reference):
 
 
 def oracle(program, *words, cwd):
-    """Runs one of Debian's programs, or skips the test."""
+    """Runs one of Debian's programs, or skips the test. Returns what it prints."""
     if not shutil.which(program):
-        pytest.skip(f"{program} is not installed; Debian has it in bart or ismrmrd-tools")
-    subprocess.run([program, *map(str, words)], cwd=cwd, check=True, capture_output=True)
+        pytest.skip(f"{program} is not installed; .ci/run installs it")
+    done = subprocess.run([program, *map(str, words)], cwd=cwd, check=True, capture_output=True)
+    return (done.stdout + done.stderr).decode(errors="replace")
 
 
 def write_cfl(path, array):

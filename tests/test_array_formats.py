@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from internals import volume_of
 
 from recon.formats import opening
-from recon.formats.arrays import ReadOptions
+from recon.formats.options import ReadOptions
 from recon.masks.sampling import own_sampling
 
 

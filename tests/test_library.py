@@ -90,7 +90,7 @@ def test_reading_takes_the_options_of_the_command(tmp_path, image_of, capsys):
     np.savez(tmp_path / "b.npz", images=helpers.ifft(kspace()).T, other=kspace())
     options = {"variable": "images", "axes": ["phase", "readout", "coil", "slice"], "content": "Images"}
     assert relative_error(recon.read(tmp_path / "b.npz", **options).kspace, kspace()) < 1e-5
-    np.save(tmp_path / "c.npy", kspace(1, 3, 40, 48)[0])
+    np.save(tmp_path / "c.npy", kspace(4, 1, 40, 48)[:, 0])
     capsys.readouterr()
     assert "taking the axes" in recon.read(tmp_path / "c.npy").warnings[0]
     assert capsys.readouterr().out.startswith("warning: ")

@@ -1,16 +1,21 @@
 """ISMRMRD and Siemens files."""
 
+import io
 import random
+import struct
 from functools import partial
 
 import h5py
 import helpers
+import ismrmrd
 import nibabel
 import numpy as np
 import pytest
 from helpers import crop, kspace, line_mask, oracle, relative_error, shape_error
 from internals import volume_of
-from raw_files import lines_of, write_ismrmrd, write_twix
+from raw_files import acquisition, ismrmrd_header, lines_of, parameters, twix_measurement, write_ismrmrd, write_twix
+
+import recon
 
 ZERO_FILLED = ["-m", "zero_filled"]
 WRITERS = {"ismrmrd": write_ismrmrd, "twix VD": write_twix, "twix VB": partial(write_twix, is_vd=False)}
@@ -104,9 +109,8 @@ def test_whitening_uses_the_noise_scan(write, tool, tmp_path):
     assert np.abs(np.cov(white) - 2 * np.eye(3)).max() < 0.15
 
 
-@pytest.mark.parametrize(("trajectory", "expected"), [("radial", "non-Cartesian"), ("epi", "EPI")])
-def test_other_trajectories_are_refused_by_name(write, tool, trajectory, expected):
-    assert expected in tool("reconstruct", write(lines_of(kspace(1)[0]), trajectory=trajectory), fails=True)
+def test_other_trajectories_are_refused_by_name(write, tool):
+    assert "non-Cartesian" in tool("reconstruct", write(lines_of(kspace(1)[0]), trajectory="radial"), fails=True)
 
 
 def test_bad_files(write, tool):
@@ -131,19 +135,131 @@ def test_interleaved_twix_slices_are_sorted_by_position(tmp_path, image_of):
     )
 
 
-def test_pulseq_without_counters(tmp_path, image_of, tool):
-    def write(data):
-        return write_twix(
-            tmp_path / "a.dat",
-            [(line, {}) for line, _ in lines_of(data)],
-            (512, 256, 1),
-            (256, 256, 1),
-            sequence="pulseq",
-        )
+def test_lines_that_are_no_averages_get_a_warning(write, tool):
+    data = kspace(1)[0]
+    assert "warning" not in tool("check", write(lines_of(data) + lines_of(1.3j**0.2 * data, average=1)))
+    assert "same counters disagree" in tool("check", write(lines_of(data) + lines_of(-0.9 * data, average=1)))
 
+
+def test_twix_lines_that_are_no_image(tmp_path, image_of):
     data = kspace(1)
-    assert relative_error(image_of(write(data[0])), helpers.rss(data)) < 1e-5
-    assert "non-Cartesian" in tool("check", write(data[0, :, :, [16] * 32].transpose(1, 2, 0)), fails=True)
+    junk = [(helpers.noise(3, 24), {"y": 16, "flag": flag}) for flag in ("RETRO_DUMMYSCAN", "SLICE_ACCEL_REFSCAN")]
+    path = write_twix(tmp_path / "a.dat", junk + lines_of(data[0]), (24, 32, 1), (24, 32, 1))
+    assert relative_error(image_of(path), helpers.rss(data)) < 1e-5
+
+
+def test_a_reference_has_its_own_centre_and_may_start_below_zero(write):
+    data = kspace(1, 4)[0]
+    flags = {"flag": "PARALLEL_CALIBRATION", "centre_line": 4}
+    reference = [(data[..., y], {"y": (y - 12) % 2**16, **flags}) for y in range(8, 24)]
+    scan = recon.read(write(reference + lines_of(data, range(0, 32, 2), centre_line=16), image=(24, 32, 1)))
+    assert relative_error(scan.calibration[0], data * line_mask(32, 99, 16) * (np.arange(32) > 0)) < 1e-6
+
+
+def test_the_last_measurement_is_the_scan_unless_another_is_chosen(tmp_path, image_of, tool):
+    data, size = kspace(11), (24, 32, 1)
+    noise = [(helpers.noise(3, 64), {"flag": "NOISE_MEASUREMENT"})]
+    scans = [noise * (number == 0) + lines_of(each) for number, each in enumerate(data)]
+    write_twix(tmp_path / "a.dat", scans[-1], size, size, earlier=[twix_measurement(s, size, size) for s in scans[:-1]])
+    for number, lines in enumerate(scans, 1):
+        write_ismrmrd(tmp_path / "a.h5", lines, size, size, group=f"dataset_{number}")
+    for name in ("a.dat", "a.h5"):
+        assert relative_error(image_of(name, "--strict"), helpers.rss(data[-1:])) < 1e-5
+        assert relative_error(image_of(name, "--measurement", 2), helpers.rss(data[1:2])) < 1e-5
+        assert (
+            "it holds 11" in tool("check", name, "--measurement", 12, fails=True) and recon.read(name).noise is not None
+        )
+    assert relative_error(image_of("a.h5", "--variable", "dataset_3"), helpers.rss(data[2:3])) < 1e-5
+    assert "--variable" in tool("check", "a.h5", "--variable", "kspace", fails=True)
+    for group in ("before", "later"):
+        write_ismrmrd(tmp_path / "b.h5", scans[1], size, size, group=group)
+    assert "several scans" in tool("check", "b.h5")
+
+
+def test_a_stream_as_the_library_writes_it(tmp_path, image_of, tool):
+    serialization = pytest.importorskip("ismrmrd.serialization")
+    data, stream = kspace(1), io.BytesIO()
+    xml = ismrmrd_header((24, 32, 1), (24, 32, 1)).encode() + b"\0"
+    stream.write(struct.pack("<H1024sHI", 1, b"default.xml", 3, len(xml)) + xml)
+    with serialization.ProtocolSerializer(stream) as writer:
+        writer.serialize(ismrmrd.Waveform.from_array(np.ones((2, 5), np.uint32)))
+        writer.serialize(ismrmrd.Image.from_array(np.ones((4, 6), np.float32)))
+        writer.serialize("a remark")
+        start = stream.tell()
+        for line in lines_of(data[0]):
+            writer.serialize(acquisition(*line))
+    content, path = stream.getvalue(), tmp_path / "a.mrd"
+    path.write_bytes(content)
+    assert relative_error(image_of(path, "--strict"), helpers.rss(data)) < 1e-5
+    for length, message in ((len(content) - 9, "truncated"), (start, "holds images")):
+        path.write_bytes(content[:length])
+        assert message in tool("check", path, fails=True)
+    path.write_bytes(content[:-2])
+    assert "closing message" in tool("check", path)
+
+
+def test_the_pilot_tone_is_taken_out(tmp_path, image_of):
+    clean = kspace(1)
+    clean[:, :, [0, 1, 2, -1]] = 0
+    others = f"<userParameters>{parameters(PilotTone=1)}</userParameters>"
+    path = write_ismrmrd(
+        tmp_path / "a.h5", lines_of(clean[0] + (clean[0] == 0)), (24, 32, 1), (24, 32, 1), others=others
+    )
+    assert relative_error(image_of(path), helpers.rss(clean)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("protocol", "message"),
+    [
+        ({"fields": {"sSliceAcceleration.lMultiBandFactor": 3}}, "simultaneous multi-slice"),
+        ({"fields": {"sSpecPara.lVectorSize": 1024}}, "spectroscopy"),
+        ({"sequence": "%SiemensSeq%\\csi_se"}, "spectroscopy"),
+        ({"sequence": "resolve"}, "readout-segmented"),
+        ({"parameters": {"alRegridMode": 2, "aflRegridADCDuration": 500}}, "ramp sampling"),
+    ],
+)
+def test_other_twix_scans_are_refused_by_name(tmp_path, tool, protocol, message):
+    path = write_twix(tmp_path / "a.dat", lines_of(kspace(1)[0]), (24, 32, 1), (24, 32, 1), **protocol)
+    assert message in tool("reconstruct", path, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("P12345.7", struct.pack("<f", 28.002) + bytes(300), "ge_to_ismrmrd"),
+        ("renamed.dat", struct.pack("<f30x", 20.007) + b"GE_MED_NMR", "ge_to_ismrmrd"),
+        ("scan.RAW", bytes(600), "philips_to_ismrmrd"),
+        ("raw_001.data", bytes(600), "Philips"),
+        ("5/fid", struct.pack("<6i", 12, 3, -7, 2, -5, 1), "bruker_to_ismrmrd"),
+        ("a.mrd", b"yardl\1\0\0\0", "MRD 2"),
+        ("a.rda", b">>> Begin of header <<<", "spectroscopy"),
+        ("IM0001", bytes(128) + b"DICM", "already reconstructed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_formats_are_refused_by_name(tmp_path, tool, name, content, message):
+    (tmp_path / "5").mkdir()
+    (tmp_path / name).write_bytes(content)
+    assert message in tool("reconstruct", name, fails=True)
+
+
+def test_a_bruker_folder_and_a_scan_archive(tmp_path, tool):
+    (tmp_path / "acqp").touch()
+    helpers.write(tmp_path / "a.h5", **{"Header/DownloadMetaData.xml": np.zeros(9, "u1")})
+    assert "Bruker" in tool("check", ".", fails=True) and "ge_to_ismrmrd" in tool("check", "a.h5", fails=True)
+
+
+def test_grappa_leaves_no_fold_over_on_a_noisy_phantom(tmp_path):
+    """The weights are fitted on the noisy scan, and fill a clean one. All the error that remains is fold-over."""
+    generate = partial(oracle, "ismrmrd_generate_cartesian_shepp_logan", "-m", 128, "-c", 4, cwd=tmp_path)
+    generate("-a", 2, "-w", 24, "-o", "noisy.h5")
+    generate("-n", 0, "-k", "-o", "clean.h5")
+    noisy, clean = (recon.read(tmp_path / name, strict=True) for name in ("noisy.h5", "clean.h5"))
+    calibration = recon.measure(noisy, scaling="none").calibration[:1]
+    y = recon.measure(clean, mask=noisy.mask[0], scaling="none")
+    y = recon.Measurement(y.kspace, y.mask, calibration=calibration)
+    new, single = (recon.load_model("grappa", **options)(y).magnitude()[0] for options in ({}, {"focus": 0}))
+    assert relative_error(new, clean.target) < 0.045 < 0.065 < relative_error(single, clean.target)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -53,7 +53,9 @@ def test_curves_and_images(tmp_path, device, name):
     """The same run also shows that a model's checkpoint gives the tested image with no config."""
     if name in ("vsharp", "var_split_net") and torch.__version__ < "2.13":
         pytest.skip("this torch draws other starting weights from a truncated normal distribution")
-    result = release_runs.run(name, tmp_path, f"DEVICE={device.type}", f"LOG_MODEL_INFO={name in helpers.SMALL}")
+    words = [f"DEVICE={device.type}", f"LOG_MODEL_INFO={name in helpers.SMALL}"]
+    words += ["MODEL.ARGS.focus=0"] if name == "grappa" else []  # The release's one kernel leaves fold-over.
+    result = release_runs.run(name, tmp_path, *words)
     assert_as_stored(name, result)
     if name in helpers.SMALL:
         mask = recon.masks.draw("random", (24, 24), 2.5, 0.25, seed="test_0000.h5")

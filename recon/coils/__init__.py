@@ -1,6 +1,7 @@
 """Coil maps, noise whitening and coil compression. K-space is [batch, coil, time, readout, phase].
 
-`maps` and `espirit_maps` estimate sensitivities, `mixing` makes virtual coils, and `virtual` applies them to a volume.
+`maps` and `espirit_maps` estimate sensitivities, and `calibration` finds the data for that where the centre has none.
+`mixing` makes virtual coils, and `virtual` applies them to a volume.
 """
 
 from recon.coils.espirit_maps import espirit, soft_espirit

@@ -26,7 +26,10 @@ def whitened(volume: Volume) -> Volume:
 
 
 def compressed(volume: Volume, coils: int, method: str) -> Volume:
-    """Each slice gets a matrix of its own, from all that it acquired. With 0 coils, or too few, it keeps them all."""
+    """Each slice gets a matrix of its own, from all that it acquired. With 0 coils, or too few, it keeps them all.
+
+    Later echoes and repetitions share the matrix of the first, or their phases could not be compared.
+    """
     if not 0 < coils < volume.coils:
         return volume
     mixed = _mixed(volume, partial(_compression, coils, method), coils)
@@ -65,7 +68,8 @@ def _acquired(volume: Volume, index: int) -> Slice:
 
 def _read(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> Slice:
     data = _acquired(volume, index)
-    matrix = matrix_of(data)
+    first = volume.in_first_stack(index)
+    matrix = matrix_of(data if first == index else _acquired(volume, first))
 
     def mixed(kspace: np.ndarray) -> np.ndarray:
         return mix(torch.from_numpy(kspace)[None], matrix)[0].numpy()
@@ -77,5 +81,5 @@ def _read(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> Slice:
 def _read_maps(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> np.ndarray:
     assert volume.read_maps is not None
     maps = torch.as_tensor(volume.read_maps(index))
-    matrix = matrix_of(_acquired(volume, index))
+    matrix = matrix_of(_acquired(volume, volume.in_first_stack(index)))
     return mix_maps(maps.cpu()[None], matrix)[0].numpy()

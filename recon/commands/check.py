@@ -1,24 +1,24 @@
 """`recon check`: reads every slice of every file, and says what it found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from recon.commands.options import SOURCE, Parser, add_read_options, for_each, open_aloud, read_options
-from recon.errors import ReconError, summarise
-from recon.files.sources import find_all
+from recon import plausibility
+from recon.commands.options import SOURCE, Parser, add_read_options, for_each, heed, read_options
+from recon.errors import ReconError
 from recon.formats import opening
 from recon.masks.sampling import find_calibration, find_mask, own_sampling
-from recon.structures import Volume
+from recon.structures import Slice, Volume
+from recon.survey import Survey, survey
 
-PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, coil maps suffer.
-MOST_LISTED = 10
+PLANES = ("sagittal", "coronal", "axial")
+UPRIGHT = 0.9999  # A normal with a smaller cosine to its nearest axis is oblique.
 
 
 def main(words: Sequence[str]) -> None:
-    """Warnings leave the exit status at 0, and faults do not."""
+    """Warnings leave the exit status at 0 unless it is strict, and faults do not."""
     parser = Parser("recon check", description="Describe scans, and find their faults.")
     parser.add_argument("paths", nargs="+", metavar="PATH", help=SOURCE)
     add_read_options(parser)
@@ -26,82 +26,46 @@ def main(words: Sequence[str]) -> None:
     options = read_options(args)
 
     def check(name: str, path: Path) -> str:
-        volume = open_aloud(path, name, options)
-        survey = _survey(volume)
-        rows = list(_facts(volume, survey).items())
-        rows += [("warning", warning) for warning in _warnings(volume, survey)]
-        return "\n".join([str(path), *(f"  {label:12} {text}" for label, text in rows)])
+        volume = opening.open_volume(path, name, options)
+        found = survey(volume, range(volume.slices))
+        if found.broken_slices:
+            raise ReconError(f"NaN or infinity in slices {plausibility.some(found.broken_slices)}")
+        if not found.largest:
+            raise ReconError("all zero")
+        heed(plausibility.judged(volume, found, options), args.strict)
+        return "\n".join([str(path), *(f"  {label:12} {text}" for label, text in _facts(volume, found).items())])
 
-    for_each(find_all(args.paths, opening.suffixes(options)), check)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What the samples of a volume show. The sampling is that of its middle slice."""
-
-    largest: float
-    peak_offset: tuple[int, int]
-    empty_slices: list[int]
-    empty_coils: list[int]
-    mask: np.ndarray
-    calibration_region: np.ndarray
-    has_separate_calibration: bool
+    for_each(opening.find_scans(args.paths, options), check)
 
 
-def _survey(volume: Volume) -> Survey:
-    energy = np.zeros(volume.plane)
-    coil_energy = np.zeros(volume.coils)
-    largest = 0.0
-    broken, empty = [], []
-    for index in range(volume.slices):
-        data = volume.read(index)
-        if not all(np.isfinite(x).all() for x in (data.kspace, data.target, data.calibration) if x is not None):
-            broken.append(index)
-            continue
-        power = np.abs(data.kspace).astype(float) ** 2
-        energy += power.sum((0, 1))
-        coil_energy += power.sum((1, 2, 3))
-        largest = max(largest, power.max() ** 0.5)
-        if not power.any():
-            empty.append(index)
-    if broken:
-        raise ReconError(f"NaN or infinity in slices {_some(broken)}")
-    if not largest:
-        raise ReconError("all zero")
-
+def _facts(volume: Volume, found: Survey) -> dict[str, str]:
+    """The sampling is that of the middle slice."""
     middle = volume.read(volume.slices // 2)
     mask, region = own_sampling(volume, middle)
-    if middle.calibration is not None:
-        region = find_calibration(find_mask(middle.calibration))
-    row, column = np.unravel_index(energy.argmax(), energy.shape)
-    return Survey(
-        largest=largest,
-        peak_offset=(int(row) - volume.plane[0] // 2, int(column) - volume.plane[1] // 2),
-        empty_slices=empty,
-        empty_coils=np.flatnonzero(coil_energy == 0).tolist(),
-        mask=mask,
-        calibration_region=region,
-        has_separate_calibration=middle.calibration is not None,
-    )
-
-
-def _some(numbers: list[int]) -> str:
-    return summarise(map(str, numbers), MOST_LISTED)
-
-
-def _facts(volume: Volume, survey: Survey) -> dict[str, str]:
-    return {
+    facts = {
         "format": volume.format,
         "shape": "{} slices, {} coils, {} frames, {} x {}; image {} x {}".format(*volume.shape, *volume.crop),
+        "axes": volume.inferred_axes and f"taking {volume.inferred_axes}",
+        "stacks": f"{volume.series} (echoes, sets or repetitions)" if volume.series > 1 else "",
         "voxel": " x ".join(f"{mm:.3g}" for mm in volume.voxel_size) + " mm" if volume.voxel_size else "unknown",
-        "sampling": _sampling(volume, survey.mask),
-        "calibration": _calibration(survey),
+        "orientation": _orientation(volume),
+        "sampling": _sampling(volume, mask),
+        "calibration": _calibration(middle, region),
         "target": _target(volume),
         "coil maps": "stored" if volume.stores_maps else "none stored",
         "noise scan": "no" if volume.noise is None else "yes",
-        "scale": f"largest sample {survey.largest:.3g}",
-        "peak offset": "{:+d}, {:+d} samples".format(*survey.peak_offset),
+        "scale": f"largest sample {found.largest:.3g}",
+        "peak offset": "{:+d}, {:+d} samples".format(*found.peak_offset),
     }
+    return {label: text for label, text in facts.items() if text}
+
+
+def _orientation(volume: Volume) -> str:
+    if volume.geometry is None or volume.geometry.directions is None:
+        return "unknown"
+    normals = np.abs(volume.geometry.directions[:, 0])
+    names = (("" if normal.max() > UPRIGHT else "oblique ") + PLANES[normal.argmax()] for normal in normals)
+    return ", ".join(dict.fromkeys(names))
 
 
 def _sampling(volume: Volume, mask: np.ndarray) -> str:
@@ -111,29 +75,17 @@ def _sampling(volume: Volume, mask: np.ndarray) -> str:
     return f"{kind}, {1 / mask.mean():.2f}x"
 
 
-def _calibration(survey: Survey) -> str:
-    region = survey.calibration_region
+def _calibration(data: Slice, region: np.ndarray) -> str:
+    if data.calibration is not None:
+        region = find_calibration(find_mask(data.calibration))
     rows = region.any(1).sum()
     columns = region.any(0).sum()
     size = f"{columns} lines" if len(region) == 1 else f"{rows} x {columns}"
-    origin = ", from a separate scan" if survey.has_separate_calibration else ""
-    return (size if columns else "none") + origin
+    origin = "" if data.calibration is None else ", from a separate scan"
+    return (size if columns else "none at the centre") + origin
 
 
 def _target(volume: Volume) -> str:
     if volume.stores_target:
         return "stored"
     return "from k-space" if volume.has_reference else "none"
-
-
-def _warnings(volume: Volume, survey: Survey) -> list[str]:
-    warnings = []
-    if max(map(abs, survey.peak_offset)) > PEAK_TOLERANCE:
-        warnings.append("the k-space peak is off centre, which spoils coil maps")
-    if not survey.calibration_region.any() and volume.coils > 1 and not volume.stores_maps:
-        warnings.append("with no calibration region, only zero_filled and unet can run")
-    if survey.empty_slices:
-        warnings.append(f"empty slices: {_some(survey.empty_slices)}")
-    if survey.empty_coils:
-        warnings.append(f"empty coils: {_some(survey.empty_coils)}")
-    return warnings

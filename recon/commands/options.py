@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from recon.defaults import CHOICES
 from recon.errors import ReconError, about, first_line, is_out_of_memory, listed, printable
-from recon.formats import opening
-from recon.formats.arrays import AXES, CONTENTS, ReadOptions
+from recon.formats.axes import AXES
+from recon.formats.options import CONTENTS, NAMES, ReadOptions
 from recon.logs import warn_about
 from recon.structures import Volume
 
@@ -35,17 +35,28 @@ def at_least(low: float, kind: type = int) -> Callable[[str], float]:
 
 
 def add_read_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--reader", default="", help="the import path of a reader for a format of your own")
-    group = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .h5 without a header)")
-    group.add_argument("--variable", default="", help="the variable or dataset that holds the data")
-    group.add_argument(
-        "--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(AXES)}"
-    )
-    group.add_argument("--content", type=str.lower, choices=CONTENTS, default="auto", help="k-space or coil images")
+    add = parser.add_argument_group("reading").add_argument
+    add("--strict", action="store_true", help="make each warning an error")
+    add("--reader", default="", help="the import path of a reader for a format of your own")
+    add("--seq", default="", help="the .seq file of a Pulseq scan, or a folder of them; default: beside the scan")
+    add("--measurement", type=at_least(1), default=0, metavar="N", help="of a raw file with several; default: the last")
+
+    add = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .cfl, .h5 without a header)").add_argument
+    add("--variable", default="", help="the variable or dataset that holds the data")
+    add("--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(AXES)}")
+    add("--content", type=str.lower, choices=CONTENTS, default="auto", help="k-space or coil images")
+
+    add = parser.add_argument_group("to mend what a warning names").add_argument
+    add("--centre-kspace", "--center-kspace", action="store_true", help="move the peak of k-space to its centre")
+    add("--shift-image", action="store_true", help="move the image's origin from its corner to its centre")
+    add("--shift-rows", action="store_true", help="the same, for the rows alone")
+    add("--shift-columns", action="store_true", help="the same, for the columns alone")
+    add("--remove-spikes", action="store_true", help="set the spikes in k-space to zero")
+    add("--voxel-size", type=float, nargs=3, default=(), metavar=("SLICES", "ROWS", "COLUMNS"), help="in millimetres")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions.checked(variable=args.variable, axes=args.axes, content=args.content, reader=args.reader)
+    return ReadOptions.checked(**{name: getattr(args, name) for name in NAMES})
 
 
 def add_coil_options(group: argparse._ArgumentGroup) -> None:
@@ -55,11 +66,11 @@ def add_coil_options(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--compression", type=str.lower, choices=CHOICES["INPUT.COMPRESSION"], help="default: svd")
 
 
-def open_aloud(path: Path, name: str, options: ReadOptions) -> Volume:
-    """Opens a file, and says what was assumed about it."""
-    volume = opening.open_volume(path, name, options)
+def heed(volume: Volume, strict: bool) -> None:
+    """Says its warnings, or under `--strict` refuses it for them."""
+    if strict:
+        volume.refuse_warnings()
     warn_about([volume])
-    return volume
 
 
 def for_each(files: dict[str, Path], work: Callable[[str, Path], str]) -> None:

@@ -6,7 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -25,24 +25,26 @@ from recon.commands.options import (
     add_read_options,
     at_least,
     for_each,
+    heed,
     read_options,
 )
 from recon.errors import ReconError, first_line
 from recon.files.local import atomic, remove_partial_files
 from recon.files.sources import find_files, output_names
 from recon.formats import fastmri, opening
-from recon.formats.arrays import ReadOptions
+from recon.formats.options import ReadOptions
 from recon.formats.scans import check_shape
-from recon.logs import warn_about
 from recon.masks.sampling import own_sampling
-from recon.physics import centre, centre_span, crop_kspace, reference_image, take_rows
+from recon.physics import ALL, centre, centre_span, crop_kspace, reference_image, take_rows
 from recon.pipeline import prepare_volume
+from recon.plausibility import examined
 from recon.simulation.volumes import acquire, slice_position
 from recon.structures import Needs, Pipeline, Slice, Volume, derive_seed
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 MAX_VOXELS = 2**28
 BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the brightness 1.
+ALWAYS_IN_RECIPE = ("variable", "axes", "content", "reader")  # Stored recipes have these, and are compared as text.
 
 Writer = Callable[[Path, str, h5py.File], None]
 
@@ -84,9 +86,10 @@ def _rewrite(args: argparse.Namespace) -> None:
     options = read_options(args)
     flags = {flag: getattr(args, flag) for flag in ("whiten", "compress", "compression", "espirit")}
     pipeline = with_options(Pipeline(), flags)
-    recipe = asdict(options) | fastmri.preparation_record(pipeline)
-    write = partial(_rewrite_file, options=options, pipeline=pipeline)
-    _convert(find_files(args.source, opening.suffixes(options)), args.output, write, recipe)
+    recipe = {name: getattr(options, name) for name in ALWAYS_IN_RECIPE} | options.given()
+    recipe |= fastmri.preparation_record(pipeline)
+    write = partial(_rewrite_file, options=options, pipeline=pipeline, strict=args.strict)
+    _convert(opening.find_scans([args.source], options), args.output, write, recipe)
 
 
 def _convert(files: dict[str, Path], output: Path, write: Writer, recipe: dict[str, object]) -> None:
@@ -161,13 +164,15 @@ def _simulate_file(
     fastmri.write_volume(file, volume, ((read(index), None) for index in range(volume.slices)))
 
 
-def _rewrite_file(path: Path, name: str, file: h5py.File, options: ReadOptions, pipeline: Pipeline) -> None:
+def _rewrite_file(
+    path: Path, name: str, file: h5py.File, options: ReadOptions, pipeline: Pipeline, strict: bool
+) -> None:
     """Keeps only the readout rows of the output, and stores any maps."""
     volume = opening.open_volume(path, name, options)
     if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
+    heed(examined(volume, options), strict)  # The check finds the same in the new file, which need not store that.
     volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.stores_maps else ""), Needs())
-    warn_about([volume])
     volume = compressed(volume, pipeline.compress, pipeline.compression)
 
     # Rows can only be dropped where the readout is fully sampled.
@@ -178,6 +183,7 @@ def _rewrite_file(path: Path, name: str, file: h5py.File, options: ReadOptions, 
     rewritten = replace(
         volume,
         shape=(*volume.shape[:3], height, volume.plane[1]),
+        geometry=volume.geometry and volume.geometry.cropped((rows, ALL)),
         preparation=replace(volume.preparation, espirit=pipeline.espirit or volume.preparation.espirit),
     )
     slices = (_rewritten_slice(volume, index, rows, pipeline.espirit) for index in range(volume.slices))

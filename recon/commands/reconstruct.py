@@ -2,23 +2,33 @@
 
 import argparse
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from recon import adaptation, distributed
 from recon.build import with_options
-from recon.commands.options import SOURCE, Parser, add_coil_options, add_read_options, at_least, for_each, read_options
+from recon.commands.options import (
+    SOURCE,
+    Parser,
+    add_coil_options,
+    add_read_options,
+    at_least,
+    for_each,
+    heed,
+    read_options,
+)
 from recon.config import KEYS
 from recon.defaults import CHOICES
 from recon.errors import ReconError
-from recon.files.sources import find_all, output_names, output_stems
+from recon.files.sources import output_names, output_stems
 from recon.formats import opening, outputs
 from recon.inference import Reconstructor
-from recon.logs import warn_about
 from recon.model_loading import find_model
 from recon.models.base import needs_of, pipeline_of
-from recon.pipeline import check_maps, prepare_volume
+from recon.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.plausibility import examined
 
 DEFAULT_FORMATS = ("h5", "png")
 PIPELINE_FLAGS = ("whiten", "compress", "compression", "maps", "espirit", "precision", "augment", "strips", "windows")
@@ -29,25 +39,34 @@ def main(words: Sequence[str]) -> None:
     args = _parser().parse_intermixed_args(words)
     reconstructor = _reconstructor(args)
     options = read_options(args)
-    files = find_all(args.files, opening.suffixes(options))
+    files = opening.find_scans(args.files, options)
     maps_names = output_names(files)
     destinations = _destinations(files, args.output, args.format)
-    _check_destinations(files.values(), [p for paths in destinations.values() for p in paths.values()], args.overwrite)
+    written = {
+        name: [path for kind, first in kinds.items() for path in outputs.paths_of(first, kind, args.complex)]
+        for name, kinds in destinations.items()
+    }
+    _check_destinations(files.values(), [path for paths in written.values() for path in paths], args.overwrite)
 
     def reconstruct(name: str, path: Path) -> str:
+        pipeline = reconstructor.pipeline
         volume = opening.open_volume(path, name, options)
-        volume = prepare_volume(volume, reconstructor.pipeline, needs_of(reconstructor.model), maps_names[name])
-        warn_about([volume])
+        volume = examined(volume, options, has_maps=is_maps_folder(pipeline.maps))
+        volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), maps_names[name])
+        volume = outputs.with_their_warnings(volume, destinations[name])
+        heed(volume, args.strict)
         result = reconstructor.as_acquired(replace(volume, crop=volume.plane) if args.no_crop else volume)
         for kind, destination in destinations[name].items():
             outputs.write(destination, kind, result)
 
         notes = [f"{result.acceleration:.2f}x"]
+        if volume.inferred_axes:
+            notes.append(f"axes {volume.inferred_axes}")
         if volume.read_maps:
             notes.append("stored maps")
         if reconstructor.pipeline.adapt_steps:
             notes.append(f"adapted for {result.adapted_steps} steps")
-        return f"{path} ({', '.join(notes)}) -> {', '.join(map(str, destinations[name].values()))}"
+        return f"{path} ({', '.join(notes)}) -> {', '.join(map(str, written[name]))}"
 
     for_each(files, reconstruct)
 
@@ -58,6 +77,7 @@ def _parser() -> Parser:
     add("files", nargs="+", metavar="FILE", help=SOURCE)
     add("-o", "--output", type=Path, default="reconstructions", help="a folder, or a file such as x.nii")
     add("-f", "--format", action="append", default=[], type=str.lower, choices=outputs.FORMATS, help="default: h5, png")
+    add("--complex", action="store_true", help="keep the phase; NIfTI and DICOM get it beside the magnitude")
     add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
     add("--overwrite", action="store_true", help="replace earlier outputs, but never an input")
     add("--device", type=str.lower, choices=CHOICES["DEVICE"], default="auto")
@@ -98,18 +118,20 @@ def _reconstructor(args: argparse.Namespace) -> Reconstructor:
         options["adapt_steps"] = args.adapt_steps or adaptation.DEFAULT_STEPS
     pipeline = with_options(pipeline_of(model), options)
     check_maps(pipeline.maps)
-    return Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"])
+    keep = ["complex"] if args.complex else []
+    return Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"], keep=keep)
 
 
 def _destinations(files: dict[str, Path], output: Path, kinds: Sequence[str]) -> dict[str, dict[str, Path]]:
     """For each input, the file of each format. An `output` with the suffix of a format is itself that file."""
     named_kind = next((kind for kind in outputs.FORMATS if output.name.lower().endswith(f".{kind}")), None)
-    if named_kind and not output.is_dir():
+    if named_kind and (named_kind == "dcm" or not output.is_dir()):  # DICOM's is a folder of files.
         if len(files) > 1 or set(kinds) - {named_kind}:
             raise ReconError(f"{output}: is one file, but there are several to write; give a folder")
         return {name: {named_kind: output} for name in files}
     stems = output_stems(files)
-    return {name: {kind: output / f"{stems[name]}.{kind}" for kind in kinds or DEFAULT_FORMATS} for name in files}
+    kinds = kinds or DEFAULT_FORMATS
+    return {name: {kind: outputs.destination(output, stems[name], kind) for kind in kinds} for name in files}
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
@@ -127,7 +149,9 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _check_destinations(inputs: Iterable[Path], destinations: Iterable[Path], overwrite: bool) -> None:
+def _check_destinations(inputs: Iterable[Path], destinations: Sequence[Path], overwrite: bool) -> None:
+    if twice := [path for path, count in Counter(destinations).items() if count > 1]:
+        raise ReconError(f"{twice[0]}: would be written for two inputs; rename one")
     protected = set(map(_identity, _existing(inputs)))
     existing = _existing(destinations)
     for path in existing:

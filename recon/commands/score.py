@@ -9,17 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.commands.options import SOURCE, Parser, add_read_options, for_each, open_aloud, read_options
+from recon.commands.options import SOURCE, Parser, add_read_options, for_each, heed, read_options
 from recon.errors import ReconError, about, printable, summarise
 from recon.files.local import write_json
 from recon.files.sources import find_files, output_names
 from recon.formats import fastmri, hdf5, opening
-from recon.formats.arrays import ReadOptions
+from recon.formats.options import ReadOptions
 from recon.formats.scans import check_allocation, target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Scores, mean_scores
 from recon.metrics.scores import aligned
 from recon.physics import align, cut
+from recon.plausibility import examined
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def main(words: Sequence[str]) -> None:
     groups: dict[str, list[Scores]] = defaultdict(list)
 
     def score(name: str, path: Path) -> str:
-        target = _read_target(path, options)
+        target = _read_target(path, options, args.strict)
         with about(f"its reconstruction {saved[name]}"):
             image = _read_images(saved[name], "reconstruction")
         volumes[name] = _score(image, target, args.protocol)
@@ -70,7 +71,7 @@ def main(words: Sequence[str]) -> None:
 def _pair(reconstructions: str, targets: str, options: ReadOptions) -> tuple[dict[str, Path], dict[str, Path]]:
     """The targets and their reconstructions. One that is missing on either side is an error: it bends the mean."""
     saved = find_files(reconstructions, (".h5",))
-    files = find_files(targets, opening.suffixes(options))
+    files = opening.find_scans([targets], options)
     if Path(reconstructions).is_file() and Path(targets).is_file() and len(saved) == len(files) == 1:
         return files, dict(zip(files, saved.values(), strict=True))
     names = output_names(files)
@@ -103,10 +104,11 @@ def _target_without_kspace(path: Path, options: ReadOptions) -> str | None:
         return None if "kspace" in file else next((name for name in fastmri.TARGETS if name in file), None)
 
 
-def _read_target(path: Path, options: ReadOptions) -> Images:
+def _read_target(path: Path, options: ReadOptions, strict: bool) -> Images:
     if name := _target_without_kspace(path, options):
         return _read_images(path, name)
-    volume = open_aloud(path, path.name, options)
+    volume = opening.open_volume(path, path.name, options)
+    heed(volume if volume.stores_target else examined(volume, options, in_part=True, has_maps=True), strict)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
     pixels = np.stack([target_of(volume, index) for index in range(volume.slices)])

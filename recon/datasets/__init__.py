@@ -1,5 +1,6 @@
 """From volumes to what a model sees and a loss compares.
 
 `dataset` reads a slice and makes its random draws, in a loader worker. `examples` applies them on the device.
-`augment` and `ssdu` hold the draws of augmentation and of self-supervision.
+`augment` and `ssdu` hold the draws of augmentation and of self-supervision. `centre` fills in the centre of k-space
+where a separate scan calibrates.
 """

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.coils.calibration import rescued_calibration
 from recon.datasets.augment import Augmentation
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about
@@ -77,6 +78,8 @@ class Dataset:
                 mask, region = own_sampling(volume, data, self.calibration)
                 # An axis that is already undersampled cannot be cropped.
                 grid = (grid[0], volume.plane[1]) if mask.shape[1] == 1 else volume.plane
+                if self.needs.input != "kspace" and maps is None and (volume.peak_offset or not region.any()):
+                    data = _with_rescued_calibration(volume, data, mask)
             else:
                 mask, region = self.masking.draw_frames(seed, grid, volume.frames)
                 data = replace(data, calibration=None)
@@ -104,6 +107,13 @@ class Dataset:
             calibration=_as_batch(data.calibration),
             neighbours=neighbours,
         )
+
+
+def _with_rescued_calibration(volume: Volume, data: Slice, mask: np.ndarray) -> Slice:
+    """It stands apart from the samples, as a separate scan does. So self-supervision could hold none of it out."""
+    if data.calibration is not None or volume.coils == 1 or volume.self_supervised:
+        return data
+    return replace(data, calibration=rescued_calibration(data.kspace, mask, volume.peak_offset))
 
 
 def _as_batch(array: Any) -> Tensor | None:

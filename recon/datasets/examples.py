@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recon import coils, stages
 from recon.datasets.augment import warped
+from recon.datasets.centre import with_filled_centre
 from recon.errors import ReconError
 from recon.physics import (
     align,
@@ -36,6 +37,8 @@ def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: 
     example = _scaled(example, pipeline, sample.noise)
     if espirit := _espirit_for(pipeline, needs):  # ESPIRiT needs the whole readout, so it comes before the rows.
         example = _with_maps(example, sample.calibration_mask, espirit)
+    if sample.calibration is not None and needs.input != "kspace":
+        example = replace(example, y=with_filled_centre(example.y))
     example = _on_fewer_rows(example, sample, pipeline)
     example = _with_maps(example, sample.calibration_mask, coils.calibration_maps if needs.input == "maps" else None)
     return _without_held_out(example, sample)
@@ -98,7 +101,7 @@ def _compressed(example: Example, pipeline: Pipeline) -> Example:
         method = "svd"
     matrix = coils.compression_matrix(y.kspace.detach(), pipeline.compress, method)
     known = None if example.kspace is None else coils.mix(example.kspace, matrix)
-    return replace(example, y=stages.mix_coils(y, matrix), kspace=known)
+    return replace(example, y=stages.mix_coils(y, matrix), kspace=known, mixing=matrix)
 
 
 def _scaled(example: Example, pipeline: Pipeline, noise: Tensor | None) -> Example:

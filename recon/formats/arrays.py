@@ -5,9 +5,8 @@ import importlib
 import os
 import re
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -16,55 +15,17 @@ import h5py
 import numpy as np
 
 from recon.errors import ReconError, first_line, suggest, summarise
-from recon.formats import hdf5
+from recon.files.watch import Stamp, stamp
+from recon.formats import bart, hdf5
+from recon.formats.axes import AXES, HOW, SURELY_COILS, infer_axes, parse_axes, unshared_detail
+from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
 from recon.physics import fftc
-from recon.registry import path_of
 from recon.structures import Volume
 
-AXES = ("slice", "coil", "time", "readout", "phase", "partition")
-ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}
 USUAL_NAMES = ("kspace", "ksp", "kdata", "k_space")
-CONTENTS = ("auto", "kspace", "images")
 SPACE = (3, 4, 5)  # the places of the readout, the phase and the partitions among AXES
-MOST_COILS = 128
-LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
-PEAKED = 0.6  # Along an axis of k-space, at least this share of the energy lies in the central fifth.
-HOW = "--axes or DATA.ARRAY.AXES"
 Variables = dict[str, tuple[tuple[int, ...], Callable[[], np.ndarray]]]  # the shape of each, and its reader
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a file does not say of itself."""
-
-    variable: str = ""
-    axes: str = ""  # in the order in which NumPy or MATLAB shows them, such as "readout,phase,coil" or "hwc"
-    content: str = "auto"  # kspace, or images for complex coil images
-    reader: str = field(default="", compare=False)  # the import path of a reader for a format of the user's own
-
-    @classmethod
-    def checked(cls, variable: str, axes: str | Sequence[str], content: str, reader: Any) -> "ReadOptions":
-        """From a user's own words."""
-        axes = axes if isinstance(axes, str) else ",".join(axes)
-        parse_axes(axes)
-        if content.lower() not in CONTENTS:
-            raise ReconError(f"content cannot be {content!r}; {suggest(content, CONTENTS)}")
-        return cls(variable, axes, content.lower(), reader if isinstance(reader, str) else path_of(reader))
-
-
-def parse_axes(text: str) -> list[str]:
-    words = re.findall(r"\w+", text.lower())
-    if len(words) == 1 and set(words[0]) <= set(ALIASES):
-        words = list(words[0])
-    singulars = [word if word in ALIASES else word.removesuffix("s") for word in words]
-    axes = [ALIASES.get(word, word) for word in singulars]
-    for axis in axes:
-        if axis not in AXES:
-            raise ReconError(f"unknown axis {axis!r}; {suggest(axis, AXES)}")
-    if axes and (len(set(axes)) < len(axes) or not {"readout", "phase"} <= set(axes)):
-        raise ReconError(f"the axes {text!r} must name readout and phase, and no axis twice")
-    return axes
 
 
 def _npy_shape(stream: IO[bytes]) -> tuple[int, ...]:
@@ -123,6 +84,9 @@ def _variables(path: Path, container: str, wanted: str) -> Iterator[Variables]:
     if container == "npy":
         with path.open("rb") as stream:
             yield {"the array": (_npy_shape(stream), partial(np.load, path, mmap_mode="r"))}
+    elif container == "bart":
+        array = bart.read_array(path).squeeze()
+        yield {"the array": (array.shape, array.view)}
     elif container == "npz":
         with path.open("rb") as stream, np.load(stream) as archive:
             yield _npz_variables(archive)
@@ -135,7 +99,7 @@ def _variables(path: Path, container: str, wanted: str) -> Iterator[Variables]:
 
 def _choose(variables: Variables, wanted: str) -> str:
     arrays = [name for name, (shape, _) in variables.items() if sum(size > 1 for size in shape) >= 2]
-    if wanted and "the array" not in variables:
+    if wanted and "the array" not in variables:  # Such a file has no names, and `opening` says so.
         if wanted.lstrip("/") not in arrays:
             raise ReconError(f"has no array {wanted!r}; {suggest(wanted, arrays[:20])}")
         return wanted.lstrip("/")
@@ -147,32 +111,6 @@ def _choose(variables: Variables, wanted: str) -> str:
             f"holds no k-space: no array of numbers with two axes or more (found {summarise(variables) or 'none'})"
         )
     raise ReconError(f"holds several arrays ({summarise(arrays, 6)}); name one with --variable or DATA.ARRAY.VARIABLE")
-
-
-def _central_share(array: np.ndarray, axes: tuple[int, ...]) -> float:
-    """How much of the energy lies in the central fifth of these axes. In k-space that is most of it."""
-    array = np.nan_to_num(array, posinf=0, neginf=0)
-    energy = np.abs(array / (np.abs(array).max() or 1)) ** 2
-    middle = [slice(None)] * array.ndim
-    for axis in axes:
-        size = array.shape[axis]
-        middle[axis] = slice(size // 2 - size // 10, size // 2 + size // 10 + 1)
-    return float(energy[tuple(middle)].sum() / (energy.sum() or 1))
-
-
-def _infer_axes(array: np.ndarray) -> list[str]:
-    """Only where the data shows it: two axes with the peak of k-space, and at most one other."""
-    if array.ndim == 2:
-        return ["readout", "phase"]
-    if array.ndim == 3:
-        peaked = [
-            size >= LEAST_SIDE and _central_share(array, (axis,)) > PEAKED for axis, size in enumerate(array.shape)
-        ]
-        if sum(peaked) == 2 and array.shape[peaked.index(False)] <= MOST_COILS:
-            names = iter(("readout", "phase"))
-            return [next(names) if has_peak else "coil" for has_peak in peaked]
-    example = {3: "coil", 4: "slice,coil"}.get(array.ndim, "slice,coil,time") + ",readout,phase"
-    raise ReconError(f"cannot tell the axes of an array of shape {array.shape}; name them with {HOW}, as in {example}")
 
 
 def _read_array(path: Path, container: str, variable: str) -> tuple[str, np.ndarray]:
@@ -203,24 +141,22 @@ def _in_our_order(array: np.ndarray, axes: list[str]) -> np.ndarray:
     return np.expand_dims(array, [place for place, axis in enumerate(AXES) if axis not in axes])
 
 
-def _looks_like_images(array: np.ndarray) -> bool:
-    """Whether the transform of the middle slice has a central peak, and more of one than the slice itself."""
-    probe = array[len(array) // 2][None, :, :1]
-    return _central_share(fftc(probe, SPACE), SPACE) > max(0.5, _central_share(probe, SPACE))
-
-
-def _load(path: Path, container: str, options: ReadOptions) -> LoadedScan:
+def _load(path: Path, container: str, options: ReadOptions, header_version: Stamp) -> LoadedScan:
+    """`header_version` keeps a .cfl whose header was edited from being served from the cache."""
     name, stored = _read_array(path, container, options.variable)
     if not hdf5.is_complex(stored.dtype) and options.content != "images":
         raise ReconError(f"{name} is {stored.dtype}, but k-space must be complex")
     axes = parse_axes(options.axes)
     array = _with_axis_count(hdf5.as_complex(stored), len(axes), is_matlab=container.startswith("mat"))
     warnings: tuple[str, ...] = ()
+    inferred = ""
     if not axes:
         if options.content == "images" and array.ndim > 2:
             raise ReconError(f"images do not show which axis is which; name the axes of {array.shape} with {HOW}")
-        axes = _infer_axes(array)
-        warnings = (f"taking the axes {array.shape} as {','.join(axes)}; if they are not, use {HOW}",)
+        axes = infer_axes(array)
+        inferred = f"{array.shape} as {','.join(axes)}"
+        if "coil" in axes and unshared_detail(np.moveaxis(array, axes.index("coil"), 0)) > SURELY_COILS:
+            warnings = (f"taking the axes {inferred}; if they are not, use {HOW}",)
     if len(axes) != array.ndim:
         raise ReconError(
             f"{name} has the shape {stored.shape}, which does not fit the {len(axes)} axes {','.join(axes)}"
@@ -229,11 +165,9 @@ def _load(path: Path, container: str, options: ReadOptions) -> LoadedScan:
     array = _in_our_order(array, axes)
     if options.content == "images":
         array = fftc(array, SPACE)
-    elif options.content == "auto" and _looks_like_images(array):
-        raise ReconError(f"{name} looks like images, not k-space; say which with --content or DATA.ARRAY.CONTENT")
     if array.shape[-1] > 1:
-        return LoadedScan(to_planes(array), series=len(array))
-    return LoadedScan(array[..., 0], warnings=warnings)
+        return LoadedScan(to_planes(array), series=len(array), is_3d=True)
+    return LoadedScan(array[..., 0], warnings=warnings, inferred_axes=inferred)
 
 
 def _check_matlab_file(path: Path, variable: str) -> None:
@@ -254,4 +188,4 @@ def _check_matlab_file(path: Path, variable: str) -> None:
 def open_volume(path: Path, container: str, options: ReadOptions) -> Volume:
     if container == "mat":
         _check_matlab_file(path, options.variable)
-    return open_scan(_load, path, container, options)
+    return open_scan(_load, path, container, options, stamp(path.with_suffix(".hdr")))

@@ -9,7 +9,10 @@ import numpy as np
 from recon.errors import ReconError
 from recon.files.local import atomic, read_text, write_text
 from recon.files.watch import Stamp, stamp
+from recon.formats.axes import PEAKED, PERHAPS_COILS, central_share, unshared_detail
+from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
+from recon.physics import fftc
 from recon.structures import Volume
 
 # BART's arrays have so many axes, and these among them. The first three are space.
@@ -42,7 +45,7 @@ def read_array(path: Path) -> np.ndarray:
     return np.memmap(data, np.complex64, "r", shape=tuple((shape + [1] * AXES)[:AXES]), order="F")
 
 
-def _load(path: Path, header_version: Stamp) -> LoadedScan:
+def _load(path: Path, content: str, header_version: Stamp) -> LoadedScan:
     """`header_version` keeps a scan whose header was edited from being served from the cache."""
     array = read_array(path)
     spatial = [size for size in array.shape[:3] if size > 1]
@@ -51,13 +54,31 @@ def _load(path: Path, header_version: Stamp) -> LoadedScan:
     others = [axis for axis in reversed(range(MAPS, AXES)) if axis not in (TIME, SLICES)]
     ordered = array.transpose(*others, SLICES, COILS, TIME, 0, 1, 2)
     kspace = ordered.reshape(-1, array.shape[COILS], array.shape[TIME], *spatial)
-    return LoadedScan(kspace if len(spatial) == 2 else to_planes(kspace), series=len(kspace) // array.shape[SLICES])
+    if content == "images":
+        kspace = fftc(kspace, tuple(range(-len(spatial), 0)))
+    series = len(kspace) // array.shape[SLICES]
+    if len(spatial) == 2:
+        return LoadedScan(kspace, series=series)
+    return LoadedScan(to_planes(kspace), series=series, is_3d=True, warnings=_coils_in_space(kspace))
 
 
-def open_volume(path: Path) -> Volume:
+def _coils_in_space(kspace: np.ndarray) -> tuple[str, ...]:
+    """A warning if the shortest axis of a 3-D scan by one coil has no peak, and holds what looks like coils."""
+    volume = kspace[0, 0, 0]
+    shortest = int(np.argmin(volume.shape))
+    if kspace.shape[1] > 1 or central_share(volume, (shortest,)) > PEAKED:
+        return ()
+    if unshared_detail(np.moveaxis(volume, shortest, 0)) > PERHAPS_COILS:
+        return ()
+    names = ["readout", "phase"]
+    names.insert(shortest, "coil")
+    return (f"its axis {shortest} looks like coils, which BART keeps on axis 3; if so, give --axes {','.join(names)}",)
+
+
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     """The path may be that of the header."""
     data = path.with_suffix(".cfl")
-    return open_scan(_load, data if data.exists() else path, stamp(path.with_suffix(".hdr")))
+    return open_scan(_load, data if data.exists() else path, options.content, stamp(path.with_suffix(".hdr")))
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

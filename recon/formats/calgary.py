@@ -8,7 +8,8 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats import hdf5
-from recon.formats.scans import check_shape, with_found_sampling
+from recon.formats.scans import check_shape, half_turn, with_found_sampling
+from recon.geometry import Geometry
 from recon.structures import Slice, Volume
 
 CALIBRATION_RADIUS = 18
@@ -18,8 +19,7 @@ def _read(path: Path, index: int) -> Slice:
     with hdf5.reopened(path) as file:
         kspace = file["kspace"][index].astype(np.float32).view(np.complex64).transpose(2, 0, 1)
     # The image is upright under an FFT with no shifts. A phase ramp makes it so under the centred one.
-    rows, columns = (np.exp(2j * np.pi * (np.arange(n) - n // 2) * (n // 2) / n) for n in kspace.shape[1:])
-    ramp = (rows[:, None] * columns).astype(np.complex64)
+    ramp = half_turn(kspace.shape[1])[:, None] * half_turn(kspace.shape[2])
     return Slice(np.ascontiguousarray(kspace * ramp)[:, None])
 
 
@@ -31,7 +31,7 @@ def open_volume(path: Path) -> Volume:
     shape = (stored[0], stored[3] // 2, 1, *stored[1:3])
     check_shape(shape)
     volume = Volume(name=path.name, path=path, shape=shape, crop=stored[1:3], read=partial(_read, path))
-    volume = with_found_sampling(replace(volume, voxel_size=(1, 1, 1)))
+    volume = with_found_sampling(replace(volume, geometry=Geometry.of_size((1, 1, 1))))
     rows, columns = (np.arange(n) - n // 2 for n in shape[-2:])
     disc = rows[:, None] ** 2 + columns**2 <= CALIBRATION_RADIUS**2
     return replace(volume, calibration_region=disc) if volume.undersampled else volume

@@ -11,8 +11,11 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.files.watch import Reader, WatchedReader
-from recon.formats import hdf5
-from recon.formats.scans import check_shape, with_found_sampling
+from recon.formats import hdf5, origin
+from recon.formats.axes import MOST_COILS, PERHAPS_COILS, unshared_detail
+from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampling
+from recon.formats.xml_header import Header
+from recon.geometry import Geometry
 from recon.masks.lines import centre_lines
 from recon.masks.sampling import find_mask, is_undersampled, simplify
 from recon.structures import Pipeline, Preparation, Slice, Volume
@@ -31,7 +34,7 @@ def open_volume(path: Path) -> Volume:
         kspace = hdf5.dataset(file, "kspace", "complex")
         shape = _shape_of(kspace)
         rows, columns = shape[-2:]
-        header = hdf5.Header(file.get("ismrmrd_header"))
+        header = Header.in_dataset(file.get("ismrmrd_header"))
         target_name = _target_name(file, kspace)
         acquired = _acquired_columns(header, columns)
         mask = _read_mask(file, rows, columns)
@@ -52,11 +55,17 @@ def open_volume(path: Path) -> Volume:
             stores_target=target_name is not None,
             stores_maps=any(name in file for name in MAP_NAMES),
             peak=hdf5.number(file, "max"),
-            voxel_size=voxel and (voxel[2], *voxel[:2]),
+            geometry=Geometry.of_size((voxel[2], *voxel[:2])) if voxel else None,
             preparation=_read_preparation(file),
             acquisition=hdf5.text(file, "acquisition"),
             acceleration=hdf5.number(file, "acceleration"),
         )
+        volume = origin.restored(volume, file.attrs.get(origin.ATTRIBUTE))
+        if "ismrmrd_header" not in file and not target_name and _may_hold_coils(kspace):
+            volume = volume.with_warning(
+                f"its {len(kspace)} slices of one coil look like the coils of one slice; "
+                "if they are, give --axes coil,readout,phase, and if not, --axes slice,readout,phase"
+            )
         if has_gaps or _looks_fully_sampled(kspace):
             return volume
     return replace(volume, undersampled=with_found_sampling(volume).undersampled)
@@ -71,6 +80,11 @@ def _shape_of(kspace: h5py.Dataset) -> tuple[int, ...]:
     return shape
 
 
+def _may_hold_coils(kspace: h5py.Dataset) -> bool:
+    is_small = kspace.ndim == 3 and len(kspace) <= MOST_COILS and kspace.size <= MAX_SLICE_SAMPLES
+    return is_small and unshared_detail(hdf5.as_complex(kspace[()])) < PERHAPS_COILS
+
+
 def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:
     """Judged by one coil of the middle slice."""
     middle = len(kspace) // 2
@@ -78,7 +92,7 @@ def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:
     return bool(coil.any()) and not is_undersampled(find_mask(coil))
 
 
-def _header_crop(header: hdf5.Header, rows: int, columns: int) -> tuple[int, int]:
+def _header_crop(header: Header, rows: int, columns: int) -> tuple[int, int]:
     """As in fastMRI's code, an image that is narrower than its crop becomes a square of its width."""
     height = header.count("reconSpace/matrixSize/x") or rows
     width = header.count("reconSpace/matrixSize/y") or columns
@@ -143,7 +157,7 @@ def _read_mask(file: hdf5.Group, rows: int, columns: int) -> np.ndarray | None:
     return simplify(mask)
 
 
-def _acquired_columns(header: hdf5.Header, columns: int) -> tuple[int, int] | None:
+def _acquired_columns(header: Header, columns: int) -> tuple[int, int] | None:
     encoded = header.count("encodedSpace/matrixSize/y")
     centre = header.count("encodingLimits/kspace_encoding_step_1/center")
     last = header.count("encodingLimits/kspace_encoding_step_1/maximum")
@@ -247,5 +261,6 @@ def write_volume(file: h5py.File, volume: Volume, slices: Iterable[tuple[Slice, 
         "acceleration": volume.acceleration,
         "num_low_frequency": int(region.sum()) if region is not None and len(region) == 1 else None,
         PREPARATION: json.dumps(preparation_record(volume.preparation)),
+        origin.ATTRIBUTE: origin.record(volume),
     }
     file.attrs.update({name: value for name, value in attributes.items() if value})

@@ -4,19 +4,16 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
 import numpy as np
-from defusedxml import ElementTree
 
 from recon.errors import ReconError, first_line, summarise
 from recon.formats import arena
 from recon.formats.hdf5_links import Group
-from recon.formats.scans import MAX_HEADER_NUMBER, MAX_SLICE_SAMPLES
-
-MAX_HEADER_BYTES = 2**20
+from recon.formats.scans import MAX_SLICE_SAMPLES
 
 
 @contextmanager
@@ -90,55 +87,3 @@ def number(file: Group, name: str) -> float | None:
 def text(file: Group, name: str) -> str:
     value = file.attrs.get(name, "")
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:60]
-
-
-def _xml_of(data: object) -> bytes:
-    """Writers store it as one string, as a list of one string, or as an array of characters."""
-    if not isinstance(data, h5py.Dataset) or not data.size:
-        return b""
-    if data.nbytes <= MAX_HEADER_BYTES:  # Of a string of variable length, this tells nothing yet.
-        content = data[()]
-        if isinstance(content, np.ndarray):
-            content = content.item(0) if content.dtype.kind == "O" else content.tobytes()
-        if not isinstance(content, bytes) or len(content) <= MAX_HEADER_BYTES:
-            return content.strip(b"\0 \r\n\t")
-    raise ReconError(f"its XML header is past the limit of {MAX_HEADER_BYTES:,} bytes")
-
-
-class Header:
-    """An ISMRMRD XML header. Read only the fields that are needed, for others name the patient."""
-
-    def __init__(self, data: object) -> None:
-        try:
-            self.root = ElementTree.fromstring(_xml_of(data) or b"<empty/>", forbid_dtd=True)
-        except ReconError:
-            raise
-        except (ElementTree.ParseError, ValueError, LookupError, AttributeError):
-            raise ReconError("its header is not plain, well-formed XML") from None
-
-    def text(self, path: str, encoding: int = 0) -> str:
-        """A field below that `encoding` element, in any namespace, or "" if there is none."""
-        encodings = self.root.findall("{*}encoding")
-        if encoding >= len(encodings):
-            return ""
-        return encodings[encoding].findtext("/".join(f"{{*}}{tag}" for tag in path.split("/")), "").strip()
-
-    def number(self, path: str, encoding: int = 0) -> float | None:
-        text = self.text(path, encoding)
-        if not text:
-            return None
-        with suppress(ValueError):
-            if 0 <= float(text) < MAX_HEADER_NUMBER:
-                return float(text)
-        raise ReconError(f"its header's {path} is not a usable number")
-
-    def count(self, path: str, encoding: int = 0) -> int | None:
-        value = self.number(path, encoding)
-        return None if value is None else int(value)
-
-    def voxel_size(self) -> tuple[float, ...] | None:
-        """Millimetres along x, y and z."""
-        fov = [self.number(f"reconSpace/fieldOfView_mm/{axis}") for axis in "xyz"]
-        matrix = [self.count(f"reconSpace/matrixSize/{axis}") or 1 for axis in "xyz"]
-        sizes = tuple((mm or 0) / n for mm, n in zip(fov, matrix, strict=True))
-        return sizes if all(sizes) else None

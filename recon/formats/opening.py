@@ -1,28 +1,45 @@
 """Tells a file's format by its content, and opens it. A reader's errors leave it to the caller to name the file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import h5py
 
-from recon.errors import ReconError
+from recon.errors import ReconError, summarise
+from recon.files.sources import find_all
 from recon.files.watch import Reader, WatchedReader
-from recon.formats import arrays, bart, calgary, cmrxrecon, fastmri, hdf5, ismrmrd, outside, twix
-from recon.formats.arrays import ReadOptions
+from recon.formats import arrays, bart, calgary, cmrxrecon, fastmri, foreign, hdf5, outside
+from recon.formats.corrections import corrected
+from recon.formats.options import ReadOptions
+from recon.formats.raw import ismrmrd, ismrmrd_file, twix, twix_file
 from recon.structures import Volume
 
 # A folder is searched for these. A file that is named directly may have any suffix.
 SUFFIXES = (".h5", ".hdf5", ".mrd", ".ismrmrd", ".dat", ".cfl", ".npy", ".npz", ".mat")
 SIGNATURES = {b"\x93NUMPY": "npy", b"PK": "npz", b"MATLAB": "mat"}
-READERS: dict[str, Callable[[Path], Volume]] = {
-    "fastmri": fastmri.open_volume,
+START_BYTES = 2048  # So much of a file tells its format.
+READERS: dict[str, Callable[[Path, ReadOptions], Volume]] = {
+    "fastmri": lambda path, options: fastmri.open_volume(path),
+    "calgary": lambda path, options: calgary.open_volume(path),
+    "cmrxrecon": lambda path, options: cmrxrecon.open_volume(path),
     "ismrmrd": ismrmrd.open_volume,
+    "ismrmrd stream": partial(ismrmrd.open_volume, container=ismrmrd_file.read_stream),
     "twix": twix.open_volume,
     "bart": bart.open_volume,
-    "calgary": calgary.open_volume,
-    "cmrxrecon": cmrxrecon.open_volume,
+}
+
+# The formats that take each of these options. All formats take the other options, and `content` as kspace.
+WITH_NAMES = ("npz", "mat", "mat73", "hdf5")
+RAW = ("twix", "ismrmrd", "ismrmrd stream")
+TAKEN_BY = {
+    "variable": (*WITH_NAMES, "ismrmrd"),
+    "axes": (*WITH_NAMES, "npy", "bart"),
+    "content": (*WITH_NAMES, "npy", "bart"),
+    "seq": RAW,
+    "measurement": RAW,
 }
 
 
@@ -30,24 +47,68 @@ def suffixes(options: ReadOptions) -> tuple[str, ...]:
     return SUFFIXES + outside.suffixes(options.reader)
 
 
+def find_scans(sources: Sequence[str], options: ReadOptions) -> dict[str, Path]:
+    """The files of these sources by name. It refuses an option that none of them takes."""
+    for source in sources:
+        foreign.refuse_folder(Path(source))
+    files = find_all(sources, suffixes(options))
+    if TAKEN_BY.keys() & options.given().keys():
+        kinds = _formats_of(files.values(), options)
+        for name in unused_options(kinds, options) if kinds else ():
+            raise ReconError(
+                f"{summarise(map(str, files.values()))}: --{name} {getattr(options, name)} does not apply to the "
+                f"format {' or '.join(sorted(kinds))}; it is for {', '.join(TAKEN_BY[name])}"
+            )
+    return files
+
+
+def _formats_of(paths: Iterable[Path], options: ReadOptions) -> set[str]:
+    kinds = set()
+    for path in paths:
+        with suppress(ReconError, OSError):  # A bad file is reported when its turn comes.
+            kinds.add(identify(path, options))
+    return kinds
+
+
+def unused_options(kinds: set[str], options: ReadOptions) -> list[str]:
+    """The names of those that are given, and that none of these formats takes."""
+    given = options.given()
+    if options.content == "kspace":
+        del given["content"]
+    if options.variable.strip("/") == "kspace" and "fastmri" in kinds:
+        del given["variable"]
+    return [name for name in given if name in TAKEN_BY and kinds.isdisjoint(TAKEN_BY[name])]
+
+
+def _is_called_an_array(options: ReadOptions, axes: int) -> bool:
+    """Four axes are in fastMRI's order, even where the user insists that they hold k-space."""
+    return bool(options.variable or options.axes) or options.content not in ("auto", "kspace" if axes == 4 else "")
+
+
 def _identify_hdf5(path: Path, is_matlab: bool, options: ReadOptions) -> str:
     """The options for plain arrays never change how a file is read that says itself what it is."""
     with hdf5.opened(path) as file:
         kspace = file.get("kspace")
-        if ismrmrd.find_group(file) is not None:
+        if ismrmrd_file.find_groups(file):
             return "ismrmrd"
         if cmrxrecon.find_variable(file):
             return "cmrxrecon"
         if any(name in file for name in ("ismrmrd_header", *fastmri.TARGETS)):
             return "fastmri"
-        if isinstance(kspace, h5py.Dataset) and not is_matlab and options == ReadOptions():
+        foreign.refuse_scan_archive(path, file)
+        if isinstance(kspace, h5py.Dataset) and not is_matlab and not _is_called_an_array(options, kspace.ndim):
             return "fastmri" if hdf5.is_complex(kspace.dtype) else "calgary"
         return "mat73" if is_matlab else "hdf5"
 
 
 def identify(path: Path, options: ReadOptions) -> str:
+    """The name of its format, or the import path of the user's own reader."""
+    if not path.is_file():
+        raise ReconError("no such file")
+    if path.name.lower().endswith(outside.suffixes(options.reader)):
+        return options.reader
     with path.open("rb") as file:
-        start = file.read(128)
+        start = file.read(START_BYTES)
     if path.suffix == ".cfl" or (path.suffix == ".hdr" and start.lstrip(b"\xef\xbb\xbf").startswith(b"#")):
         return "bart"  # Its data is bare numbers.
     if start.startswith((b"\x89HDF", b"MATLAB 7.3")) or h5py.is_hdf5(path):
@@ -55,8 +116,12 @@ def identify(path: Path, options: ReadOptions) -> str:
     for magic, kind in SIGNATURES.items():
         if start.startswith(magic):
             return kind
-    if twix.is_twix(start):
+    foreign.refuse_by_content(start)
+    if twix_file.is_twix(start):
         return "twix"
+    if ismrmrd_file.is_stream(start):
+        return "ismrmrd stream"
+    foreign.refuse_by_name(path)
     raise ReconError(
         "is of no known format: not HDF5, ISMRMRD, Siemens twix, BART, NumPy or MATLAB" if start else "is empty"
     )
@@ -71,21 +136,23 @@ def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> 
 
 def _described(path: Path, options: ReadOptions) -> Volume:
     try:
-        if not path.is_file():
-            raise ReconError("no such file")
-        if path.name.lower().endswith(outside.suffixes(options.reader)):
-            return replace(outside.open_volume(path, options.reader), format=options.reader, files=(path,))
         kind = identify(path, options)
-        volume = READERS[kind](path) if kind in READERS else arrays.open_volume(path, kind, options)
-        return replace(volume, format=kind, files=_files_of(path, kind))
+        if kind == options.reader:
+            volume = outside.open_volume(path, options.reader)
+        elif kind in READERS and not (kind == "bart" and options.axes):
+            volume = READERS[kind](path, options)
+        else:
+            volume = arrays.open_volume(path, kind, options)
+        files = tuple(dict.fromkeys((*_files_of(path, kind, options), *volume.files)))
+        return corrected(replace(volume, format=kind, files=files), options)
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
 
 
-def _files_of(path: Path, kind: str) -> tuple[Path, ...]:
+def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:
     if kind == "bart":
         return path.with_suffix(".cfl"), path.with_suffix(".hdr")
-    return hdf5.files_of(path) if h5py.is_hdf5(path) else (path,)
+    return hdf5.files_of(path) if kind != options.reader and h5py.is_hdf5(path) else (path,)
 
 
 def _layout(volume: Volume) -> str:

@@ -2,80 +2,149 @@
 
 import gzip
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
+from recon.errors import printable
 from recon.files.local import atomic
-from recon.formats import bart
+from recon.formats import bart, dicom
+from recon.geometry import Geometry
 from recon.structures import UNCERTAINTY, Reconstruction, Volume
 
-FORMATS = ("h5", "nii.gz", "nii", "cfl", "npy", "png")
+FORMATS = ("h5", "nii.gz", "nii", "dcm", "cfl", "npy", "png")
+NIFTI = ("nii.gz", "nii")
 H5_DATASETS = {"image": "reconstruction", UNCERTAINTY: "uncertainty"}  # by the name of a result's image
 MOSAIC_IMAGES = 64
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
+MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
+SCANNER = 1  # NIfTI's code for an affine into the scanner's own frame
+NO_AFFINE = "its slices are not parallel and evenly spaced, so its NIfTI has no orientation; -f dcm keeps that of each"
 
 
 def _without_lone_frame(image: np.ndarray) -> np.ndarray:
     return image[:, 0] if image.shape[1] == 1 else image
 
 
+def affine_of(volume: Volume) -> np.ndarray | None:
+    """From (slice of a stack, row, column, 1) of the cropped image to RAS millimetres, where there is one."""
+    geometry = volume.image_geometry
+    return geometry.affine(volume.crop) if geometry else None
+
+
+def with_their_warnings(volume: Volume, kinds: Iterable[str]) -> Volume:
+    is_oriented = volume.geometry is not None and volume.geometry.is_oriented
+    loses_it = is_oriented and set(kinds) & set(NIFTI) and affine_of(volume) is None
+    return volume.with_warning(NO_AFFINE) if loses_it else volume
+
+
 def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object]) -> None:
     """fastMRI's submission layout. Dynamic data has its frames after the slices."""
+    volume = result.volume
+    images = {**result.images, "image": _values(result)}
     content = io.BytesIO()  # On a full disk, HDF5 fails again with each object that it frees, and may crash.
     with h5py.File(content, "w") as file:
         for name, dataset in H5_DATASETS.items():
-            if name in result.images:
-                file[dataset] = _without_lone_frame(result.images[name].numpy())
+            if name in images:
+                file[dataset] = _without_lone_frame(images[name].numpy())
+        attributes = {**attributes, "warnings": printable("\n".join(volume.warnings))}
         file.attrs.update({name: value for name, value in attributes.items() if value})
+        rows, columns = result.image.shape[-2:]  # A test may crop otherwise than the file asks.
+        if (affine := affine_of(replace(volume, crop=(rows, columns)))) is not None:
+            file.attrs["affine"] = affine
     with atomic(path) as partial:
         partial.write_bytes(content.getbuffer())
 
 
-def _nifti(image: np.ndarray, volume: Volume) -> bytes:
-    """Columns, rows, slices, and then any series and frames. It has the voxel sizes, but no orientation."""
+def _values(result: Reconstruction) -> Tensor:
+    return result.images.get("complex", result.image)
+
+
+def _write_nifti(path: Path, kind: str, image: np.ndarray, volume: Volume) -> None:
+    """Columns, rows, slices, and then any series and frames. Without an orientation, both of its codes are 0."""
     import nibabel  # It is slow to import.
 
     stacks = image.reshape(volume.series, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
     voxels = stacks.reshape(*stacks.shape[:3], -1)
-    affine = np.diag([*reversed(volume.voxel_size or (1, 1, 1)), 1])
-    nifti = nibabel.Nifti1Image(voxels[..., 0] if voxels.shape[3] == 1 else voxels, affine)
+    nifti = nibabel.Nifti1Image(voxels[..., 0] if voxels.shape[3] == 1 else voxels, affine=None)
+    nifti.header["pixdim"][1:4] = (volume.voxel_size or (1, 1, 1))[::-1]
     nifti.header.set_xyzt_units("mm" if volume.voxel_size else "unknown")
-    return nifti.to_bytes()
+    if (affine := affine_of(volume)) is not None:
+        affine = affine[:, [2, 1, 0, 3]]
+        nifti.set_sform(affine, SCANNER)
+        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+        if np.allclose(directions.T @ directions, np.eye(3), atol=1e-3):  # A qform cannot shift slices sideways.
+            nifti.set_qform(affine, SCANNER)
+    content = nifti.to_bytes()
+    with atomic(path) as partial:
+        partial.write_bytes(content if kind == "nii" else gzip.compress(content, compresslevel=1))
 
 
-def _mosaic(image: np.ndarray) -> np.ndarray:
+def _upright(plane: np.ndarray, index: int, geometry: Geometry | None) -> np.ndarray:
+    """A grey picture as radiologists view it, with square pixels, where the orientation is known."""
+    if geometry is None or geometry.origins is None:
+        return plane
+    plane, own = geometry.as_viewed(index % len(geometry.origins), plane)
+    stretch = np.minimum(np.divide(own.spacing[1:], min(own.spacing[1:])), MOST_STRETCH)
+    height, width = np.multiply(plane.shape, stretch).round().astype(int).tolist()
+    return np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def _mosaic(image: np.ndarray, geometry: Geometry | None) -> np.ndarray:
     """The slices and frames on one window, or an even choice of them if there are many."""
     planes = image.reshape(-1, *image.shape[2:])
     chosen = np.linspace(0, len(planes) - 1, min(len(planes), MOSAIC_IMAGES)).round().astype(int)
     planes = planes[chosen]
     white = np.quantile(planes, WHITE_QUANTILE) or planes.max() or 1
     grey = (np.clip(planes / white, 0, 1) * 255).round().astype(np.uint8)
-    across = int(np.ceil(len(grey) ** 0.5))
-    grey = np.pad(grey, ((0, -len(grey) % across), (0, 0), (0, 0)))
-    return np.vstack([np.hstack(row) for row in grey.reshape(-1, across, *grey.shape[1:])])
+    tiles = [_upright(plane, index, geometry) for plane, index in zip(grey, chosen // image.shape[1], strict=True)]
+
+    height, width = np.max([tile.shape for tile in tiles], 0)
+    across = int(np.ceil(len(tiles) ** 0.5))
+    mosaic = np.zeros((height * -(-len(tiles) // across), width * across), np.uint8)
+    for number, tile in enumerate(tiles):
+        row, column = divmod(number, across)
+        mosaic[row * height :, column * width :][: len(tile), : tile.shape[1]] = tile
+    return mosaic
+
+
+def destination(folder: Path, stem: str, kind: str) -> Path:
+    return folder / (f"{stem}_dicom" if kind == "dcm" else f"{stem}.{kind}")
+
+
+def paths_of(path: Path, kind: str, is_complex: bool) -> list[Path]:
+    """All that `write` makes. A NIfTI has its phase in a second file."""
+    if not is_complex or kind not in NIFTI:
+        return [path]
+    stem, suffix = path.name[: -len(kind) - 1], path.name[-len(kind) - 1 :]
+    return [path, path.with_name(f"{stem}_phase{suffix}")]
 
 
 def write(path: Path, kind: str, result: Reconstruction) -> None:
-    """Writes one of the FORMATS."""
+    """Writes one of the FORMATS: the complex image if the result holds one, and else the magnitude."""
     volume = result.volume
-    image = result.image.numpy()
+    magnitude = result.image.numpy()
+    values = _values(result).numpy()
+    phase = np.angle(values) if np.iscomplexobj(values) else None
     if kind == "h5":
         acceleration = volume.acceleration or round(result.acceleration, 2)
         write_h5(path, result, {"acceleration": acceleration, "acquisition": volume.acquisition})
-        return
-    if kind == "cfl":
-        bart.write_image(path, image)
-        return
-    with atomic(path) as partial, partial.open("wb") as file:
-        if kind == "npy":
-            np.save(file, _without_lone_frame(image))
-        elif kind == "png":
-            Image.fromarray(_mosaic(image)).save(file, "PNG")
-        elif kind == "nii":
-            file.write(_nifti(image, volume))
-        else:
-            file.write(gzip.compress(_nifti(image, volume), compresslevel=1))
+    elif kind == "cfl":
+        bart.write_image(path, values)
+    elif kind == "dcm":
+        dicom.write(path, magnitude, phase, volume)
+    elif kind in NIFTI:
+        _write_nifti(path, kind, magnitude, volume)
+        if phase is not None:
+            _write_nifti(paths_of(path, kind, is_complex=True)[1], kind, phase, volume)
+    else:
+        with atomic(path) as partial, partial.open("wb") as file:
+            if kind == "npy":
+                np.save(file, _without_lone_frame(values))
+            else:
+                Image.fromarray(_mosaic(magnitude, volume.geometry)).save(file, "PNG")

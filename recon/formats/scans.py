@@ -11,6 +11,7 @@ import torch
 
 from recon.errors import ReconError
 from recon.files.watch import Stamp, stamp
+from recon.geometry import Geometry
 from recon.masks.sampling import find_masks, is_undersampled, simplify
 from recon.physics import centre, ifftc, reference_image
 from recon.structures import Slice, Volume
@@ -45,6 +46,11 @@ def check_allocation(shape: Sequence[int], path: Path) -> None:
         )
 
 
+def half_turn(size: int) -> np.ndarray:
+    """The phase along k-space under which our centred FFT gives the image that one without shifts did."""
+    return np.exp(2j * np.pi * (np.arange(size) - size // 2) * (size // 2) / size).astype(np.complex64)
+
+
 def with_found_sampling(volume: Volume) -> Volume:
     """Finds from the slices nearest the middle whether a volume is undersampled, and else how it is padded."""
     from_the_middle = sorted(range(volume.slices), key=lambda index: abs(index - volume.slices // 2))
@@ -75,10 +81,14 @@ class LoadedScan:
     mask: np.ndarray | None = None  # bool [slice, time, 1 or readout, phase]
     calibration: np.ndarray | None = None  # k-space of a separate scan, [slice, coil, 1, readout, phase]
     crop: tuple[int, int] | None = None
-    voxel_size: tuple[float, ...] | None = None
+    geometry: Geometry | None = None
     noise: np.ndarray | None = None  # the covariance of the coils
     series: int = 1
+    contrasts: tuple[int, ...] = ()
+    is_3d: bool = False
     warnings: tuple[str, ...] = ()
+    inferred_axes: str = ""
+    other_files: tuple[Path, ...] = ()  # that it was read with
 
 
 def to_planes(kspace: np.ndarray) -> np.ndarray:
@@ -121,9 +131,13 @@ def open_scan(load: Loader, path: Path, *options: object) -> Volume:
         shape=shape,
         crop=scan.crop or shape[-2:],
         read=partial(_read, load, path, options),
-        voxel_size=scan.voxel_size,
+        files=(path, *scan.other_files),
+        geometry=scan.geometry,
         noise=scan.noise,
         series=scan.series,
+        contrasts=scan.contrasts,
+        is_3d=scan.is_3d,
         warnings=scan.warnings,
+        inferred_axes=scan.inferred_axes,
     )
     return with_found_sampling(volume)

@@ -50,7 +50,8 @@ def is_undersampled(mask: np.ndarray) -> bool:
     box = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     u, v = ((2 * np.arange(size) + 1) / size - 1 for size in box.shape)
     inside_ellipse = u[:, None] ** 2 + v**2 <= 1
-    return bool(box[inside_ellipse].mean() < 1 - STRAY_ZEROS)
+    lacks_centre_line = columns[0] < mask.shape[1] // 2 < columns[-1] and mask.shape[1] // 2 not in columns
+    return bool(box[inside_ellipse].mean() < 1 - STRAY_ZEROS or lacks_centre_line)
 
 
 def find_calibration(mask: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """GRAPPA (Griswold et al., Magnetic Resonance in Medicine 47:1202, 2002)."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ from recon.structures import Estimate, Needs
 BLOCK = (96, 48)  # The most samples that calibrate.
 MAX_PATTERNS = 1000  # Each takes a fit of its own. Regular sampling has a few dozen.
 REACH = 2  # samples on each side along the readout, and along both axes of a 2-D mask
+LEVEL_RATIO = 4  # in energy, between one level of strength and the next
 Pattern = tuple[np.ndarray, np.ndarray]  # [n, 2] offsets of the sources, and [m, 2] positions that they fill
 
 
@@ -59,15 +61,21 @@ def _point_patterns(mask: np.ndarray, block: tuple[int, ...]) -> Iterator[Patter
 class Grappa(nn.Module):
     """Each missing sample is a weighted sum of its acquired neighbours in all coils, fitted on the calibration data.
 
-    `weight` regularises the fit, relative to the mean energy of a source.
+    Noise in the calibration data shrinks the weights, which suits the faint edge of k-space, but leaves fold-over of
+    the strong centre. So each level of strength has weights of its own. They are fitted with equal regard for all
+    windows that are at least `focus` times as strong in energy, and with less for fainter ones. A `focus` of 0 fits one
+    set of weights on all windows alike. `weight` regularises the faintest level, relative to the energy of a source.
     """
 
     needs = Needs(input="calibration")
 
-    def __init__(self, weight: float = 0.02) -> None:
+    def __init__(self, weight: float = 0.02, focus: float = 20.0) -> None:
         super().__init__()
         require_positive(weight=weight)
+        if focus < 0:
+            raise ValueError(f"focus must not be negative, but is {focus}")
         self.weight = weight
+        self.focus = focus
 
     @numerics.exact_products()
     def forward(self, y: Measurement) -> Estimate:
@@ -83,27 +91,38 @@ class Grappa(nn.Module):
     def _fill(self, kspace: Tensor, mask: np.ndarray, block: Tensor) -> None:
         """Fills the [coil, readout, phase] k-space of one frame, in place."""
         margin = max(block.shape[2], REACH)
-        padded = F.pad(kspace, (margin,) * 4)
-        block = (block / nonzero(block.abs().max())).to(torch.complex128)
+        scale = nonzero(block.abs().max())
+        padded = F.pad(kspace / scale, (margin,) * 4)
+        block = (block / scale).to(torch.complex128)
         if len(mask) == 1:
             patterns = _line_patterns(mask[0], kspace.shape[1], block.shape[1:])
         else:
             patterns = _point_patterns(mask, block.shape[1:])
         for offsets, positions in patterns:
-            weights = self._fit(block, offsets).to(kspace.dtype)
             around = positions[:, None] + offsets + margin
             neighbours = padded[:, around[..., 0], around[..., 1]].transpose(0, 1).flatten(1)
-            kspace[:, positions[:, 0], positions[:, 1]] = (neighbours @ weights).T
+            kspace[:, positions[:, 0], positions[:, 1]] = self._predicted(neighbours, block, offsets).T * scale
 
-    def _fit(self, block: Tensor, offsets: np.ndarray) -> Tensor:
-        """The weights [coil × offset, coil] that best give a sample of the block from those at these offsets."""
+    def _predicted(self, neighbours: Tensor, block: Tensor, offsets: np.ndarray) -> Tensor:
+        """The samples [place, coil] that go with the [place, coil × offset] neighbours at these offsets."""
         low = np.minimum(offsets.min(0), 0)
         high = np.maximum(offsets.max(0), 0)
         windows = patches(block, *(high - low + 1).tolist())
-        # Left as they are, the few windows on the peak of k-space would decide the fit for all the rest.
-        windows = windows / nonzero(windows.flatten(1).norm(dim=1))[:, None, None, None]
         sources = windows[:, :, offsets[:, 0] - low[0], offsets[:, 1] - low[1]].flatten(1)
         targets = windows[:, :, -low[0], -low[1]]
-        gram = sources.mH @ sources
-        gram.diagonal().add_(self.weight * nonzero(gram.diagonal().real.mean()))
-        return torch.linalg.solve(gram, sources.mH @ targets)
+        window_energy = windows.flatten(1).abs().square().mean(1)
+
+        energy = neighbours.abs().double().square().mean(1)
+        faint = energy[energy > 0].median().nan_to_num(1)
+        levels = ((energy / faint).clamp(min=1).log() / math.log(LEVEL_RATIO)).round().nan_to_num(0, 0, 0)
+        if not self.focus:
+            levels = torch.zeros_like(levels)
+        predicted = neighbours.new_zeros(len(neighbours), len(block))
+        for level in levels.unique().tolist():
+            strength = LEVEL_RATIO**level
+            weighted = sources.mH / nonzero(window_energy + self.focus * strength * faint)
+            gram = weighted @ sources
+            gram.diagonal().add_(self.weight / strength**0.25 * nonzero(gram.diagonal().real.mean()))
+            weights = torch.linalg.solve(gram, weighted @ targets).to(neighbours.dtype)
+            predicted[levels == level] = neighbours[levels == level] @ weights
+        return predicted

@@ -1,104 +1,83 @@
-"""Assembles a scanner's readout lines, in any order, into k-space. ISMRMRD and Siemens files both end up here."""
+"""Assembles a scanner's readout lines, in any order, into k-space. Every raw format ends up here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from recon.errors import ReconError
+from recon.formats.raw import epi, placement, readouts
+from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan
 from recon.formats.scans import LoadedScan, check_allocation, to_planes
 from recon.masks.sampling import find_calibration, simplify
-from recon.physics import centre_span, crop_kspace
 
 Place = tuple[int, int, int]  # the indices of a line's series, slice and frame
+LEAST_AGREEMENT = 0.6  # The mean of true averages keeps at least this share of their energy, at the echo.
+DISAGREEMENT = (
+    "lines with the same counters disagree, so their average blurs or cancels; "
+    "the sequence may vary something that its counters do not tell, or its phase may drift between averages"
+)
 
 
-@dataclass(frozen=True)
-class Line:
-    data: np.ndarray  # complex64 [coil, sample], in the direction of the readout
-    centre_sample: int  # 0 if it is not stated
-    offset: tuple[int, int]  # from the centre of k-space, along the phase and the partition axis
-    series: tuple[int, ...]  # the repetition, set and contrast: each is a stack of slices of its own
-    slice: float  # anything that sorts the slices
-    frame: int
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """The sizes of a scan along the readout, the phase and the partition axis."""
-
-    grid: tuple[int, ...]  # of k-space, with any oversampling
-    image: tuple[int, ...]  # the pixels of that grid that lie within the field of view
-    voxel_size: tuple[float, ...] | None
-
-    def holding(self, extent: Sequence[int]) -> "Matrix":
-        """Grown to hold lines that reach so far. An axis along which they do not differ has one point.
-
-        More samples than the header states lie further out in k-space, so the same field of view has more pixels.
-        """
-        grid, image, voxel_size = [], [], []
-        for axis, needed in enumerate(extent):
-            stated = self.grid[axis]
-            size = max(stated, needed) if needed > 1 else 1
-            grid.append(size)
-            image.append(max(min(round(self.image[axis] * size / stated), size), 1))
-            if self.voxel_size:
-                voxel_size.append(self.voxel_size[axis] * stated / size if size > 1 else self.voxel_size[axis])
-        return Matrix(grid=tuple(grid), image=tuple(image), voxel_size=tuple(voxel_size) or None)
-
-
-def assemble(
-    path: Path,
-    *,
-    lines: list[Line],
-    reference: list[Line],
-    is_separate: bool | None,
-    noise: list[np.ndarray],
-    matrix: Matrix,
-) -> LoadedScan:
-    """`reference` holds the lines that are flagged for calibration alone. Unless separate, they are samples too.
-
-    Where the header does not say whether they are separate, the lines tell.
-    """
-    if is_separate is None:
-        is_separate = _repeats(reference, lines)
-    if not is_separate:
-        lines = lines + reference
-        reference = []
-    coils = _count_coils(lines, reference)
-    matrix, origin = _fitted(matrix, lines)
-
-    series = _indices(line.series for line in lines)
-    slices = _indices(line.slice for line in lines)
-    frames = _indices(line.frame for line in lines)
+def assemble(path: Path, raw: RawScan) -> LoadedScan:
+    """It uses up `raw.lines`, so that the samples are not held twice."""
+    coils = _count_coils(raw.of_kind(Kind.IMAGE))
+    noise = [line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise
+    is_separate = _repeats(raw.of_kind(Kind.IMAGE)) if raw.is_separate is None else raw.is_separate
+    own = [line for line in raw.of_kind(Kind.IMAGE) if not (is_separate and line.is_reference)]
+    if not own:
+        raise ReconError("holds no image data, but only a reference scan")
+    poses = placement.slice_poses(sorted(own, key=lambda line: (line.is_reference, line.is_reversed)))
+    matrix, origin = _fitted(raw.matrix, own)
+    series = _indices(line.series for line in own)
+    slices = {counter: index for index, counter in enumerate(poses)}
+    frames = _indices(line.frame for line in own)
     counts = (len(series), len(slices), len(frames))
     check_allocation((*counts, *matrix.grid[1:], coils, matrix.grid[0]), path)
+    check_allocation((len(raw.lines), coils, matrix.image[0]), path)
+    del own
+
+    lines, warnings = epi.without_ghosts(_on_readout_grid(raw.lines, poses, coils, matrix))
+    reference = [line for line in lines if is_separate and line.is_reference]
+    lines = [line for line in lines if not (is_separate and line.is_reference)]
     places = [(series[line.series], slices[line.slice], frames[line.frame]) for line in lines]
     kspace, acquired = _on_grid(lines, places, counts, matrix, origin)
     if not acquired.any((3, 4)).all():
         raise ReconError("is incomplete: some of its slices, frames or repetitions have no lines")
+    if not _averages_agree(lines):
+        warnings += (DISAGREEMENT,)
+    del lines
 
-    reference = [line for line in reference if line.slice in slices]
     calibration = _separate(reference, slices, matrix, origin) if reference else _time_average(kspace, acquired)
     if calibration is not None:
         calibration = _as_slices(np.broadcast_to(calibration, (len(series), *calibration.shape[1:])))
-    scan = LoadedScan(_as_slices(kspace), calibration=calibration, noise=_covariance(noise, coils), series=len(series))
+    contrasts = _indices(counters[-2:] for counters in series)
+    scan = LoadedScan(
+        kspace=_as_slices(kspace),
+        calibration=calibration,
+        geometry=placement.geometry_of(list(poses.values()), matrix),
+        noise=_covariance(noise, coils),
+        series=len(series),
+        contrasts=tuple(contrasts[counters[-2:]] for counters in series),
+        warnings=raw.warnings + warnings,
+        other_files=raw.other_files,
+    )
     return _with_sampling(scan, acquired, matrix)
 
 
-def _repeats(reference: list[Line], lines: list[Line]) -> bool:
+def _repeats(lines: list[Line]) -> bool:
     """Embedded lines fill the gaps between the image's own. Lines that repeat those are from a scan of their own."""
-    taken = {(line.offset, line.series, line.slice, line.frame) for line in lines}
-    return any((line.offset, line.series, line.slice, line.frame) in taken for line in reference)
+    taken = {(line.offset, line.image) for line in lines if not line.is_reference}
+    return any((line.offset, line.image) in taken for line in lines if line.is_reference)
 
 
-def _count_coils(lines: list[Line], reference: list[Line]) -> int:
+def _count_coils(lines: list[Line]) -> int:
     if not lines:
         raise ReconError("holds no image data")
     coils = len(lines[0].data)
-    if any(len(line.data) != coils or line.data.size == 0 for line in lines + reference):
+    if any(len(line.data) != coils or line.data.size == 0 for line in lines):
         raise ReconError("its lines are empty, or differ in their number of coils")
     return coils
 
@@ -118,22 +97,42 @@ def _fitted(matrix: Matrix, lines: list[Line]) -> tuple[Matrix, tuple[int, int]]
     low = offsets.min(0).tolist()
     high = offsets.max(0).tolist()
     if low[0] == high[0]:
-        raise ReconError("all its lines have the same phase-encoding counter, so they cannot be placed")
-    samples = max(line.data.shape[1] for line in lines)
+        raise ReconError(
+            "all its lines have the same phase-encoding counter, so it is spectroscopy, an adjustment, "
+            "or a Pulseq scan that needs --seq"
+        )
+    samples = max(len(line.positions) if _counts_samples(line) else matrix.grid[0] for line in lines)
     matrix = matrix.holding((samples, high[0] - low[0] + 1, high[1] - low[1] + 1))
     return matrix, (_origin(matrix.grid[1], low[0], high[0]), _origin(matrix.grid[2], low[1], high[1]))
 
 
-def _readout(line: Line, matrix: Matrix) -> np.ndarray:
-    """A line centred on the readout, with zeros where an asymmetric echo has no samples, and not oversampled."""
-    coils, samples = line.data.shape
-    length = matrix.grid[0]
-    centre = line.centre_sample if 0 < line.centre_sample < samples else samples // 2
-    padded = np.zeros((coils, max(length, samples)), np.complex64)
-    start = _origin(padded.shape[1], -centre, samples - 1 - centre) - centre
-    padded[:, start : start + samples] = line.data
-    first = padded.shape[1] // 2 - length // 2
-    return crop_kspace(padded[:, first : first + length, None], rows=centre_span(length, matrix.image[0]))[..., 0]
+def _counts_samples(line: Line) -> bool:
+    """Whether it spans a step of the grid for each sample. A sequence's own trajectory comes with a grid that fits."""
+    return bool(abs(np.ptp(line.positions) + 1 - len(line.positions)) < 0.5)
+
+
+def _on_readout_grid(lines: list[Line], poses: dict[int, Pose], coils: int, matrix: Matrix) -> list[Line]:
+    """Empties the list. Returns its image lines and navigators, centred and without their oversampling."""
+    positions = readouts.even_positions(matrix.image[0], 0)
+    regridded = []
+    lines.reverse()
+    while lines:
+        line = lines.pop()
+        is_usable = line.slice in poses and len(line.data) == coils and line.data.size > 0
+        if is_usable and line.kind in (Kind.IMAGE, Kind.NAVIGATOR):
+            line = placement.facing_one_way(line, poses[line.slice])
+            data = readouts.regridded(line.data, line.positions, matrix.grid[0], matrix.image[0])
+            regridded.append(replace(line, data=data, positions=positions))
+    return regridded
+
+
+def _averages_agree(lines: Sequence[Line]) -> bool:
+    """Judged at the strongest sample of the scan, where noise counts least."""
+    strongest = max(lines, key=lambda line: np.abs(line.data).max())
+    sample = np.abs(strongest.data).max(0).argmax()
+    twins = [line for line in lines if (line.offset, line.image) == (strongest.offset, strongest.image)]
+    values = np.array([line.data[:, sample] for line in twins], complex)
+    return not np.sum(np.abs(values.mean(0)) ** 2) < LEAST_AGREEMENT * np.sum(np.abs(values) ** 2) / len(values)
 
 
 def _on_grid(
@@ -147,13 +146,13 @@ def _on_grid(
         y = line.offset[0] + origin[0]
         z = line.offset[1] + origin[1]
         if 0 <= y < columns and 0 <= z < partitions:  # A separate calibration scan may reach beyond the image's grid.
-            kspace[(*place, y, z)] += _readout(line, matrix)
+            kspace[(*place, y, z)] += line.data
             averages[(*place, y, z)] += 1
     kspace /= np.maximum(averages, 1)[..., None, None]
     return kspace, averages > 0
 
 
-def _separate(reference: list[Line], slices: dict[float, int], matrix: Matrix, origin: tuple[int, int]) -> np.ndarray:
+def _separate(reference: list[Line], slices: dict[int, int], matrix: Matrix, origin: tuple[int, int]) -> np.ndarray:
     """The first series of a separate calibration scan. Later contrasts would only cancel its phase."""
     first = min(line.series for line in reference)
     lines = [line for line in reference if line.series == first]
@@ -194,7 +193,6 @@ def _with_sampling(scan: LoadedScan, acquired: np.ndarray, matrix: Matrix) -> Lo
     """A 2-D scan's rows run along the readout. A 3-D scan has a slice for each position along it."""
     masks = acquired.reshape(-1, *acquired.shape[2:])
     readout, phase, partitions = matrix.image
-    voxel = matrix.voxel_size
     if matrix.grid[2] > 1:
-        return replace(scan, mask=masks.repeat(readout, 0), crop=(phase, partitions), voxel_size=voxel)
-    return replace(scan, mask=masks.swapaxes(2, 3), crop=(readout, phase), voxel_size=voxel and (voxel[2], *voxel[:2]))
+        return replace(scan, mask=masks.repeat(readout, 0), crop=(phase, partitions), is_3d=True)
+    return replace(scan, mask=masks.swapaxes(2, 3), crop=(readout, phase))

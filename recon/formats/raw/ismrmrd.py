@@ -1,39 +1,56 @@
-"""Reads Cartesian ISMRMRD raw data (Inati et al., Magnetic Resonance in Medicine 77(1), 2017)."""
+"""Reads ISMRMRD raw data (Inati et al., Magn Reson Med 77(1), 2017): what its header and flags say of each line."""
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats import hdf5
-from recon.formats.raw_lines import Line, Matrix, assemble
-from recon.formats.scans import LoadedScan, check_allocation, open_scan
+from recon.formats.foreign import SPECTROSCOPY
+from recon.formats.options import ReadOptions
+from recon.formats.raw import ismrmrd_file, pulseq, pulseq_file, readouts
+from recon.formats.raw.assembly import assemble
+from recon.formats.raw.ismrmrd_file import Acquisitions, Content
+from recon.formats.raw.lines import (
+    NON_CARTESIAN,
+    Kind,
+    Line,
+    Matrix,
+    Pose,
+    RawScan,
+    multi_slice_error,
+)
+from recon.formats.raw.readouts import Trapezoid
+from recon.formats.scans import LoadedScan, open_scan
+from recon.formats.xml_header import Header
 from recon.structures import Volume
 
 SERIES = ("repetition", "set", "contrast")
 IS_SEPARATE = {"separate": True, "external": True, "embedded": False}  # by the header's mode of calibration
-RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large as so many samples.
+OWN_CENTRE = 5  # siemens_to_ismrmrd keeps a line's centre line and partition in these two of the user's counters.
+STRAIGHT = 0.01  # A Cartesian line strays from the readout's axis by less than this share of its length.
+PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 NOT_IMAGE_DATA = (
-    "NAVIGATION_DATA PHASECORR_DATA HPFEEDBACK_DATA DUMMYSCAN_DATA RTFEEDBACK_DATA SURFACECOILCORRECTIONSCAN_DATA "
-    "PHASE_STABILIZATION_REFERENCE PHASE_STABILIZATION"
+    "NAVIGATION_DATA HPFEEDBACK_DATA DUMMYSCAN_DATA RTFEEDBACK_DATA PHASE_STABILIZATION_REFERENCE PHASE_STABILIZATION"
 )
+Container = Callable[[Path, ReadOptions], Content]
 
 
-def _holds_raw_data(group: object) -> bool:
-    if not isinstance(group, hdf5.Group):
-        return False
-    data = group.readable(["data"]).get("data")
-    return "xml" in group or (isinstance(data, h5py.Dataset) and "head" in (data.dtype.names or ()))
+def _refuse_other_scans(header: Header) -> None:
+    trajectory = header.text("trajectory").lower()
+    if trajectory not in ("cartesian", "epi", ""):
+        raise ReconError(f"is non-Cartesian ({trajectory[:20]}) data; {NON_CARTESIAN}")
+    factor = header.number("parallelImaging/multiband/multiband_factor") or header.numeric_parameter("MultiBandFactor")
+    if factor > 1:
+        raise multi_slice_error(factor)
+    if re.search(r"(?<![a-z])(svs|csi)_", header.sequence):
+        raise ReconError(SPECTROSCOPY)
 
 
-def find_group(file: hdf5.Group) -> hdf5.Group | None:
-    """The group of the acquisitions. It is usually called `dataset`."""
-    candidates = [file.get("dataset"), *file.readable(file).values()]
-    return next(filter(_holds_raw_data, candidates), None)
-
-
-def _matrix(header: hdf5.Header) -> Matrix:
+def _matrix(header: Header) -> Matrix:
     grid, image, voxel_size = [], [], []
     for axis in "xyz":
         encoded, wanted = (header.count(f"{space}/matrixSize/{axis}") for space in ("encodedSpace", "reconSpace"))
@@ -60,82 +77,168 @@ def _flagged(heads: np.ndarray, names: str) -> np.ndarray:
     return (heads["flags"] & np.uint64(bits)) > 0
 
 
-def _read_records(group: hdf5.Group, path: Path) -> np.ndarray:
-    table = hdf5.dataset(group, "data", "any")
-    if table.ndim != 1 or not {"head", "data"} <= set(table.dtype.names or ()):
-        raise ReconError("its data is not a table of acquisitions")
-    check_allocation((len(table), RECORD_SAMPLES), path)
-    return table.fields(["head", "data"])[()]  # One read is twenty times as fast as one for each line.
+def _kinds(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
+    kinds = np.full(len(heads), Kind.IMAGE)
+    kinds[_flagged(heads, NOT_IMAGE_DATA)] = Kind.OTHER
+    kinds[_flagged(heads, "PHASECORR_DATA")] = Kind.NAVIGATOR  # EPI's navigators are feedback too.
+    kinds[(heads["encoding_space_ref"] > 0) & ~is_reference] = Kind.OTHER
+    kinds[_flagged(heads, "NOISE_MEASUREMENT")] = Kind.NOISE
+
+    # siemens_to_ismrmrd gives this flag to image lines. Only a line that repeats one is from a scan of its own.
+    is_marked = _flagged(heads, "SURFACECOILCORRECTIONSCAN_DATA") & (kinds == Kind.IMAGE)
+    if is_marked.any():
+        unmarked = {counters.tobytes() for counters in heads["idx"][~is_marked & (kinds == Kind.IMAGE)]}
+        for index in np.flatnonzero(is_marked):
+            if heads["idx"][index].tobytes() in unmarked:
+                kinds[index] = Kind.OTHER
+    return kinds
 
 
-def _offsets(heads: np.ndarray, is_used: np.ndarray, header: hdf5.Header) -> np.ndarray:
-    """[acquisition, 2]: from the centre of its own encoding space, along the phase and the partition axis."""
-    offsets = np.stack([heads["idx"]["kspace_encode_step_1"], heads["idx"]["kspace_encode_step_2"]], 1).astype(int)
+def _offsets(heads: np.ndarray, is_image: np.ndarray, is_reference: np.ndarray, header: Header) -> np.ndarray:
+    """[acquisition, 2]: from the centre of its own scan, along the phase and the partition axis."""
+    counters = heads["idx"]
+    steps = np.stack([counters["kspace_encode_step_1"], counters["kspace_encode_step_2"]], 1)
+    steps = steps.astype(np.int16).astype(int)  # Those of reference lines may start below zero.
+    offsets = steps.copy()
     spaces = heads["encoding_space_ref"]
-    for space in np.unique(spaces[is_used]).tolist():
-        own = is_used & (spaces == space)
+    for space in np.unique(spaces[is_image]).tolist():
+        in_space = is_image & (spaces == space)
         for axis in (0, 1):
-            centre = header.count(f"encodingLimits/kspace_encoding_step_{axis + 1}/center", space)
-            offsets[own, axis] -= centre or (offsets[own, axis].max() + 1) // 2
+            stated = header.count(f"encodingLimits/kspace_encoding_step_{axis + 1}/center", space)
+            common = stated or (steps[in_space, axis].max() + 1) // 2
+            for scan in (in_space & is_reference, in_space & ~is_reference):
+                own = np.unique(counters["user"][scan, OWN_CENTRE + axis]).tolist()
+                is_centre = len(own) == 1 and 0 < own[0] <= steps[scan, axis].max()
+                offsets[scan, axis] -= own[0] if is_centre else common
     return offsets
 
 
-def _samples(records: np.ndarray, index: int) -> np.ndarray:
-    """The [coil, sample] data of an acquisition, without the samples that it says to discard."""
-    head = records["head"][index]
-    values = records["data"][index]
+def _samples(acquisitions: Acquisitions, index: int) -> np.ndarray:
+    """All the [coil, sample] data of an acquisition."""
+    head = acquisitions.heads[index]
+    values = acquisitions.samples[index]
     coils = int(head["active_channels"])
     samples = int(head["number_of_samples"])
     if values.size != 2 * coils * samples:
         raise ReconError(f"acquisition {index} declares {coils} coils of {samples} samples, but holds another amount")
-    data = values.astype(np.float32, copy=False).view(np.complex64).reshape(coils, samples)
-    return data[:, head["discard_pre"] : max(samples - int(head["discard_post"]), 0)]
+    return values.astype(np.float32, copy=False).view(np.complex64).reshape(coils, samples)
 
 
-def _load(path: Path) -> LoadedScan:
-    with hdf5.opened(path) as file:
-        group = find_group(file)
-        if group is None:
-            raise ReconError("holds no ISMRMRD acquisitions")
-        header = hdf5.Header(hdf5.dataset(group, "xml", "any"))
-        trajectory = header.text("trajectory").lower()
-        if trajectory not in ("cartesian", ""):
-            kind = "EPI" if trajectory == "epi" else f"non-Cartesian ({trajectory[:20]})"
-            raise ReconError(f"is {kind} data; only Cartesian scans can be reconstructed")
-        matrix = _matrix(header)
-        records = _read_records(group, path)
+def _course(acquisitions: Acquisitions, index: int, kept: slice) -> np.ndarray | None:
+    """Where a line's trajectory puts its samples along the readout, in any unit, if it has one."""
+    head = acquisitions.heads[index]
+    shape = int(head["number_of_samples"]), int(head["trajectory_dimensions"])
+    values = acquisitions.trajectories[index]
+    if values.size != shape[0] * shape[1] or not np.isfinite(values).all():
+        return None
+    trajectory = values.reshape(shape)[kept, :3].astype(float)
+    if len(trajectory) < 2 or not trajectory.any():
+        return None
+    extent = np.ptp(trajectory, axis=0)
+    readout = extent.argmax()
+    steps = np.diff(trajectory[:, readout])
+    is_straight = np.delete(extent, readout)[:1].sum() < STRAIGHT * extent[readout]
+    if not is_straight or steps.min() < 0 < steps.max():
+        raise ReconError(f"is non-Cartesian data, by the trajectory that its lines carry; {NON_CARTESIAN}")
+    return trajectory[:, readout]
 
-    heads = records["head"]
-    is_noise = _flagged(heads, "NOISE_MEASUREMENT")
-    is_reversed = _flagged(heads, "REVERSE")
+
+@lru_cache(maxsize=1024)
+def _pose(vectors: bytes) -> Pose:
+    position, *axes = np.frombuffer(vectors, "<f4").reshape(4, 3).astype(float)
+    return Pose.checked(position, np.array(axes))
+
+
+def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
+    heads = acquisitions.heads
+    is_flagged_reverse = _flagged(heads, "REVERSE")
     is_reference = _flagged(heads, "PARALLEL_CALIBRATION") & ~_flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
-    is_used = ~is_noise & ~_flagged(heads, NOT_IMAGE_DATA) & (is_reference | (heads["encoding_space_ref"] == 0))
-    if (heads["trajectory_dimensions"][is_used] > 1).any() and not trajectory:
-        raise ReconError("is non-Cartesian data, with a stored trajectory; only Cartesian scans can be reconstructed")
-    offsets = _offsets(heads, is_used, header)
+    kinds = _kinds(heads, is_reference)
+    offsets = _offsets(heads, kinds == Kind.IMAGE, is_reference, header).tolist()
+    vectors = np.stack([heads[name] for name in ("position", "read_dir", "phase_dir", "slice_dir")], 1).astype("<f4")
+    has_pilot_tone = header.numeric_parameter("PilotTone") == 1
 
     def line_of(index: int) -> Line:
         head = heads[index]
         counters = head["idx"]
-        data = _samples(records, index)
+        data = _samples(acquisitions, index)
+        if has_pilot_tone and data.shape[1] > len(PILOT_TONE_SAMPLES) and kinds[index] != Kind.NOISE:
+            data = data.copy()
+            data[:, PILOT_TONE_SAMPLES] = 0
+        kept = slice(int(head["discard_pre"]), max(data.shape[1] - int(head["discard_post"]), 0))
+        data = data[:, kept]
+        positions = readouts.even_positions(data.shape[1], int(head["center_sample"]) - kept.start)
+        is_reversed = bool(is_flagged_reverse[index])
+        course = _course(acquisitions, index, kept) if kinds[index] == Kind.IMAGE else None
+        if course is not None:
+            is_reversed |= bool(course[-1] < course[0])
+            positions = readouts.spread(course[::-1] if is_reversed else course, positions)
         return Line(
-            data=data[:, ::-1] if is_reversed[index] else data,
-            centre_sample=int(head["center_sample"]) - int(head["discard_pre"]),
-            offset=(int(offsets[index, 0]), int(offsets[index, 1])),
+            data=data[:, ::-1] if is_reversed else data,
+            positions=positions,
+            offset=tuple(offsets[index]),
             series=tuple(int(counters[name]) for name in SERIES),
             slice=int(counters["slice"]),
             frame=int(counters["phase"]),
+            pose=_pose(vectors[index].tobytes()),
+            kind=kinds[index],
+            is_reference=bool(is_reference[index]),
+            is_reversed=is_reversed,
         )
 
-    return assemble(
-        path,
-        lines=[line_of(index) for index in np.flatnonzero(is_used & ~is_reference).tolist()],
-        reference=[line_of(index) for index in np.flatnonzero(is_used & is_reference).tolist()],
-        is_separate=IS_SEPARATE.get(header.text("parallelImaging/calibrationMode").lower()),
-        noise=[_samples(records, index) for index in np.flatnonzero(is_noise).tolist()],
-        matrix=matrix,
+    return [line_of(index) for index in range(len(heads))]
+
+
+def _earlier_noise(content: Content) -> list[np.ndarray]:
+    for acquisitions in reversed(content.earlier):
+        if indices := np.flatnonzero(_flagged(acquisitions.heads, "NOISE_MEASUREMENT")).tolist():
+            return [_samples(acquisitions, index) for index in indices]
+    return []
+
+
+def _as_epi(raw: RawScan, header: Header, has_trajectory: bool) -> RawScan:
+    """Gadgetron's convention: however many samples a line has, they span the encoded space."""
+    samples = max((len(line.positions) for line in raw.of_kind(Kind.IMAGE) if not line.is_reference), default=0)
+    raw.matrix = replace(raw.matrix, grid=(max(raw.matrix.grid[0], samples), *raw.matrix.grid[1:]))
+    parameter = header.numeric_parameter
+    if has_trajectory or not parameter("rampUpTime") or not parameter("dwellTime"):
+        return raw
+    trapezoid = Trapezoid(
+        ramp_up=parameter("rampUpTime"),
+        flat_top=parameter("flatTopTime"),
+        ramp_down=parameter("rampDownTime"),
+        delay=parameter("acqDelayTime"),
+        duration=parameter("dwellTime") * samples,
     )
+    return readouts.on_ramps(raw, trapezoid)
 
 
-def open_volume(path: Path) -> Volume:
-    return open_scan(_load, path)
+def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
+    content = container(path, options)
+    header = content.header
+    has_namesake = any(pulseq_file.is_named_like(each, path) for each in pulseq_file.candidates(path, ""))
+    is_pulseq = bool(options.seq) or has_namesake or "pulseq" in header.sequence
+    if not is_pulseq:
+        _refuse_other_scans(header)
+    raw = RawScan(
+        matrix=_matrix(header),
+        lines=_lines(content.acquisitions, header),
+        is_separate=IS_SEPARATE.get(header.text("parallelImaging/calibrationMode").lower()),
+        earlier_noise=_earlier_noise(content),
+        warnings=content.warnings,
+    )
+    if is_pulseq:
+        signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))
+        return pulseq.by_sequence(raw, path, options.seq, signature)
+    if header.text("trajectory").lower() == "epi":
+        return _as_epi(raw, header, has_trajectory=any(content.acquisitions.heads["trajectory_dimensions"]))
+    return raw
+
+
+def _load(path: Path, container: Container, options: ReadOptions, sequences: object) -> LoadedScan:
+    """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
+    return assemble(path, _read(path, container, options))
+
+
+def open_volume(path: Path, options: ReadOptions, container: Container = ismrmrd_file.read_hdf5) -> Volume:
+    return open_scan(_load, path, container, options, pulseq_file.stamps_of_candidates(path, options.seq))

@@ -1,114 +1,66 @@
-"""Reads Cartesian Siemens raw data, VB to XA. Of the header, which names the patient, only the geometry is read."""
+"""Reads Siemens raw data: what its header, and the counters and flags of its blocks, say of each line."""
 
 import re
-import struct
-from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.raw_lines import Line, Matrix, assemble
-from recon.formats.scans import MAX_HEADER_NUMBER, LoadedScan, open_scan
+from recon.formats.foreign import SPECTROSCOPY
+from recon.formats.options import ReadOptions, chosen_measurement
+from recon.formats.raw import pulseq, pulseq_file, readouts
+from recon.formats.raw.assembly import assemble
+from recon.formats.raw.lines import (
+    NON_CARTESIAN,
+    Kind,
+    Line,
+    Matrix,
+    Pose,
+    RawScan,
+    multi_slice_error,
+    signed,
+)
+from recon.formats.raw.readouts import Trapezoid
+from recon.formats.raw.twix_file import Protocol, blocks_of, measurements
+from recon.formats.scans import LoadedScan, open_scan
 from recon.structures import Volume
 
-MAX_HEADER_BYTES = 2**26
-BLOCK_BYTES = 128  # No block is shorter than its own header.
-PADDING_BYTES = 512  # A measurement is padded to a multiple of this.
-ACQEND = 1 << 0
-SYNCDATA = 1 << 5
 THREE_D = 4  # in sKSpace.ucDimension
 CARTESIAN = 1  # in sKSpace.ucTrajectory
-NOT_IMAGE_DATA = ("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN", "PHASCOR", "noname60")
+TRAPEZOIDAL, SINUSOIDAL = 2, 4  # in alRegridMode
 SERIES = ("Ida", "Idb", "Idc", "Idd", "Ide", "Rep", "Set", "Eco")
 
-
-def is_twix(start: bytes) -> bool:
-    """VD and later open with a table of measurements, and VB with the first section of its header."""
-    first, count = struct.unpack("<II", start[:8].ljust(8, b"\xff"))
-    return (first < 10_000 and 0 < count <= 64) or start[8:14] == b"Config"
-
-
-class _Protocol:
-    """The `key = value` lines of a measurement's header."""
-
-    def __init__(self, file: BinaryIO, start: int, end: int) -> None:
-        file.seek(start)
-        self.length = int.from_bytes(file.read(4), "little")
-        if not 8 <= self.length <= MAX_HEADER_BYTES:
-            raise ReconError(f"declares a header of {self.length:,} bytes; the limit is {MAX_HEADER_BYTES:,}")
-        if start + self.length > end:
-            raise ReconError("truncated within its header; copy it again")
-        self.content = file.read(self.length - 4)
-
-    @property
-    def sequence(self) -> str:
-        return self.text("tSequenceFileName").lower()
-
-    def text(self, key: str) -> str:
-        found = re.search(rb"\n" + re.escape(key.encode()) + rb"[ \t]{0,80}=[ \t]{0,80}([^\n]{1,200})", self.content)
-        return found[1].decode("latin-1").strip() if found else ""
-
-    def number(self, key: str, default: float = 0) -> float:
-        text = self.text(key)
-        try:
-            value = int(text, 16) if text.startswith("0x") else float(text or 0)
-            if 0 <= value < MAX_HEADER_NUMBER:
-                return value or default
-        except ValueError:
-            pass
-        raise ReconError(f"its header's {key} is not a usable number")
+# The first flag that a block has decides. EPI's navigators are feedback too, and noname60 marks FID navigators.
+KINDS = {
+    "NOISEADJSCAN": Kind.NOISE,
+    **dict.fromkeys(("RETRO_DUMMYSCAN", "SLICE_ACCEL_REFSCAN", "SLICE_ACCEL_PHASCOR", "noname60"), Kind.OTHER),
+    "PHASCOR": Kind.NAVIGATOR,
+    **dict.fromkeys(("RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN"), Kind.OTHER),
+}
 
 
-def _measurements(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
-    """Where each measurement starts and ends, and whether the layout is that of VD and later."""
-    from twixtools import hdr_def
-
-    if file.read(14)[8:] == b"Config":
-        return [(0, size)], False
-    file.seek(0)
-    table = np.fromfile(file, hdr_def.MultiRaidFileHeader, 1)
-    if len(table) == 0:
-        raise ReconError("truncated within its header; copy it again")
-    entries = table[0]["entry"][: table[0]["hdr"]["count_"]]
-    spans = [
-        (int(entry["off_"]), int(entry["off_"]) + int(entry["len_"]) if entry["len_"] else size) for entry in entries
-    ]
-    if (expected := max(end for _, end in spans)) > size + PADDING_BYTES:  # The last one may lack its padding.
-        raise ReconError(f"truncated ({size / 1e6:.3g} of {expected / 1e6:.3g} MB); copy it again")
-    return [(start, min(end, size)) for start, end in spans], True
+def _refuse_other_scans(protocol: Protocol) -> None:
+    sequence = protocol.text("tSequenceFileName").lower()
+    if protocol.number("sSpecPara.lVectorSize") or re.search(r"(?<![a-z])(svs|csi)_", sequence):
+        raise ReconError(SPECTROSCOPY)
+    if (factor := protocol.number("sSliceAcceleration.lMultiBandFactor")) > 1:
+        raise multi_slice_error(factor)
+    if protocol.number("sKSpace.ucTrajectory", CARTESIAN) != CARTESIAN:
+        raise ReconError(f"is non-Cartesian (radial, spiral or BLADE) data; {NON_CARTESIAN}")
+    if "resolve" in sequence:
+        raise ReconError("is readout-segmented EPI (RESOLVE), whose segments recon cannot join")
 
 
-def _blocks(file: BinaryIO, position: int, end: int, is_vd: bool) -> list[Any]:
-    """A measurement's blocks. twixtools' own loop is left aside, as it passes over a cut and can run for ever."""
-    from twixtools.mdb import Mdb
-
-    blocks: list[Any] = []
-    while position + BLOCK_BYTES <= end:
-        file.seek(position)
-        start = file.read(52)
-        flags, samples, coils = struct.unpack_from("<QHH", start, 40 if is_vd else 20)
-        if flags & ACQEND:
-            return blocks
-        if not flags & SYNCDATA and 8 * samples * coils > end - position:
-            break
-        file.seek(position)
-        try:
-            block = Mdb(file, is_vd)
-        except ValueError:
-            break
-        if block.dma_len < BLOCK_BYTES or position + int(block.dma_len) > end:
-            break
-        position += int(block.dma_len)
-        if not block.is_flag_set("SYNCDATA"):
-            blocks.append(block)
-    if position >= end and blocks and blocks[-1].is_flag_set("LASTSCANINMEAS"):
-        return blocks
-    raise ReconError(f"truncated or damaged after {len(blocks)} lines; copy it again")
+def _grid_size(encoded: float, resolution: float, expected: float) -> int:
+    """The points of an axis of which `encoded` were acquired. The header's `resolution` is rounded."""
+    size = max(round(encoded / resolution), 1)
+    is_rounding = abs(size - expected) <= min(1 + 1 / resolution, size / 20) and (resolution < 1 or size > expected)
+    return max(round(expected), 1) if is_rounding else size
 
 
-def _matrix(protocol: _Protocol, lines: list[Line]) -> Matrix:
+def _matrix(protocol: Protocol, blocks: list[Any]) -> Matrix:
     number = protocol.number
     base = int(number("sKSpace.lBaseResolution"))
     encoded = number("sKSpace.lPhaseEncodingLines")
@@ -117,92 +69,98 @@ def _matrix(protocol: _Protocol, lines: list[Line]) -> Matrix:
     length, width, thickness = (
         number(f"sSliceArray.asSlice[0].d{key}") for key in ("ReadoutFOV", "PhaseFOV", "Thickness")
     )
-    columns = max(round(encoded / number("sKSpace.dPhaseResolution", 1)), 1)
-    kept = min(round(base * width / length), columns) if length and width else columns
+    square = round(base * width / length) if length else 0  # so many columns make square pixels
+    oversampled = square * (1 + number("sKSpace.dPhaseOversamplingForDialog"))
+    columns = _grid_size(encoded, number("sKSpace.dPhaseResolution", 1), expected=oversampled or np.inf)
+    kept = min(square or columns, columns)
+
     partitions = slab = 1
     if number("sKSpace.ucDimension") == THREE_D:
-        partitions = max(round(number("sKSpace.lPartitions", 1) / number("sKSpace.dSliceResolution", 1)), 1)
-        slab = min(int(number("sKSpace.lImagesPerSlab", partitions)), partitions)
-    is_oversampled = any(line.data.shape[1] > base for line in lines)  # An asymmetric echo is still over half.
-    voxel_size = (length / base, width / max(kept, 1), thickness / max(slab, 1))
+        images = int(number("sKSpace.lImagesPerSlab"))
+        oversampled = images * (1 + number("sKSpace.dSliceOversamplingForDialog"))
+        resolution = number("sKSpace.dSliceResolution", 1)
+        partitions = _grid_size(number("sKSpace.lPartitions", 1), resolution, expected=oversampled or np.inf)
+        slab = min(images or partitions, partitions)
+
+    # An asymmetric echo is still over half.
+    is_oversampled = any(block.mdh.SamplesInScan > base for block in blocks if _kind_of(block) == Kind.IMAGE)
+    voxel_size = (length / base, width / kept, thickness / slab)
     grid = (2 * base if is_oversampled else base, columns, partitions)
     return Matrix(grid=grid, image=(base, kept, slab), voxel_size=voxel_size if all(voxel_size) else None)
 
 
-def _pulseq(lines: list[Line], matrix: Matrix) -> tuple[list[Line], Matrix]:
-    """A Pulseq sequence is not bound by the protocol, and may leave the counters or their centres unset."""
-    steps = np.array([line.offset for line in lines])
-    if np.ptp(steps[:, 0]) == 0:
-        steps[:, 0] = np.arange(len(lines))
-    steps -= steps.min(0)
-    grid = (max(line.data.shape[1] for line in lines), *(steps.max(0) + 1).tolist())
-    energy = np.bincount(steps[:, 0], [np.linalg.norm(line.data.astype(complex)) ** 2 for line in lines])
-    strongest_quarter = np.sort(energy)[-max(len(energy) // 4, 1) :]
-    if strongest_quarter.sum() < energy.sum() / 2:
-        raise ReconError("is a Pulseq scan whose lines are all equally strong, so it is non-Cartesian or only noise")
-    offsets = (steps - np.array(grid[1:]) // 2).tolist()
-    lines = [replace(line, offset=(y, z), centre_sample=0) for line, (y, z) in zip(lines, offsets, strict=True)]
-    return lines, matrix if matrix.grid == grid else Matrix(grid=grid, image=grid, voxel_size=None)
-
-
-def _slice_order(blocks: list[Any]) -> dict[int, int]:
-    """Each slice counter's place in the stack. Interleaved slices are counted in the order of their acquisition."""
-    positions = {}
-    for block in blocks:
-        position = block.mdh.SliceData.SlicePos
-        positions[block.mdh.Counter.Sli] = (position.Sag, position.Cor, position.Tra)
-    if not positions:
-        return {}
-    axis = np.ptp(list(positions.values()), axis=0).argmax()
-    counters = sorted(positions, key=lambda counter: (positions[counter][axis], counter))
-    return {counter: place for place, counter in enumerate(counters)}
-
-
-def _line_of(block: Any, slice_order: dict[int, int]) -> Line:
-    head = block.mdh
-    counters = head.Counter
-    return Line(
-        data=block.data[:, ::-1] if block.is_flag_set("REFLECT") else block.data,
-        centre_sample=head.CenterCol,
-        offset=(counters.Lin - head.CenterLin, counters.Par - head.CenterPar),
-        series=tuple(getattr(counters, name) for name in SERIES),
-        slice=slice_order[counters.Sli],
-        frame=counters.Phs,
+def _trapezoid(protocol: Protocol) -> Trapezoid | None:
+    mode = protocol.number("alRegridMode")
+    if mode not in (TRAPEZOIDAL, SINUSOIDAL):
+        return None
+    return Trapezoid(
+        ramp_up=protocol.number("alRegridRampupTime"),
+        flat_top=protocol.number("alRegridFlattopTime"),
+        ramp_down=protocol.number("alRegridRampdownTime"),
+        delay=protocol.number("alRegridDelaySamplesTime"),
+        duration=protocol.number("aflRegridADCDuration"),
+        is_sinusoidal=mode == SINUSOIDAL,
     )
 
 
-def _is_reference(block: Any) -> bool:
-    return block.is_flag_set("PATREFSCAN") and not block.is_flag_set("PATREFANDIMASCAN")
+@lru_cache(maxsize=1024)
+def _pose(slice_data: bytes) -> Pose:
+    """From a position and a quaternion, whose rotation has the phase, the readout and the normal as its columns."""
+    numbers = np.frombuffer(slice_data, "<f4").astype(float)
+    w, vector = numbers[3], numbers[4:]
+    with np.errstate(invalid="ignore"):
+        cross = np.cross(np.eye(3), vector)
+        rotation = (w * w - vector @ vector) * np.eye(3) + 2 * np.outer(vector, vector) + 2 * w * cross
+    return Pose.checked(numbers[:3].tolist(), rotation.T[[1, 0, 2]])
 
 
-def _require_cartesian(protocol: _Protocol, blocks: list[Any]) -> None:
-    if protocol.number("sKSpace.ucTrajectory", CARTESIAN) != CARTESIAN:
-        raise ReconError("is non-Cartesian (radial, spiral or BLADE) data; only Cartesian scans can be reconstructed")
-    directions = {(block.mdh.Counter.Eco, block.is_flag_set("REFLECT")) for block in blocks}
-    alternates = any((echo, not is_reversed) in directions for echo, is_reversed in directions)
-    if alternates or "ep2d" in protocol.sequence:
-        raise ReconError("is EPI data; only Cartesian scans with one direction of readout can be reconstructed")
+def _kind_of(block: Any) -> Kind:
+    return next((kind for flag, kind in KINDS.items() if block.is_flag_set(flag)), Kind.IMAGE)
 
 
-def _load(path: Path) -> LoadedScan:
+def _line_of(block: Any) -> Line:
+    head = block.mdh
+    counters = head.Counter
+    is_reversed = block.is_flag_set("REFLECT")
+    return Line(
+        data=block.data[:, ::-1] if is_reversed else block.data,
+        positions=readouts.even_positions(head.SamplesInScan, head.CenterCol),
+        offset=(signed(counters.Lin) - head.CenterLin, signed(counters.Par) - head.CenterPar),
+        series=tuple(getattr(counters, name) for name in SERIES),
+        slice=counters.Sli,
+        frame=counters.Phs,
+        pose=_pose(bytes(head.SliceData)),
+        kind=_kind_of(block),
+        is_reference=block.is_flag_set("PATREFSCAN") and not block.is_flag_set("PATREFANDIMASCAN"),
+        is_reversed=is_reversed,
+    )
+
+
+def _read(path: Path, options: ReadOptions) -> RawScan:
     noise: list[np.ndarray] = []
     with path.open("rb") as file:
-        spans, is_vd = _measurements(file, path.stat().st_size)
-        for start, end in spans:  # The scan comes last, after adjustments that may hold its noise.
-            protocol = _Protocol(file, start, end)
-            blocks = _blocks(file, start + protocol.length, end, is_vd)
+        spans, is_vd = measurements(file, path.stat().st_size)
+        for start, end in spans[: chosen_measurement(len(spans), options.measurement) + 1]:
+            protocol = Protocol(file, start, end)
+            blocks = blocks_of(file, start + protocol.length, end, is_vd)
             noise = [block.data for block in blocks if block.is_flag_set("NOISEADJSCAN")] or noise
-        blocks = [block for block in blocks if not any(map(block.is_flag_set, (*NOT_IMAGE_DATA, "NOISEADJSCAN")))]
-        _require_cartesian(protocol, blocks)
-        slice_order = _slice_order(blocks)
-        lines = [_line_of(block, slice_order) for block in blocks if not _is_reference(block)]
-        reference = [_line_of(block, slice_order) for block in blocks if _is_reference(block)]
 
-    matrix = _matrix(protocol, lines)
-    if "pulseq" in protocol.sequence and lines and not reference:
-        lines, matrix = _pulseq(lines, matrix)
-    return assemble(path, lines=lines, reference=reference, is_separate=None, noise=noise, matrix=matrix)
+        signature = pulseq_file.signature_in(protocol.text("tSequenceVariant"))
+        is_pulseq = bool(options.seq or signature) or "pulseq" in protocol.text("tSequenceFileName").lower()
+        if not is_pulseq:
+            _refuse_other_scans(protocol)
+        raw = RawScan(lines=list(map(_line_of, blocks)), matrix=_matrix(protocol, blocks), earlier_noise=noise)
+
+    if is_pulseq:
+        return pulseq.by_sequence(raw, path, options.seq, signature)
+    trapezoid = _trapezoid(protocol)
+    return readouts.on_ramps(raw, trapezoid) if trapezoid else raw
 
 
-def open_volume(path: Path) -> Volume:
-    return open_scan(_load, path)
+def _load(path: Path, options: ReadOptions, sequences: object) -> LoadedScan:
+    """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
+    return assemble(path, _read(path, options))
+
+
+def open_volume(path: Path, options: ReadOptions) -> Volume:
+    return open_scan(_load, path, options, pulseq_file.stamps_of_candidates(path, options.seq))

@@ -1,0 +1,83 @@
+"""The axes of a plain array: as a user names them, or as its data shows them."""
+
+import re
+
+import numpy as np
+
+from recon.errors import ReconError, suggest
+from recon.masks.sampling import find_calibration, find_mask
+from recon.physics import centre_crop, ifftc
+
+AXES = ("slice", "coil", "time", "readout", "phase", "partition")
+ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}
+MOST_COILS = 128
+LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
+PEAKED = 0.6  # Along an axis of k-space, at least this share of the energy lies in the central fifth.
+HOW = "--axes or DATA.ARRAY.AXES"
+COIL_BLOCK = 64  # At most so much of the centre of k-space tells coils from slices,
+PATCH = 4  # in patches of the image with this side.
+
+# Of `unshared_detail`. Real coils have 0.01 to 0.16, two neighbouring slices from 0.12, and a stack from 0.28.
+SURELY_COILS = 0.1
+PERHAPS_COILS = 0.2
+
+
+def parse_axes(text: str) -> list[str]:
+    words = re.findall(r"\w+", text.lower())
+    if len(words) == 1 and set(words[0]) <= set(ALIASES):
+        words = list(words[0])
+    singulars = [word if word in ALIASES else word.removesuffix("s") for word in words]
+    axes = [ALIASES.get(word, word) for word in singulars]
+    for axis in axes:
+        if axis not in AXES:
+            raise ReconError(f"unknown axis {axis!r}; {suggest(axis, AXES)}")
+    if axes and (len(set(axes)) < len(axes) or not {"readout", "phase"} <= set(axes)):
+        raise ReconError(f"the axes {text!r} must name readout and phase, and no axis twice")
+    return axes
+
+
+def central_share(array: np.ndarray, axes: tuple[int, ...]) -> float:
+    """How much of the energy lies in the central fifth of these axes. In k-space that is most of it."""
+    array = np.nan_to_num(array, posinf=0, neginf=0)
+    energy = np.abs(array / (np.abs(array).max() or 1)) ** 2
+    middle = [slice(None)] * array.ndim
+    for axis in axes:
+        size = array.shape[axis]
+        middle[axis] = slice(size // 2 - size // 10, size // 2 + size // 10 + 1)
+    return float(energy[tuple(middle)].sum() / (energy.sum() or 1))
+
+
+def infer_axes(array: np.ndarray) -> list[str]:
+    """Only where the data shows it: two axes with the peak of k-space, and at most one other."""
+    if array.ndim == 2:
+        return ["readout", "phase"]
+    if array.ndim == 3:
+        peaked = [
+            size >= LEAST_SIDE and central_share(array, (axis,)) > PEAKED for axis, size in enumerate(array.shape)
+        ]
+        if sum(peaked) == 2 and array.shape[peaked.index(False)] <= MOST_COILS:
+            names = iter(("readout", "phase"))
+            return [next(names) if has_peak else "coil" for has_peak in peaked]
+    example = {3: "coil", 4: "slice,coil"}.get(array.ndim, "slice,coil,time") + ",readout,phase"
+    raise ReconError(f"cannot tell the axes of an array of shape {array.shape}; name them with {HOW}, as in {example}")
+
+
+def unshared_detail(channels: np.ndarray) -> float:
+    """How far the fine detail differs between the channels of [channel, readout, phase] k-space, from 0 to 1.
+
+    Coils see one image under smooth weights, so within a small patch they differ by a factor alone. Slices do not.
+    Where the data cannot tell, it is 1.
+    """
+    region = find_calibration(find_mask(channels))
+    rows = region.any(1).sum() if len(region) > 1 else channels.shape[1]
+    size = [min(side, COIL_BLOCK) // PATCH * PATCH for side in (rows, region.any(0).sum())]
+    block = centre_crop(channels, size).astype(complex)
+    if min(size) < 2 * PATCH or not 1 < len(block) <= MOST_COILS or not 0 < np.abs(block).max() < np.inf:
+        return 1
+
+    u, v = (np.linspace(-1, 1, side) ** 2 for side in size)
+    band = (u[:, None] + v) * np.exp(-2 * (u[:, None] + v))
+    detail = ifftc(block * band).reshape(len(block), size[0] // PATCH, PATCH, size[1] // PATCH, PATCH)
+    patches = detail.transpose(1, 3, 0, 2, 4).reshape(-1, len(block), PATCH**2)
+    energy = np.linalg.svd(patches, compute_uv=False) ** 2
+    return float(energy[:, 1:].sum() / energy.sum() / (1 - 1 / len(block)))

@@ -1,0 +1,6 @@
+"""Scanners' raw data, which is a list of readout lines in the order of their acquisition.
+
+`twix` and `ismrmrd` read the `lines` of a file. For a Pulseq scan, `pulseq` labels them anew by the sequence, or
+`pulseq_guess` without it. `assembly` then takes them through `readouts` (onto the grid), `epi` (ghost correction) and
+`placement` (slice order and geometry) to k-space.
+"""

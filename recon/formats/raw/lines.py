@@ -1,0 +1,110 @@
+"""What the readers of raw data hand to the assembly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
+
+import numpy as np
+
+from recon.errors import ReconError
+
+NON_CARTESIAN = "only Cartesian and EPI scans can be reconstructed"
+
+
+class Kind(Enum):
+    IMAGE = auto()  # or reference
+    NAVIGATOR = auto()  # a line without phase encoding, for ghost correction
+    NOISE = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """Where the centre of a slice or slab lies, in LPS millimetres."""
+
+    position: np.ndarray
+    axes: np.ndarray | None  # the unit vectors of the readout, the phase encoding and the normal, as rows
+
+    @staticmethod
+    def checked(position: Sequence[float], axes: np.ndarray) -> "Pose":
+        """Writers that know no geometry leave zeros."""
+        centre = np.array(position, float)
+        is_known = np.isfinite(centre).all() and np.isfinite(axes).all()
+        is_orthonormal = is_known and np.allclose(axes @ axes.T, np.eye(3), atol=1e-2)
+        return Pose(position=np.nan_to_num(centre, posinf=0, neginf=0), axes=axes if is_orthonormal else None)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Line:
+    data: np.ndarray  # complex64 [coil, sample]
+    positions: np.ndarray  # of the samples along the readout: rising, from the centre, in steps of the grid
+    offset: tuple[int, int]  # from the centre of k-space, along the phase and the partition axis
+    series: tuple[int, ...]  # any repetition counters, then the set and the echo: each is a stack of its own
+    slice: int
+    frame: int
+    pose: Pose
+    kind: Kind = Kind.IMAGE
+    is_reference: bool = False  # It is flagged for calibration alone.
+    is_reversed: bool = False  # It was acquired from its last sample to its first.
+
+    @property
+    def image(self) -> tuple[tuple[int, ...], int, int]:
+        return self.series, self.slice, self.frame
+
+    @property
+    def as_acquired(self) -> np.ndarray:
+        return self.data[:, ::-1] if self.is_reversed else self.data
+
+    def mirrored(self) -> "Line":
+        """For a line whose readout ran the other way."""
+        positions = -self.positions[::-1]
+        return replace(self, data=self.data[:, ::-1], positions=positions, is_reversed=not self.is_reversed)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The sizes of a scan along the readout, the phase and the partition axis."""
+
+    grid: tuple[int, ...]  # of k-space, with any oversampling
+    image: tuple[int, ...]  # the pixels of that grid that lie within the field of view
+    voxel_size: tuple[float, ...] | None
+
+    def holding(self, extent: Sequence[int]) -> "Matrix":
+        """Grown to hold lines that reach so far. An axis along which they do not differ has one point.
+
+        More samples than the header states lie further out in k-space, so the same field of view has more pixels.
+        """
+        grid, image, voxel_size = [], [], []
+        for axis, needed in enumerate(extent):
+            stated = self.grid[axis]
+            size = max(stated, needed) if needed > 1 else 1
+            grid.append(size)
+            image.append(max(min(round(self.image[axis] * size / stated), size), 1))
+            if self.voxel_size:
+                voxel_size.append(self.voxel_size[axis] * stated / size if size > 1 else self.voxel_size[axis])
+        return Matrix(grid=tuple(grid), image=tuple(image), voxel_size=tuple(voxel_size) or None)
+
+
+@dataclass
+class RawScan:
+    lines: list[Line]  # in the order of their acquisition
+    matrix: Matrix
+    is_separate: bool | None = None  # whether the reference lines are from a scan of their own, if the header says
+    earlier_noise: list[np.ndarray] = field(default_factory=list)  # [coil, sample], of the measurements before it
+    warnings: tuple[str, ...] = ()
+    other_files: tuple[Path, ...] = ()
+
+    def of_kind(self, kind: Kind) -> list[Line]:
+        return [line for line in self.lines if line.kind == kind]
+
+
+def signed(counter: int) -> int:
+    """The counters of reference lines may start below zero, which a 16-bit field stores as 65535."""
+    return counter - 2**16 if counter >= 2**15 else counter
+
+
+def multi_slice_error(factor: float) -> ReconError:
+    return ReconError(
+        f"is a simultaneous multi-slice scan, with {factor:g} slices in each line; recon cannot tell them apart"
+    )

@@ -13,6 +13,7 @@ from recon.datasets.augment import Augmentation
 from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about, listed, summarise
+from recon.files import storage
 from recon.files.sources import find_files, output_names, source_names
 from recon.formats import opening
 from recon.formats.axes import parse_axes
@@ -101,6 +102,8 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
         return Source(name, volumes, faults=[])
 
     options = _read_options(cfg)
+    if storage.is_remote(options.seq):
+        options = replace(options, seq=str(unless_stopped(lambda: storage.local(cfg.DATA.SEQ))))
     found = unless_stopped(lambda: find_files(source, opening.suffixes(options)))
     files = dict(list(found.items())[:limit])
     maps_names = output_names(files)

@@ -62,6 +62,7 @@ def acquisition(data, options):
     line = ismrmrd.Acquisition.from_array(np.ascontiguousarray(data, np.complex64), trajectory)
     line.center_sample = options.get("centre", data.shape[1] // 2)
     line.idx.kspace_encode_step_1, line.idx.kspace_encode_step_2 = options.get("y", 0), options.get("z", 0)
+    line.idx.user[0] = options.get("free", 0)
     line.idx.user[5] = options.get("centre_line", 0)
     for name in ("slice", "average", "repetition", "contrast", "phase"):
         setattr(line.idx, name, options.get(name, 0))
@@ -97,6 +98,7 @@ def _twix_block(data, options, centres, is_vd):
         "Rep": "repetition",
         "Eco": "contrast",
         "Phs": "phase",
+        "Ida": "free",
     }
     for theirs, ours in counters.items():
         setattr(head.Counter, theirs, options.get(ours, 0))

@@ -25,7 +25,13 @@ class Sequence:
         self.seq.add_block(pulse, gradient)
         self.k = np.array([0, 0, gradient.area / 2])
 
-    def _go_to(self, k, labels):
+    def refocus(self):
+        """Between crushers."""
+        self.go_to(np.array([self.k[0], 0, 900]))
+        self.seq.add_block(pp.make_block_pulse(0.8 * np.pi, duration=1e-3, use="refocusing"))
+        self.k = -self.k
+
+    def go_to(self, k, **labels):
         moves = [
             pp.make_trapezoid(axis, area=area, duration=1e-3, system=SYSTEM)
             for axis, area in zip("xyz", k - self.k, strict=True)
@@ -43,7 +49,7 @@ class Sequence:
         )
         first = self.samples - 1 - self.samples // 2 if backwards else -(self.samples // 2)
         start = self.steps * [first - way / 2, y, z]
-        self._go_to(start - [amplitude * 1e-4 / 2, 0, 0], labels)
+        self.go_to(start - [amplitude * 1e-4 / 2, 0, 0], **labels)
         self.seq.add_block(gradient, pp.make_adc(self.samples, dwell=DWELL, delay=1e-4))
         self.k = self.k + [gradient.area, 0, 0]
 
@@ -54,10 +60,10 @@ class Sequence:
         along, across = np.exp(-2j * np.pi * np.outer(k[0], x)), np.exp(-2j * np.pi * np.outer(k[1], y))
         return np.einsum("chw,sh,sw->cs", images, along, across, optimize=True)
 
-    def write(self, path, lines, name=None, **protocol):
+    def write(self, path, lines, name=None, is_old=False):
         """The scanner's protocol is of no use, and its counters are all zero."""
-        signature = self.seq.write(str(path.with_name(name) if name else path.with_suffix(".seq")), check_timing=False)
-        parameters = {"tSequenceVariant": f'"{signature}"'}
-        return write_twix(
-            path, lines, (512, 256, 1), (256, 256, 1), sequence="pulseq", parameters=parameters, **protocol
+        signature = self.seq.write(
+            str(path.with_name(name) if name else path.with_suffix(".seq")), check_timing=False, v141_compat=is_old
         )
+        parameters = {"tSequenceVariant": f'"{signature}"'}
+        return write_twix(path, lines, (512, 256, 1), (256, 256, 1), sequence="pulseq", parameters=parameters)

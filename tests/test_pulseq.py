@@ -106,6 +106,33 @@ def test_slices_repetitions_dummies_and_noise_without_labels(image_of, tmp_path)
     )
 
 
+@pytest.mark.parametrize("is_old", [False, True], ids=["1.5", "1.4"])
+def test_a_turbo_spin_echo(image_of, tmp_path, is_old):
+    """Before 1.5, a file does not say which pulses refocus. The slice is rephased a little too far."""
+    images, sequence = helpers.ifft(kspace(1))[0], Sequence(FOV, (24, 32))
+    for shot in range(4):
+        sequence.excite()
+        for echo in range(8):
+            sequence.refocus()
+            sequence.read(4 * echo + shot - 16, z=0.05 * (-1) ** echo)
+    path = sequence.write(tmp_path / "a.dat", recorded(sequence, images), is_old=is_old)
+    assert shape_error(image_of(path, "--strict")[0], np.linalg.norm(images, axis=0)) < 1e-3
+
+
+def test_epi_on_its_ramps_with_partial_fourier(image_of, tmp_path):
+    u, v = np.linspace(-1, 1, 32)[:, None], np.linspace(-1, 1, 32)
+    images = np.exp(-12 * (u - 0.2) ** 2 - 20 * (v + 0.1) ** 2)[None]
+    fov, sequence = (0.32, 0.32), Sequence((0.32, 0.32, 0.004), (64, 32))
+    sequence.excite()
+    readout = pp.make_trapezoid("x", area=33 / 0.32, duration=7e-4, rise_time=2e-4, system=SYSTEM)
+    sequence.go_to(np.array([-readout.area / 2, -8 / 0.32, 0]))
+    for line in range(24):
+        sequence.seq.add_block(pp.scale_grad(readout, (-1) ** line), pp.make_adc(64, dwell=1e-5, delay=3e-5))
+        sequence.seq.add_block(pp.make_trapezoid("y", area=1 / 0.32, system=SYSTEM))
+    path = sequence.write(tmp_path / "a.dat", recorded(sequence, images, fov, samples=64))
+    assert shape_error(image_of(path, "--strict"), images) < 0.01
+
+
 def test_3d(image_of, tmp_path):
     images = helpers.ifft(kspace(6, 2, 16, 16)).transpose(1, 2, 3, 0)
     data = np.fft.fftshift(np.fft.fftn(np.fft.ifftshift(images, (1, 2, 3)), axes=(1, 2, 3)), (1, 2, 3))
@@ -124,7 +151,7 @@ def test_sequences_without_an_image(tool, tmp_path):
 
     assert "without phase encoding" in refusal(gradient_echo([0] * 8), 8)
     assert "stopped early" in refusal(gradient_echo(), 20)
-    assert "samples, but" in refusal(gradient_echo(range(-10, 10)), 32)
+    assert "but its sequence" in refusal(gradient_echo(range(-10, 10)), 32)
     assert "non-Cartesian" in refusal(gradient_echo(np.sinh(np.linspace(-3, 3, 32))), 32)
     fid, spokes = Sequence(FOV, (24, 1)), Sequence(FOV, (24, 1))
     for angle in np.linspace(0.1, 3, 8):

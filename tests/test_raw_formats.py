@@ -141,6 +141,18 @@ def test_lines_that_are_no_averages_get_a_warning(write, tool):
     assert "same counters disagree" in tool("check", write(lines_of(data) + lines_of(-0.9 * data, average=1)))
 
 
+def test_a_free_counter_makes_stacks(write, image_of):
+    data = kspace(2)
+    lines = [line for number in (0, 1) for line in lines_of(data[number], free=number, centre_line=16)]
+    assert relative_error(image_of(write(lines)), crop(helpers.rss(data), 12, 32)) < 1e-5
+
+
+def test_a_reference_of_more_slices_tells_simultaneous_ones(write, tool):
+    data = kspace(2)
+    reference = [line for n in (0, 1) for line in lines_of(data[n], range(8, 24), slice=n, flag="PARALLEL_CALIBRATION")]
+    assert "2 slices in each line" in tool("check", write(reference + lines_of(data.sum(0))), fails=True)
+
+
 def test_twix_lines_that_are_no_image(tmp_path, image_of):
     data = kspace(1)
     junk = [(helpers.noise(3, 24), {"y": 16, "flag": flag}) for flag in ("RETRO_DUMMYSCAN", "SLICE_ACCEL_REFSCAN")]

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from recon.errors import printable
+from recon.errors import ReconError, printable
 from recon.files.local import atomic
 from recon.formats import bart, dicom
 from recon.geometry import Geometry
@@ -23,6 +23,7 @@ H5_DATASETS = {"image": "reconstruction", UNCERTAINTY: "uncertainty"}  # by the 
 MOSAIC_IMAGES = 64
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
 MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
+NIFTI_SIDE = 2**15 - 1
 SCANNER = 1  # NIfTI's code for an affine into the scanner's own frame
 NO_AFFINE = "its slices are not parallel and evenly spaced, so its NIfTI has no orientation; -f dcm keeps that of each"
 
@@ -71,6 +72,8 @@ def _write_nifti(path: Path, kind: str, image: np.ndarray, volume: Volume) -> No
 
     stacks = image.reshape(volume.series, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
     voxels = stacks.reshape(*stacks.shape[:3], -1)
+    if max(voxels.shape) > NIFTI_SIDE:
+        raise ReconError(f"its image of {voxels.shape} voxels is past NIfTI's limit of {NIFTI_SIDE:,} a side")
     nifti = nibabel.Nifti1Image(voxels[..., 0] if voxels.shape[3] == 1 else voxels, affine=None)
     nifti.header["pixdim"][1:4] = (volume.voxel_size or (1, 1, 1))[::-1]
     nifti.header.set_xyzt_units("mm" if volume.voxel_size else "unknown")

@@ -104,7 +104,8 @@ Loader = Callable[..., LoadedScan]
 
 @lru_cache(maxsize=1)
 def _load(load: Loader, path: Path, version: Stamp, options: tuple[object, ...]) -> LoadedScan:
-    return load(path, *options)
+    with np.errstate(all="ignore"):  # NaN and infinity are reported later, with their slice.
+        return load(path, *options)
 
 
 def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> LoadedScan:

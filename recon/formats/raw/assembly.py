@@ -9,7 +9,7 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats.raw import epi, placement, readouts
-from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan
+from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error
 from recon.formats.scans import LoadedScan, check_allocation, to_planes
 from recon.masks.sampling import find_calibration, simplify
 
@@ -30,6 +30,7 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
     if not own:
         raise ReconError("holds no image data, but only a reference scan")
     poses = placement.slice_poses(sorted(own, key=lambda line: (line.is_reference, line.is_reversed)))
+    _refuse_overlaid_slices(raw.of_kind(Kind.IMAGE), len(poses))
     matrix, origin = _fitted(raw.matrix, own)
     series = _indices(line.series for line in own)
     slices = {counter: index for index, counter in enumerate(poses)}
@@ -71,6 +72,13 @@ def _repeats(lines: list[Line]) -> bool:
     """Embedded lines fill the gaps between the image's own. Lines that repeat those are from a scan of their own."""
     taken = {(line.offset, line.image) for line in lines if not line.is_reference}
     return any((line.offset, line.image) in taken for line in lines if line.is_reference)
+
+
+def _refuse_overlaid_slices(lines: list[Line], slice_count: int) -> None:
+    """Some multi-slice sequences keep their factor to themselves. Their reference scan has all the slices."""
+    factor, rest = divmod(len({line.slice for line in lines}), slice_count)
+    if factor > 1 and not rest:
+        raise multi_slice_error(factor)
 
 
 def _count_coils(lines: list[Line]) -> int:

@@ -16,6 +16,7 @@ from recon.formats.raw.lines import Kind, Line
 from recon.physics import fftc, ifftc
 
 POOLED_IMAGES = 4  # So many repetitions and echoes of a slice refine its phase together.
+FEWEST_TURNS = 6
 TABLE_STEPS = 64  # of the phase, in the search
 MOST_DELAY = 8  # in samples. One sample turns the phase once across the image.
 SPARSITY = 0.2  # The search sums the pixels' energies to this power, which favours an empty background.
@@ -32,8 +33,8 @@ def without_ghosts(lines: list[Line]) -> tuple[list[Line], tuple[str, ...]]:
     warnings: tuple[str, ...] = ()
     for own in _grouped(lines, lambda line: line.slice).values():
         images = _grouped((line for line in own if line.kind == Kind.IMAGE), _image_of)
-        corrected += [line for group in images.values() if not _alternates(group) for line in group]
-        trains = {key: group for key, group in images.items() if _alternates(group)}
+        corrected += [line for group in images.values() if not _is_train(group) for line in group]
+        trains = {key: group for key, group in images.items() if _is_train(group)}
         if not trains:
             continue
 
@@ -69,6 +70,13 @@ def _image_of(line: Line) -> tuple[object, ...]:
 
 def _alternates(lines: Sequence[Line]) -> bool:
     return len({line.is_reversed for line in lines}) > 1
+
+
+def _is_train(lines: Sequence[Line]) -> bool:
+    """Whether the direction changes often enough across k-space to give a ghost. A few wide bands give none."""
+    directions = {line.offset[0]: line.is_reversed for line in lines}
+    in_order = [directions[column] for column in sorted(directions)]
+    return int(np.count_nonzero(np.diff(in_order))) > FEWEST_TURNS
 
 
 def _has_no_gaps(lines: Sequence[Line]) -> bool:

@@ -30,7 +30,7 @@ from recon.structures import Volume
 
 SERIES = ("repetition", "set", "contrast")
 IS_SEPARATE = {"separate": True, "external": True, "embedded": False}  # by the header's mode of calibration
-OWN_CENTRE = 5  # siemens_to_ismrmrd keeps a line's centre line and partition in these two of the user's counters.
+OWN_CENTRE = 5  # In the user's counters, siemens_to_ismrmrd keeps Ida to Ide, and then the centre line and partition.
 STRAIGHT = 0.01  # A Cartesian line strays from the readout's axis by less than this share of its length.
 PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 NOT_IMAGE_DATA = (
@@ -156,6 +156,8 @@ def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
     kinds = _kinds(heads, is_reference)
     offsets = _offsets(heads, kinds == Kind.IMAGE, is_reference, header).tolist()
     vectors = np.stack([heads[name] for name in ("position", "read_dir", "phase_dir", "slice_dir")], 1).astype("<f4")
+    centres = np.unique(heads["idx"]["user"][(kinds == Kind.IMAGE) & ~is_reference, OWN_CENTRE])
+    free_counters = slice(OWN_CENTRE if len(centres) == 1 and centres[0] else 0)  # Other writers put anything there.
     has_pilot_tone = header.numeric_parameter("PilotTone") == 1
 
     def line_of(index: int) -> Line:
@@ -177,7 +179,7 @@ def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
             data=data[:, ::-1] if is_reversed else data,
             positions=positions,
             offset=tuple(offsets[index]),
-            series=tuple(int(counters[name]) for name in SERIES),
+            series=(*counters["user"][free_counters].tolist(), *(int(counters[name]) for name in SERIES)),
             slice=int(counters["slice"]),
             frame=int(counters["phase"]),
             pose=_pose(vectors[index].tobytes()),

@@ -28,7 +28,7 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
     played = pulseq_file.play(path, most_samples=sum(line.data.shape[1] for line in raw.lines))
     if played.multiband > 1:
         raise multi_slice_error(played.multiband)
-    recording = _Recording.of(raw, int(played.lengths.sum()), path)
+    recording = _Recording.of(raw, played.lengths, path)
     raw.lines.clear()
     starts = np.cumsum([0, *played.lengths])
     is_noise = (_label(played, "NOISE") != 0) | (played.times[starts[:-1]] < played.excitations.min(initial=np.inf))
@@ -61,18 +61,23 @@ class _Recording:
     runs: int
 
     @staticmethod
-    def of(raw: RawScan, played_samples: int, sequence: Path) -> "_Recording":
+    def of(raw: RawScan, adc_lengths: np.ndarray, sequence: Path) -> "_Recording":
         """The scanner may have added a noise scan of its own."""
+        played_samples = int(adc_lengths.sum())
         without_noise = [line for line in raw.lines if line.kind != Kind.NOISE]
         for lines in (raw.lines, without_noise):
             starts = np.cumsum([0, *(line.data.shape[1] for line in lines)])
             runs, rest = divmod(int(starts[-1]), played_samples)
-            if runs and not rest and len({len(line.data) for line in lines}) == 1:
+            keeps_adcs_apart = np.isin(adc_lengths.cumsum(), starts).all()
+            if runs and not rest and keeps_adcs_apart and len({len(line.data) for line in lines}) == 1:
                 if lines is without_noise:
                     raw.earlier_noise = [line.data for line in raw.of_kind(Kind.NOISE)]
                 samples = np.concatenate([line.as_acquired for line in lines], 1)
                 return _Recording(samples, starts, [line.pose for line in lines], runs)
-        raise ReconError(f"holds {starts[-1]:,} samples, but its sequence {sequence} has {played_samples:,}")
+        raise ReconError(
+            f"holds {starts[-1]:,} samples in {len(lines):,} lines, "
+            f"but its sequence {sequence} has {played_samples:,} in {len(adc_lengths):,}"
+        )
 
     def pose_at(self, sample: int) -> Pose:
         return self.poses[int(np.searchsorted(self.starts, sample, "right")) - 1]

@@ -17,6 +17,8 @@ from recon.files.watch import Stamp, stamps
 MAX_SEQUENCE_MIB = 256
 MAX_SHAPE_SAMPLES = 2**26  # in all. A few bytes can declare a shape of any length.
 ADC = 5  # the place of the ADC among a block's events
+UNDEFINED, REFOCUSING = "u", "r"  # two uses of a pulse
+MOST_EXCITATION = 100  # degrees
 MILLIMETRES = 5  # A field of view above this is not in metres. Early sequences gave millimetres.
 
 
@@ -103,11 +105,23 @@ def play(path: Path, most_samples: int) -> Played:
             plain.write_text(content.decode("ascii", "ignore"), newline="")
             sequence = pypulseq.Sequence()
             sequence.read(str(plain))
+            _mark_refocusing(sequence)
             return _played(sequence, path, most_samples)
     except ReconError:
         raise
     except Exception as error:  # pypulseq has no error of its own.
         raise ReconError(f"its sequence {path} cannot be read ({first_line(error)})") from None
+
+
+def _mark_refocusing(sequence: Any) -> None:
+    """Before version 1.5 a file does not say what its pulses are for, and pypulseq takes them all to excite."""
+    pulses = sequence.rf_library
+    for key, entry in pulses.data.items():
+        if pulses.type.get(key, UNDEFINED) == UNDEFINED:
+            pulse = sequence.rf_from_lib_data(entry)
+            flip_angle = 360 * abs(np.trapezoid(pulse.signal, pulse.t))
+            pulses.type[key] = REFOCUSING if flip_angle > MOST_EXCITATION else UNDEFINED
+    sequence.block_cache.clear()
 
 
 def _played(sequence: Any, path: Path, most_samples: int) -> Played:

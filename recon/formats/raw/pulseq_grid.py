@@ -13,6 +13,8 @@ from recon.formats.raw.readouts import ON_GRID
 
 OFF_LINE = 0.15  # in steps of the grid: a sample or a line that strays further is on another
 FEWEST_SAMPLES = 4
+LEAST_ENCODING = 0.45  # in cycles across the field of view. Less is what a rephasing gradient has left over.
+MOST_OVERSAMPLING = 2.5  # Past this, the defined field of view is not meant for the image.
 NO_IMAGE = "is a Pulseq scan without {}, such as an FID, a spectrum or a projection; it has no image"
 NOT_CARTESIAN = f"is a non-Cartesian Pulseq scan (radial, spiral, or turned off the gradients' axes); {NON_CARTESIAN}"
 
@@ -44,28 +46,26 @@ def grid_of(played: Played, adcs: list[int]) -> Grid:
     readout = int(travel.argmax())
     others = [axis for axis in range(3) if axis != readout]
     step = max(np.abs(np.diff(played.k[readout, span])).max(initial=0) for span in spans.values())
-    lengths = np.where(played.field_of_view > 0, played.field_of_view, 1 / step)
-    if played.field_of_view[readout] > 0:  # Some sequences encode more along the partitions than they define.
-        lengths = np.maximum(lengths, played.field_of_view[readout] / 8)
-    tolerances = OFF_LINE / lengths
+    defined = played.field_of_view
+    lengths = np.where(defined > 0, defined, 1 / step)
+    # Some 3-D sequences define the thickness of one partition, so a short length is no measure of the steps.
+    tolerances = OFF_LINE / np.maximum(lengths, defined[readout] / 8)
 
     passes = [(adc, part) for adc, span in spans.items() for part in _passes(played.k, span, readout, tolerances)]
     if not passes:
         raise ReconError(NOT_CARTESIAN)
     across = np.array([np.median(played.k[:, part], 1) for _, part in passes])
-    encoded = [axis for axis in others if np.ptp(across[:, axis]) > 2 * tolerances[axis]]
+    encoded = [axis for axis in others if np.ptp(across[:, axis]) * lengths[axis] > LEAST_ENCODING]
     if not encoded:
         raise ReconError(NO_IMAGE.format("phase encoding"))
     phase = encoded[0]
     (normal,) = set(others) - {phase}
 
-    along = _readout_axis([played.k[readout, part] for _, part in passes], played.field_of_view[readout], step)
-    columns = _phase_axis(across[:, phase], played.field_of_view[phase], tolerances[phase], pixel=along.voxel)
-    partitions = _Axis(
-        grid=1, image=1, length=played.thickness or played.field_of_view[normal], offsets=0 * columns.offsets
-    )
+    along = _readout_axis([played.k[readout, part] for _, part in passes], defined[readout], step)
+    columns = _phase_axis(across[:, phase], defined[phase], tolerances[phase], pixel=along.voxel)
+    partitions = _Axis(grid=1, image=1, length=played.thickness or defined[normal], offsets=0 * columns.offsets)
     if normal in encoded:
-        partitions = _phase_axis(across[:, normal], played.field_of_view[normal], tolerances[normal], pixel=np.inf)
+        partitions = _phase_axis(across[:, normal], defined[normal], tolerances[normal], pixel=np.inf)
 
     segments = [
         Segment(samples=part, adc=adc, positions=played.k[readout, part] * along.length, offset=(y, z))
@@ -162,5 +162,7 @@ def _phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: flo
     is_complete = high - low + 1 == size and counts.max() == 1
     if not is_complete and size < square <= size + 2 * counts.max():
         size = square
-    image = min(round(size * defined / length), size) if defined else size
-    return _Axis(grid=size, image=max(image, 1), length=length, offsets=offsets)
+    is_oversampled = defined < length < MOST_OVERSAMPLING * defined
+    return _Axis(
+        grid=size, image=round(size * defined / length) if is_oversampled else size, length=length, offsets=offsets
+    )

@@ -99,5 +99,5 @@ def _is_periodic(data: np.ndarray) -> bool:
 def _turns_back(data: np.ndarray) -> bool:
     """Whether the echo lies elsewhere in each line, as when a scanner has cut one long readout into pieces."""
     power = (np.abs(data) ** 2).sum(1)
-    strongest = power[np.argsort(power.max(1))[-5:]]
+    strongest = power[power.max(1) >= WEAK * power.max()]
     return bool(np.ptp(strongest.argmax(1)) > data.shape[2] / 4)

@@ -18,13 +18,15 @@ from recon.survey import Survey, masks_in_fact, spread_slices, survey
 
 AXIS_NAMES = ("rows", "columns")
 MOST_LISTED = 10
-PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, and
-PEAK_SHARE = 0.02  # more than this share of the axis, coil maps and masks suffer.
+PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, coil maps and masks suffer.
+PEAK_SHARE = 0.02  # On a long axis, the peak may be off by this share of it.
 CORNER = 0.4  # A peak that is off by this share of the axis is at its edge.
+NARROW = 0.2  # This is the breadth of a peak, at most. In Cartesian k-space both axes have one.
+FLAT = 0.75  # Across spokes, the breadth is at least this.
 COMPACT = 0.3  # Few images have this share of their energy in the central fifth of both axes.
 LOW_RESOLUTION = (32, 32)  # So much of k-space shows where the object lies.
-DARK = 0.1  # The middle of an image is dark with this share of the energy at its edges,
-EMPTY = 0.02  # and empty with this.
+DARK = 0.1  # The middle of an image is dark with this share of the energy at its edges.
+EMPTY = 0.02  # With this share, it is empty.
 RESEMBLANCE = 0.5  # An image and its target correlate by more, whatever filters made the target.
 FIELDS_OF_VIEW = (1, 3000)  # in millimetres, from a microscope's to more than a whole body's
 SLICE_SPACINGS = (0.002, 1000)
@@ -114,7 +116,7 @@ def _concentration(energy: np.ndarray) -> float:
 
 def _refuse_other_trajectories(found: Survey) -> None:
     narrow, broad = sorted(_breadth(found.energy, axis) for axis in (0, 1))
-    if narrow < 0.2 and broad > 0.75:
+    if narrow < NARROW and broad > FLAT:
         raise ReconError(
             "its lines are all about equally strong, so it is non-Cartesian (radial or spiral), "
             f"or already transformed along one axis; {INSIST}"
@@ -140,10 +142,8 @@ def _of_images(found: Survey) -> list[str]:
 def _off_centre(volume: Volume, offset: tuple[int, int], will_be_masked: bool) -> str:
     remedy = "centre it with --centre-kspace (DATA.CENTRE_KSPACE)"
     if (np.abs(offset) < CORNER * np.array(volume.plane)).all():
-        return (
-            "its k-space peak is off centre by ({:+d}, {:+d}) samples, which spoils the result; ".format(*offset)
-            + remedy
-        )
+        rows, columns = offset
+        return f"its k-space peak is off centre by ({rows:+d}, {columns:+d}) samples, which spoils the image; {remedy}"
     fault = f"its k-space peak is in the corner or at the edge, as an FFT without a shift leaves it; {remedy}"
     if will_be_masked and not volume.undersampled:  # A mask would keep the edge of k-space, and drop its peak.
         raise ReconError(fault)

@@ -9,13 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from recon.masks.sampling import find_calibration, find_masks
 from recon.structures import Slice, Volume
 
-BUDGET = 2**22  # A survey of some slices reads about so many samples,
-MOST_SLICES = 8  # in at most so many slices.
+BUDGET = 2**22  # A survey of some slices reads about so many samples.
+MOST_SLICES = 8
 VISIBLE = 5e-4  # A spike with this share of a slice's energy draws stripes of about 2% of the image.
 SPIKE_RATIO = 25  # A spike has so many times the energy of all samples around it, and around its mirror image.
-REACH = (6, 4)  # So far around, in rows and columns,
-SPIKE_ROWS = 2  # except for so many samples on each side in its own line, over which it may last.
-FEWEST_NEIGHBOURS = 8
+REACH = (6, 4)  # So many rows and columns count as around a sample.
+SPIKE_ROWS = 2  # A spike may last for so many samples on each side in its own line.
+FEWEST_NEIGHBOURS = 8  # Among fewer acquired samples, noise alone can stand out.
 
 
 @dataclass

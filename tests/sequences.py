@@ -5,6 +5,8 @@ import pypulseq as pp
 from raw_files import write_twix
 
 SYSTEM = pp.Opts(max_grad=200, grad_unit="mT/m", max_slew=1e4, slew_unit="T/m/s")
+FOV = (0.24, 0.32, 0.004)
+CENTRIC = sorted(range(-16, 16), key=abs)
 DWELL = 2e-5
 SELECTION = 2e5  # Hz/m
 
@@ -67,3 +69,16 @@ class Sequence:
         )
         parameters = {"tSequenceVariant": f'"{signature}"'}
         return write_twix(path, lines, (512, 256, 1), (256, 256, 1), sequence="pulseq", parameters=parameters)
+
+
+def gradient_echo(order=CENTRIC, fov=FOV, samples=24, **options):
+    sequence = Sequence(fov, (samples, len(order)), **options)
+    for y in order:
+        sequence.excite()
+        sequence.read(y)
+    return sequence
+
+
+def recorded(sequence, images, fov=FOV, samples=24):
+    data = sequence.record(images, fov)
+    return [(part, {}) for part in np.split(data, data.shape[1] // samples, 1)]

@@ -8,25 +8,9 @@ import pypulseq as pp
 import pytest
 from helpers import kspace, relative_error, shape_error
 from raw_files import lines_of, write_ismrmrd, write_twix
-from sequences import SYSTEM, Sequence
+from sequences import FOV, SYSTEM, Sequence, gradient_echo, recorded
 
 import recon
-
-FOV = (0.24, 0.32, 0.004)
-CENTRIC = sorted(range(-16, 16), key=abs)
-
-
-def gradient_echo(order=CENTRIC, fov=FOV, samples=24, **options):
-    sequence = Sequence(fov, (samples, len(order)), **options)
-    for y in order:
-        sequence.excite()
-        sequence.read(y)
-    return sequence
-
-
-def recorded(sequence, images, fov=FOV, samples=24):
-    data = sequence.record(images, fov)
-    return [(part, {}) for part in np.split(data, data.shape[1] // samples, 1)]
 
 
 @pytest.fixture

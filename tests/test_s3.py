@@ -7,6 +7,7 @@ import helpers
 import pytest
 from helpers import TINY, ZERO_FILLED, scores, write, write_scan
 from my_lab import Eventful, at_call
+from sequences import gradient_echo, recorded
 from soak import assert_same_run, outcome
 
 import recon
@@ -119,6 +120,18 @@ def test_the_cache_tells_buckets_and_versions_apart(bucket, tmp_path):
     assert storage.local(f"{bucket}/../../data/0.h5") == copy and copy.stat().st_mtime_ns == fetched
     bucket.put(tmp_path / "other", "data")
     assert len(recon.read(f"{bucket}/data/0.h5").kspace) == 5
+
+
+def test_a_config_and_a_sequence_may_lie_there(bucket, tmp_path):
+    (tmp_path / "pulseq").mkdir()
+    sequence = gradient_echo()
+    sequence.write(tmp_path / "pulseq/a.dat", recorded(sequence, helpers.ifft(helpers.kspace(1))[0]))
+    (tmp_path / "pulseq/a.yaml").write_text(f"DATA:\n  TEST: {bucket}/pulseq/a.dat\n  SEQ: {bucket}/pulseq/a.seq\n")
+    bucket.put(tmp_path / "pulseq", "pulseq")
+    cli.main(
+        ["--cfg", f"{bucket}/pulseq/a.yaml", *TINY, *ZERO_FILLED, "DATA.STRICT=True", f"OUTPUT_DIR={tmp_path}/out"]
+    )
+    assert helpers.reconstruction(tmp_path / "out", "a.h5").shape == (1, 24, 32)
 
 
 def test_a_folder_of_over_a_thousand_files(bucket):

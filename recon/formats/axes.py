@@ -14,8 +14,8 @@ MOST_COILS = 128
 LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
 PEAKED = 0.6  # Along an axis of k-space, at least this share of the energy lies in the central fifth.
 HOW = "--axes or DATA.ARRAY.AXES"
-COIL_BLOCK = 64  # At most so much of the centre of k-space tells coils from slices,
-PATCH = 4  # in patches of the image with this side.
+COIL_BLOCK = 64  # At most so much of the centre of k-space tells coils from slices.
+PATCH = 4  # A coil's weight is about constant over so many pixels of that image.
 
 # Of `unshared_detail`. Real coils have 0.01 to 0.16, two neighbouring slices from 0.12, and a stack from 0.28.
 SURELY_COILS = 0.1

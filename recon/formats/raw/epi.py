@@ -16,12 +16,12 @@ from recon.formats.raw.lines import Kind, Line
 from recon.physics import fftc, ifftc
 
 POOLED_IMAGES = 4  # So many repetitions and echoes of a slice refine its phase together.
-FEWEST_TURNS = 6
+FEWEST_TURNS = 6  # of the direction across k-space, in an echo train
 TABLE_STEPS = 64  # of the phase, in the search
 MOST_DELAY = 8  # in samples. One sample turns the phase once across the image.
 SPARSITY = 0.2  # The search sums the pixels' energies to this power, which favours an empty background.
-CANCELLED = 0.1  # A pixel that keeps less of the energy of the two directions is background,
-VISIBLE = 0.005  # and counts if they have more than this share of their largest.
+CANCELLED = 0.1  # A pixel that keeps less of the energy of the two directions is background.
+VISIBLE = 0.005  # It counts where they have more than this share of their largest energy.
 LEAST_BACKGROUND = 0.03  # So much of their energy must fall on background for the image to show its ghost.
 ROUNDS = 2  # of finding the background and fitting to it
 UNCORRECTED = "is EPI without navigators, and is undersampled or fills its field of view, so its ghost may remain"

@@ -125,7 +125,9 @@ def _readout_axis(courses: list[np.ndarray], defined: float, step: float) -> _Ax
         length = min(length, (1 + 1e-4) / steps.mean())
     low, high = widest.min() * length, widest.max() * length
     last_step = steps[-1] * length
-    size = round(high - low + last_step) if is_even else 2 * int((high - low + 0.5) / 2)
+    size = round(high - low + last_step)
+    if not is_even:  # Samples on the ramps run a little past the grid, whose size is even.
+        size = 2 * int((high - low + 0.5) / 2)
     if abs(high + low) > max(2, size / 16):  # The echo is asymmetric.
         size = 2 * math.ceil(max(-low, high + last_step / 2) - ON_GRID)
 
@@ -143,12 +145,13 @@ def _phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: flo
     if len(levels) < 2:
         raise ReconError(NOT_CARTESIAN)
     gaps = np.diff(levels)
+    # A single gap carries the rounding of the file, so all that are about the smallest tell the step.
     closest = gaps[gaps < 1.25 * gaps.min()].mean()
     is_multiple = defined > 0 and np.abs(gaps * defined - np.maximum((gaps * defined).round(), 1)).max() < OFF_LINE / 4
     counts = (gaps * defined if is_multiple else gaps / closest).round()
     length = defined if is_multiple else counts.sum() / (levels[-1] - levels[0])
 
-    # Many sequences put the centre of k-space between two lines.
+    # Many sequences put the centre of k-space between two lines. The one above it then counts as the centre.
     steps = values * length
     between = np.angle(np.exp(2j * np.pi * steps).mean()) / (2 * np.pi)
     offsets = (steps - (between if between > -0.4 else between + 1)).round().astype(int)

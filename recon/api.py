@@ -30,6 +30,7 @@ from recon.pipeline import check_maps, is_maps_folder, prepare_volume
 from recon.plausibility import examined
 from recon.structures import Needs, Pipeline, Sample, Volume
 
+OFF_GRID = ("trajectory", "matrix", "trajectory_units", "shots_per_frame", "delay_correction")
 Maps = ArrayLike | str | os.PathLike[str] | None
 
 
@@ -87,8 +88,9 @@ class Scan:
     @property
     def shape(self) -> tuple[int, ...]:
         """That of `kspace`, without reading it."""
-        slices, coils, frames, rows, columns = self._shown.shape
-        return (slices, coils, rows, columns) if frames == 1 else self._shown.shape
+        slices, coils, frames, *plane = self._shown.shape
+        plane = self._volume.read(0).kspace.shape[2:] if self._volume.trajectory else plane
+        return (slices, coils, *plane) if frames == 1 else (slices, coils, frames, *plane)
 
     @property
     def crop(self) -> tuple[int, int]:
@@ -126,15 +128,36 @@ class Scan:
             data = self._shown.read(index)
             return data.kspace if data.mask is None else np.where(data.mask, data.kspace, 0)
 
-        return self._stacked(acquired)
+        # Off the grid, the volume's samples are scaled for its plane, which may be larger than the scan's matrix.
+        gain = np.sqrt(np.prod(self._stretch), dtype=np.float32)
+        return self._stacked(acquired) * gain if self._volume.trajectory else self._stacked(acquired)
+
+    @cached_property
+    def trajectory(self) -> np.ndarray | None:
+        """(slices, shots, samples, 2) in cycles across `crop`, with its delays corrected, if the scan is off the grid.
+
+        `kspace` and `mask` then end in (shots, samples) too.
+        """
+
+        def points(index: int) -> np.ndarray | None:
+            stored = self._volume.read(index).trajectory
+            return None if stored is None else np.broadcast_to(stored, (2, self._volume.frames, *stored.shape[2:]))
+
+        if not self._volume.trajectory:
+            return None
+        return np.moveaxis(self._stacked(points), 1, -1) / self._stretch
+
+    @property
+    def _stretch(self) -> np.ndarray:
+        return np.divide(self._volume.plane, self._volume.crop, dtype=np.float32)
 
     @cached_property
     def mask(self) -> np.ndarray:
         """What was acquired, as bool (slices, H, W)."""
 
         def sampling(index: int) -> np.ndarray:
-            mask, _ = own_sampling(self._volume, self._volume.read(index))
-            return np.broadcast_to(mask, self._volume.shape[2:])
+            data = self._volume.read(index)
+            return np.broadcast_to(own_sampling(self._volume, data)[0], data.kspace.shape[1:])
 
         return self._stacked(sampling)
 
@@ -171,6 +194,8 @@ def read(
     - For a plain array, `variable` names it, `axes` gives its axes in order, as in "readout,phase,coil", and `content`
       is kspace, images or auto.
     - For raw data, `seq` is its Pulseq sequence, and `measurement` picks one of several, counted from 1.
+    - For radial and spiral scans there are `trajectory` (a file), `trajectory_units`, `matrix`, `shots_per_frame` and
+      `delay_correction`.
     - `reader` is a function for a format of your own, or its import path.
     - `centre_kspace`, `shift_image`, `shift_rows`, `shift_columns`, `remove_spikes` and `voxel_size` mend what a
       warning names. `strict` makes any warning a `ReconError`.
@@ -213,6 +238,10 @@ def reconstruct(
       coils. Without one, the samples that are not zero count as acquired. A scan keeps what both it and the mask hold.
     - `maps`: (slices, coils, H, W), or (slices, sets, coils, H, W), or shaped like `kspace`. For a scan, also
       "calibration", "file" or a folder, as in DATA.MAPS.
+    - `trajectory`, `matrix`: for radial or spiral k-space (slices, coils, shots, samples), its points
+      (shots, samples, 2) in cycles per field of view, and the (H, W) of the image. Component d belongs to image axis d,
+      and both arrays may have frames before the shots. `mask` is then (shots,) or (shots, samples).
+      `trajectory_units`, `shots_per_frame` and `delay_correction` are as in `read`.
     - `crop`: the centre (rows, columns) to keep. A scan's default is the size that its file asks for.
     - `complex`: return the coil-combined complex image, whose phase can be compared between echoes and frames.
     - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
@@ -300,9 +329,17 @@ def _volume_and_pipeline(
         raise ReconError(f"model must be a torch.nn.Module, not a {type(model).__name__}; see recon.load_model")
     if isinstance(data, str | os.PathLike):
         raise ReconError(f"{data}: is a path; open it with recon.read first")
+    off_grid = {name: options[name] for name in OFF_GRID if options.get(name) is not None}
+    options = {name: value for name, value in options.items() if name not in OFF_GRID}
+    if off_grid and (isinstance(data, Scan) or "trajectory" not in off_grid):
+        raise ReconError(f"{next(iter(off_grid))} is for bare k-space with its trajectory, or for recon.read")
     if isinstance(data, Scan):
         volume = replace(data._volume, warnings=())  # `read` has told them.
         options = data._options | options
+    elif off_grid:
+        trajectory = off_grid.pop("trajectory")
+        volume = in_memory.volume_off_grid(data, trajectory, mask, ReadOptions.checked(**off_grid), maps is not None)
+        mask = None
     else:
         volume = in_memory.volume_of(data)
     if mask is not None:

@@ -32,6 +32,11 @@ READ_KEYS = {
     "content": "DATA.ARRAY.CONTENT",
     "reader": "DATA.READER",
     "seq": "DATA.SEQ",
+    "trajectory": "DATA.TRAJECTORY",
+    "trajectory_units": "DATA.TRAJECTORY_UNITS",
+    "matrix": "DATA.MATRIX",
+    "shots_per_frame": "DATA.SHOTS_PER_FRAME",
+    "delay_correction": "DATA.DELAY_CORRECTION",
     "centre_kspace": "DATA.CENTRE_KSPACE",
     "shift_rows": "DATA.SHIFT_ROWS",
     "shift_columns": "DATA.SHIFT_COLUMNS",
@@ -83,7 +88,9 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
 
 
 def _read_options(cfg: Config) -> ReadOptions:
-    return ReadOptions(**{name: reduce(getitem, key.split("."), cfg) for name, key in READ_KEYS.items()})
+    values: dict[str, Any] = {name: reduce(getitem, key.split("."), cfg) for name, key in READ_KEYS.items()}
+    values["matrix"] = tuple(values["matrix"])
+    return ReadOptions(**values)
 
 
 def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:

@@ -5,6 +5,7 @@ import math
 from yacs.config import CfgNode
 
 from recon.datasets.augment import TRANSFORMS
+from recon.formats.off_grid.units import UNITS
 from recon.formats.options import CONTENTS
 from recon.metrics.quality import EXTRA_METRICS
 from recon.optimizer import OPTIMIZERS
@@ -53,6 +54,16 @@ _C.DATA.STRICT = False
 _C.DATA.READER = ""
 # The .seq file of Pulseq scans, or a folder of them. Empty: each is looked for beside its scan.
 _C.DATA.SEQ = ""
+# For radial and spiral arrays: the file of their one trajectory. Empty: each file holds its own.
+_C.DATA.TRAJECTORY = ""
+# cycles (per field of view), normalised (to ±0.5), radians or per_metre. Empty: as the header shows, or else cycles.
+_C.DATA.TRAJECTORY_UNITS = ""
+# The [rows, columns] of their images. Empty: as the file states, or else as far as the trajectory reaches.
+_C.DATA.MATRIX = []
+# Cut each radial or spiral scan into frames of so many shots. 0: keep it whole.
+_C.DATA.SHOTS_PER_FRAME = 0
+# Find the gradient delays of radial scans from their data, and correct them.
+_C.DATA.DELAY_CORRECTION = True
 # Move the peak of each file's k-space to its centre.
 _C.DATA.CENTRE_KSPACE = False
 # Swap the halves of each file's rows, for an image whose origin is in its corner.
@@ -398,6 +409,7 @@ ITEM_TYPES: dict[str, type] = {
     "PATH_HANDLERS": str,
     "DATA.TRAIN_SUPERVISED": str,
     "DATA.TRAIN_CROP_SIZE": int,
+    "DATA.MATRIX": int,
     "MASK.CENTER_FRACTIONS": float,
     "SSDU.LOSS_WEIGHTS": float,
     "LOSS.WEIGHTS": float,
@@ -421,6 +433,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "DIST_BACKEND": ("auto", "nccl", "gloo"),
     "DATA.ENSEMBLE_METHOD": ("sum", "max"),
     "DATA.ARRAY.CONTENT": CONTENTS,
+    "DATA.TRAJECTORY_UNITS": ("", *UNITS),
     "SIMULATED.KIND": ("head", "cine", "varied"),
     "AUG.TRANSFORMS": tuple(TRANSFORMS),
     "AUG.SCHEDULE": ("exponential", "linear", "constant"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recon.physics import Window
+from recon.cropping import Window
 
 LEFT, BACK, HEAD = np.eye(3)
 TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # NIfTI's frame points right and forwards instead.

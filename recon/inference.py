@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from recon.adaptation import adapt
 from recon.coils import mix_maps
+from recon.cropping import centre_crop
 from recon.datasets.dataset import Dataset
 from recon.datasets.examples import make_example
 from recon.errors import ReconError, about, suggest
@@ -18,7 +19,7 @@ from recon.loader import Index, reading, to_device
 from recon.models.base import needs_of
 from recon.models.views import with_views
 from recon.phase import CoilWeights
-from recon.physics import centre_crop, fftc, nonzero, rss
+from recon.physics import Measurement, fftc, nonzero, rss
 from recon.pipeline import non_finite, predict, random_state, seed_everything
 from recon.stopping import Interrupted, StopRequest, waiting
 from recon.structures import (
@@ -137,7 +138,7 @@ class Reconstructor:
         middle = result.volume.slices // 2 - first
         if 0 <= middle < len(sample.labels):
             result.pictures = output.pictures(self.show, middle)
-            result.acceleration = _acceleration(sample.mask[middle], result.volume)
+            result.acceleration = _acceleration(example.y, sample.mask, middle, result.volume)
 
 
 def acquired_dataset(volume: Volume, pipeline: Pipeline, needs: Needs) -> Dataset:
@@ -222,7 +223,8 @@ class _Output:
         """It has the size of k-space, not of the image."""
         sample = self.sample
         frames = sample.kspace.shape[2]
-        mask = sample.mask[:, 0].expand(-1, frames, *sample.grid)
+        encoding = self.example.y.non_cartesian
+        mask = (encoding.visited_cells() if encoding else sample.mask[:, 0]).expand(-1, frames, *sample.grid)
         return mask.narrow(1, frames // 2, 1) if sample.neighbours else mask
 
     def _zero_filled(self) -> Tensor:
@@ -252,7 +254,11 @@ def _check_finite(images: Tensor, example: Example, labels: Sequence[str], preci
             raise non_finite(label, data_is_finite, "the model's output", precision)
 
 
-def _acceleration(mask: Tensor, volume: Volume) -> float:
+def _acceleration(y: Measurement, masks: Tensor, index: int, volume: Volume) -> float:
+    """Off the grid, samples that crowd count as the one cell of k-space that they stand for."""
+    if y.non_cartesian:
+        return 1 / y.acquired_share[index].mean().item()
+    mask = masks[index]
     if volume.columns:  # Zero padding does not count.
         mask = mask[..., slice(*volume.columns)]
     return 1 / mask.double().mean().item()

@@ -10,8 +10,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from recon import stages
+from recon.cropping import centre_span
+from recon.encoding.fourier import PLANE
 from recon.masks.sampling import own_sampling
-from recon.physics import PLANE, centre_span, coil_covariance, ifftc, nonzero
+from recon.physics import coil_covariance, gridded, ifftc, nonzero
 from recon.structures import Volume, virtual_coil
 from recon.survey import spread_slices
 
@@ -42,7 +45,14 @@ class CoilWeights:
     def _centre(self, index: int) -> Tensor:
         """The first frame's k-space under a Hann window around its peak."""
         data = self.volume.read(index)
-        if data.calibration is None:
+        if data.trajectory is not None:
+            samples = torch.as_tensor(data.kspace)[None, :, :1].detach()
+            trajectory, mask = (
+                torch.tensor(x).to(samples.device)[None]
+                for x in (data.trajectory[:, :1], own_sampling(self.volume, data)[0][None, :1])
+            )
+            kspace = gridded(stages.shots(samples, trajectory, self.volume.plane, mask))[0]
+        elif data.calibration is None:
             masks, region = own_sampling(self.volume, data)
             kspace = torch.as_tensor(data.kspace)[:, :1].detach()
             kspace = torch.where(torch.from_numpy(region if region.any() else masks[0]).to(kspace.device), kspace, 0)

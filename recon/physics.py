@@ -1,48 +1,31 @@
-"""The MRI forward model A = M F S: coil maps S, the Fourier transform F, and the sampling mask M.
+"""The MRI forward model A = E S: coil maps S, and an encoding E, which is usually the FFT under a sampling mask.
 
 Everything is complex64. K-space and coil images are [batch, coil, time, readout, phase]. An image has the
 sets of coil maps where they have the coils: [batch, set, time, readout, phase], usually with one set.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce, wraps
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from recon import numerics
+from recon.cropping import Window, centre_crop, cut
+from recon.encoding import Encoding
+from recon.encoding.cartesian import Cartesian
+from recon.encoding.fourier import PLANE, READOUT, fftc, ifftc
+from recon.encoding.non_cartesian import NonCartesian, density_weights
+from recon.encoding.nufft import nufft, nufft_adjoint
 from recon.errors import ReconError
 from recon.tiling import split
 
-__all__ = ["centre_crop", "conjugate_gradient", "fftc", "ifftc", "rss"]
+__all__ = ["centre_crop", "conjugate_gradient", "density_weights", "fftc", "ifftc", "nufft", "nufft_adjoint", "rss"]
 
-READOUT = -2
-PHASE = -1
-PLANE = (READOUT, PHASE)
-ALL = slice(None)
-
-Window = tuple[slice, slice]  # rows and columns
-Rows = slice | Tensor  # the same rows of every sample, or the indices [batch, count] of each one's own
-Array = TypeVar("Array", Tensor, np.ndarray)
-
-
-def fftc(x: Array, dim: tuple[int, ...] = PLANE) -> Array:
-    """The centred orthonormal DFT of a tensor or a NumPy array, over the axes `dim`.
-
-    The result has the shape of `x`. The origin of both domains is at the index size // 2.
-    """
-    fft: Any = torch.fft if isinstance(x, Tensor) else np.fft
-    return fft.fftshift(fft.fftn(fft.ifftshift(x, dim), None, dim, norm="ortho"), dim)
-
-
-def ifftc(x: Array, dim: tuple[int, ...] = PLANE) -> Array:
-    """The inverse of `fftc`. The result has the shape of `x`."""
-    fft: Any = torch.fft if isinstance(x, Tensor) else np.fft
-    return fft.fftshift(fft.ifftn(fft.ifftshift(x, dim), None, dim, norm="ortho"), dim)
+Value = TypeVar("Value")
 
 
 def nonzero(x: Tensor) -> Tensor:
@@ -67,68 +50,6 @@ def rss(x: Tensor, dim: int = 1) -> Tensor:
     else:
         power = x.square().sum(dim)
     return torch.where(power == 0, 0, nonzero(power).sqrt())
-
-
-def centre_span(length: int, size: int) -> slice:
-    """The middle `size` of `length` points, or all of them if there are fewer."""
-    start = max(length - size, 0) // 2
-    return slice(start, start + min(length, size))
-
-
-def centre(full: Sequence[int], size: Sequence[int]) -> Window:
-    """The window of a centre crop, from the last two entries of each shape."""
-    return centre_span(full[-2], size[-2]), centre_span(full[-1], size[-1])
-
-
-def overlap(window: Window, frame: Window) -> Window:
-    """The part of `window` that lies in `frame`, counted from the corner of `frame`.
-
-    A centre crop of a centre crop can be a pixel off, so windows are related by their coordinates instead.
-    """
-
-    def within(span: slice, bounds: slice) -> slice:
-        start = max(span.start, bounds.start)
-        stop = min(span.stop, bounds.stop)
-        return slice(start - bounds.start, stop - bounds.start)
-
-    return within(window[0], frame[0]), within(window[1], frame[1])
-
-
-def align(full: Sequence[int], image: Sequence[int], target: Sequence[int]) -> tuple[Window, Window]:
-    """Where two centre crops of a `full` image share their pixels: in the image, and in the target."""
-    image_window = centre(full, image)
-    target_window = centre(full, target)
-    return overlap(target_window, image_window), overlap(image_window, target_window)
-
-
-def cut(x: Array, window: Window) -> Array:
-    return x[..., window[0], window[1]]
-
-
-def centre_crop(image: Array, size: Sequence[int]) -> Array:
-    """The centre (rows, columns) of [..., rows, columns] images, as fastMRI crops. A shorter axis is kept whole."""
-    return cut(image, centre(image.shape, size))
-
-
-def take_rows(x: Array, rows: Rows) -> Array:
-    """Some readout rows of [..., readout, phase] images."""
-    if isinstance(rows, slice) or not isinstance(x, Tensor):
-        return x[..., rows, :]
-    samples = torch.arange(len(x), device=x.device)[:, None]
-    return x.movedim(READOUT, 1)[samples, rows].movedim(1, READOUT).contiguous()
-
-
-def crop_kspace(kspace: Array, rows: Rows, columns: slice = ALL) -> Array:
-    """The k-space of a part of the image. An axis that stays whole is not transformed, so its zeros stay exact."""
-
-    def is_whole(part: Rows, size: int) -> bool:
-        return isinstance(part, slice) and part.indices(size) == (0, size, 1)
-
-    parts = {READOUT: rows, PHASE: columns}
-    dim = tuple(axis for axis, part in parts.items() if not is_whole(part, kspace.shape[axis]))
-    if not dim:
-        return kspace
-    return fftc(take_rows(ifftc(kspace, dim), rows)[..., columns], dim)
 
 
 def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
@@ -195,11 +116,11 @@ def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: i
     return x
 
 
-def _once(method: Callable[["Measurement"], Tensor]) -> "cached_property[Tensor]":
+def _once(method: Callable[["Measurement"], Value]) -> "cached_property[Value]":
     """A cached property that is still right if it is first used without gradients, or in a recomputed block."""
 
     @wraps(method)
-    def compute(self: "Measurement") -> Tensor:
+    def compute(self: "Measurement") -> Value:
         with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
             # A recomputed block must save the same tensors both times, so these are kept out of its count.
             # torch.func refuses such hooks, and for that reason it has no recomputed blocks either.
@@ -223,9 +144,11 @@ class Measurement:
     - `neighbours`: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
     - `scale`: [batch], what the k-space was divided by. It is zero for an empty slice.
     - `maps_are_estimated`: the maps come from the data itself, so their phase has no meaning of its own.
+    - `non_cartesian`: the encoding of a radial or spiral scan, with its `trajectory` and `weights`. `kspace` and `mask`
+      then end in [shot, sample], and `kspace` is multiplied by the root of the weights. `calibration` stays on a grid.
 
-    An image `x` is [batch, set, time, readout, phase], and coil images are shaped like `kspace`. Every operator returns
-    a new tensor, which the caller may change in place.
+    An image `x` is [batch, set, time, readout, phase], and coil images have the coils in place of the sets. The
+    encoding E takes them to `kspace`. Every operator returns a new tensor, which the caller may change in place.
     """
 
     kspace: Tensor
@@ -236,6 +159,7 @@ class Measurement:
     neighbours: bool = False
     scale: Tensor | None = None
     maps_are_estimated: bool = False
+    non_cartesian: NonCartesian | None = None
 
     def __post_init__(self) -> None:
         for name in ("kspace", "mask", "calibration"):
@@ -268,11 +192,21 @@ class Measurement:
     @property
     def has_line_mask(self) -> bool:
         """Whether whole readout lines were acquired, which makes each row of the image a problem of its own."""
-        return self.mask.shape[READOUT] == 1
+        return self.non_cartesian is None and self.mask.shape[READOUT] == 1
+
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        """The (readout, phase) size of an image."""
+        return self.non_cartesian.image_shape if self.non_cartesian else (self.kspace.shape[-2], self.kspace.shape[-1])
+
+    @property
+    def acquired_share(self) -> Tensor:
+        """How much of k-space was acquired, from 0 to 1, as [1 or batch, 1, 1 or time, 1, 1]."""
+        return self.non_cartesian.acquired_share if self.non_cartesian else self.mask.float().mean(PLANE, keepdim=True)
 
     @property
     def coil_images(self) -> Tensor:
-        """F⁻¹y: the zero-filled coil images."""
+        """Eᴴy: the zero-filled or gridded coil images."""
         return self._coil_images.clone()
 
     def expand(self, x: Tensor) -> Tensor:
@@ -284,15 +218,11 @@ class Measurement:
         return _combine(self._conjugate_maps, coil_images)
 
     def project(self, coil_images: Tensor) -> Tensor:
-        """F⁻¹M F v: what the acquired samples hold of coil images, as coil images."""
-        # This is a circular convolution, which commutes with the FFT shifts, so only the mask is shifted.
-        # Under a line mask the transforms along the readout cancel.
-        dim = (PHASE,) if self.has_line_mask else PLANE
-        spectrum = torch.fft.fftn(coil_images, dim=dim).mul_(self._shifted_mask)
-        return torch.fft.ifftn(spectrum, dim=dim, norm="forward")
+        """EᴴE v: what the acquired samples hold of coil images, as coil images."""
+        return self._encoding.gram(coil_images)
 
     def residual(self, coil_images: Tensor) -> Tensor:
-        """F⁻¹(M F v − y): how coil images differ from the acquired samples, as coil images."""
+        """Eᴴ(E v − y): how coil images differ from the acquired samples, as coil images."""
         return self.project(coil_images) - self._coil_images
 
     def fill(self, coil_images: Tensor) -> Tensor:
@@ -301,17 +231,18 @@ class Measurement:
 
     def forward(self, x: Tensor) -> Tensor:
         """A x: from an image to masked k-space."""
-        return fftc(self.expand(x)) * self.mask
+        return self._encoding.forward(self.expand(x))
 
     def adjoint(self, kspace: Tensor) -> Tensor:
         """Aᴴk: from k-space to an image. For the measurement's own k-space it is computed once."""
         if kspace is self.kspace:
             return self._adjoint.clone()
-        return self.combine(ifftc(kspace * self.mask))
+        return self.combine(self._encoding.adjoint(kspace))
 
     def normal(self, x: Tensor) -> Tensor:
         """AᴴA x: from an image to an image."""
-        tiles = zip(split(maps_of(self), 2), split(self._conjugate_maps, 2), strict=True)
+        growth = 4 if self.non_cartesian else 1  # Its FFTs have twice the size.
+        tiles = zip(split(maps_of(self), 2, growth), split(self._conjugate_maps, 2, growth), strict=True)
         parts = (_combine(conjugate, self.project(_expand(maps, x))) for maps, conjugate in tiles)
         return reduce(torch.add, parts)
 
@@ -321,7 +252,7 @@ class Measurement:
 
     @_once
     def _coil_images(self) -> Tensor:
-        return ifftc(self.kspace)
+        return self.non_cartesian.adjoint(self.kspace) if self.non_cartesian else ifftc(self.kspace)
 
     @_once
     def _conjugate_maps(self) -> Tensor:
@@ -332,11 +263,8 @@ class Measurement:
         return self.combine(self._coil_images)
 
     @_once
-    def _shifted_mask(self) -> Tensor:
-        """The mask in the FFT's own order. It carries the inverse transform's 1 / n, which saves a pass."""
-        rows, columns = self.kspace.shape[-2:]
-        points = columns if self.has_line_mask else rows * columns
-        return torch.fft.ifftshift(self.mask, PLANE).to(self.kspace.dtype) / points
+    def _encoding(self) -> Encoding:
+        return self.non_cartesian or Cartesian(self.mask, self.image_shape, self.kspace.dtype)
 
 
 def derived(y: Measurement, **changes: Any) -> Measurement:
@@ -347,6 +275,26 @@ def derived(y: Measurement, **changes: Any) -> Measurement:
     result = object.__new__(type(y))
     vars(result).update({name: getattr(y, name) for name in kept}, **changes)
     return result
+
+
+def in_frames(y: Measurement, take: Callable[[Tensor], Tensor]) -> Measurement:
+    """The measurement of some frames. `take` picks them from the third axis from the end."""
+
+    def in_time(x: Any) -> Any:
+        return x if x is None or x.shape[-3] == 1 else take(x)
+
+    changes = {name: in_time(getattr(y, name)) for name in ("mask", "calibration", "maps")}
+    return derived(y, kspace=take(y.kspace), non_cartesian=y.non_cartesian and y.non_cartesian.map(in_time), **changes)
+
+
+def gridded(y: Measurement) -> Tensor:
+    """The k-space of the zero-filled coil images, which is on the image's grid whatever the encoding."""
+    return fftc(y._coil_images) if y.non_cartesian else y.kspace
+
+
+def is_complete(y: Measurement) -> bool:
+    """Whether the coil images are the result already. It waits for the device."""
+    return y.non_cartesian is None and bool(y.mask.all())
 
 
 def maps_of(y: Measurement) -> Tensor:

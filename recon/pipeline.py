@@ -96,7 +96,7 @@ def predict(
     example = make_example(sample, pipeline, needs_of(model), with_kspace)
     with _autocast(sample.kspace.device, pipeline):
         estimate = model(example.y)
-    _check_estimate(estimate, example.y.kspace.shape, type(model).__name__)
+    _check_estimate(estimate, (*example.y.kspace.shape[:3], *example.y.image_shape), type(model).__name__)
     return example, estimate
 
 
@@ -105,7 +105,7 @@ def _autocast(device: torch.device, pipeline: Pipeline) -> AbstractContextManage
     return torch.autocast(device.type, half_type) if half_type else nullcontext()
 
 
-def _check_estimate(estimate: object, shape: torch.Size, model_name: str) -> None:
+def _check_estimate(estimate: object, shape: tuple[int, ...], model_name: str) -> None:
     if not isinstance(estimate, Estimate) or not isinstance(estimate.iterates, tuple | list) or not estimate.iterates:
         raise ReconError(f"{model_name}.forward must return Estimate((image, ...))")
     found = tuple(estimate.iterates[-1].shape)

@@ -8,11 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from recon.coils.calibration import rescued_calibration
+from recon.cropping import centre_crop
+from recon.encoding.fourier import PLANE
 from recon.errors import ReconError, summarise
 from recon.formats.axes import LEAST_SIDE, central_share
 from recon.formats.opening import RAW
 from recon.formats.options import ReadOptions
-from recon.physics import PLANE, centre_crop, fftc, ifftc
+from recon.physics import fftc, ifftc
 from recon.structures import Volume
 from recon.survey import Survey, masks_in_fact, spread_slices, survey
 
@@ -21,7 +23,7 @@ MOST_LISTED = 10
 PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, coil maps and masks suffer.
 PEAK_SHARE = 0.02  # On a long axis, the peak may be off by this share of it.
 CORNER = 0.4  # A peak that is off by this share of the axis is at its edge.
-NARROW = 0.2  # This is the breadth of a peak, at most. In Cartesian k-space both axes have one.
+NARROW = 0.35  # This is the breadth of a peak, at most. In Cartesian k-space both axes have one.
 FLAT = 0.75  # Across spokes, the breadth is at least this.
 COMPACT = 0.3  # Few images have this share of their energy in the central fifth of both axes.
 LOW_RESOLUTION = (32, 32)  # So much of k-space shows where the object lies.
@@ -46,7 +48,7 @@ def judged(
 ) -> Volume:
     """NaN and infinity are left to whoever reads that slice."""
     volume = volume.with_warning(*_of_geometry(volume), *_of_gaps(found), *_of_spikes(found))
-    if found.strongest is None or min(volume.plane) < LEAST_SIDE:
+    if found.strongest is None or volume.trajectory or min(volume.plane) < LEAST_SIDE:
         return volume
     if options.content != "kspace":
         _refuse_other_trajectories(found)
@@ -118,8 +120,8 @@ def _refuse_other_trajectories(found: Survey) -> None:
     narrow, broad = sorted(_breadth(found.energy, axis) for axis in (0, 1))
     if narrow < NARROW and broad > FLAT:
         raise ReconError(
-            "its lines are all about equally strong, so it is non-Cartesian (radial or spiral), "
-            f"or already transformed along one axis; {INSIST}"
+            "its lines are all about equally strong, so it is non-Cartesian and needs its --trajectory, "
+            f"or is already transformed along one axis; {INSIST}"
         )
 
 

@@ -1,4 +1,4 @@
-"""From k-space to what a model sees, in stages: `crop`, `mask`, `mix_coils`, `scale`, `rows` and `maps`.
+"""From k-space to what a model sees, in stages: `crop`, `mask` or `shots`, `mix_coils`, `scale`, `rows` and `maps`.
 
 `recon.measure`, training and tests all go through these, in this order. Each runs batched on the device of its input,
 and passes gradients on. K-space is [batch, coil, time, readout, phase].
@@ -11,23 +11,14 @@ import torch
 from torch import Tensor
 
 from recon import coils
+from recon.coils.calibration import gridded_centre
+from recon.cropping import Rows, centre, crop_kspace, overlap, take_rows
+from recon.encoding.fourier import PHASE
+from recon.encoding.non_cartesian import NonCartesian
 from recon.errors import ReconError, suggest
-from recon.physics import (
-    PHASE,
-    Measurement,
-    Rows,
-    calibration_of,
-    centre,
-    crop_kspace,
-    derived,
-    image_scale,
-    nonzero,
-    overlap,
-    per_sample,
-    take_rows,
-)
+from recon.physics import Measurement, calibration_of, derived, gridded, image_scale, nonzero, per_sample
 
-__all__ = ["crop", "maps", "mask", "mix_coils", "rows", "scale"]
+__all__ = ["crop", "maps", "mask", "mix_coils", "rows", "scale", "shots"]
 
 
 def crop(kspace: Tensor, size: Sequence[int]) -> Tensor:
@@ -45,6 +36,17 @@ def mask(kspace: Tensor, pattern: Tensor, region: Tensor | None = None) -> Measu
     """
     y = Measurement(kspace, pattern)
     return y if region is None else derived(y, calibration=y.kspace * region)
+
+
+def shots(samples: Tensor, trajectory: Tensor, size: Sequence[int], pattern: Tensor | None = None) -> Measurement:
+    """In place of `mask`, for [batch, coil, time, shot, sample] data of an image of that `size`.
+
+    The `trajectory` is [batch, 2, 1 or time, shot, sample], in cycles per field of view. The bool `pattern` is
+    [batch, 1, 1 or time, shot, 1 or sample], and tells what was acquired.
+    """
+    pattern = torch.ones_like(trajectory[:, :1, :, :, :1], dtype=torch.bool) if pattern is None else pattern
+    encoding = NonCartesian.of(trajectory, pattern, (size[0], size[1]))
+    return Measurement(encoding.weighted(torch.where(pattern, samples, 0)), pattern, non_cartesian=encoding)
 
 
 def mix_coils(y: Measurement, matrix: Tensor) -> Measurement:
@@ -66,7 +68,7 @@ def scale(y: Measurement, method: str = "image", quantile: float = 0.99) -> Meas
     }
     if method not in methods:
         raise ReconError(f"unknown scaling {method!r}; {suggest(method, methods)}")
-    divisor = methods[method](y.kspace)
+    divisor = methods[method](gridded(y))
     factor = per_sample(nonzero(divisor).reciprocal(), y.kspace)
     return _with_each_kspace(y, lambda kspace: kspace * factor, scale=y.unscale(divisor))
 
@@ -95,6 +97,8 @@ def maps(y: Measurement, estimator: Callable[[Tensor], Tensor] = coils.calibrati
     """
     if y.maps is not None:
         return y
+    if y.calibration is None and y.non_cartesian:
+        y = derived(y, calibration=gridded_centre(y))
     return derived(y, maps=estimator(calibration_of(y)), maps_are_estimated=True)
 
 

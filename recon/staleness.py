@@ -45,7 +45,8 @@ def stamp_of_volume(dataset: Dataset, volume: Volume) -> str:
     masks = []
     if dataset.masking:
         with about(volume.path or volume.name):
-            drawn = dataset.masking.draw_frames(evaluation_seed(volume.name), volume.plane, volume.frames)
+            draw = dataset.masking.draw_trajectory if dataset.masking.is_off_grid else dataset.masking.draw_frames
+            drawn = draw(evaluation_seed(volume.name), volume.plane, volume.frames)
         masks = [hashlib.sha256(mask.tobytes()).hexdigest() for mask in drawn]
     return digest(volume.name, volume.shape, watch.stamps(volume.files), dataset.crop, masks)
 

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.cropping import Window, centre
+from recon.encoding.non_cartesian import NonCartesian
 from recon.errors import ReconError
 from recon.geometry import Geometry
-from recon.physics import Measurement, Window, centre, coil_covariance, ifftc, nonzero, principal_components, rss
+from recon.physics import Measurement, coil_covariance, ifftc, nonzero, principal_components, rss
 
 UNCERTAINTY = "uncertainty"  # The one extra of an Estimate that is at the image's scale, and is saved beside it.
 
@@ -35,6 +37,9 @@ class Slice:
     target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
     mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
     calibration: Any = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
+    # Off the grid: float32 [2, 1 or time, shot, sample], in cycles across the volume's plane. K-space and the mask then
+    # end in [shot, sample].
+    trajectory: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Volume:
     noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
     series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
     contrasts: tuple[int, ...] = ()  # the echo or set of each stack, where it is known; those of one are repetitions
+    trajectory: str = ""  # for a scan off the grid, what was found of it; the plane is then that of the image
     is_3d: bool = False  # the slices lie along the readout of a 3-D scan
     peak_offset: tuple[int, int] | None = None  # from the centre to the peak of k-space, where that is far
     format: str = ""
@@ -132,11 +138,13 @@ class Needs:
       calibration data alone, or `kspace` for none of these. Stored maps take the place of estimated ones.
     - `adjacent`: how many neighbouring slices it sees at once, along the time axis. The middle one is kept.
     - `refines_maps`: its weights act on the maps. Under self-supervision, no held-out sample then goes into them.
+    - `cartesian`: it reads `kspace` or `mask` as a grid, and so refuses radial and spiral scans.
     """
 
     input: Literal["maps", "espirit", "calibration", "kspace"] = "maps"
     adjacent: int = 1
     refines_maps: bool = False
+    cartesian: bool = False
 
 
 @dataclass(frozen=True)
@@ -192,6 +200,8 @@ class Sample:
     maps: Tensor | None = None  # [batch, set, coil, time, readout, phase]
     calibration: Tensor | None = None  # of a separate scan, [batch, coil, 1, readout, phase]
     peak: Tensor | None = None  # [batch]
+    trajectory: Tensor | None = None  # [batch, 2, 1 or time, shot, sample]; the masks then end in [shot, 1 or sample]
+    is_on_grid: bool = True  # whether `kspace` is Cartesian; with a trajectory, it is then to be resampled
     strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
     strip_rows: int = 0  # how many readout rows to train on; 0 is all
     neighbours: bool = False  # as in Measurement; the target is of the middle frame alone
@@ -206,7 +216,7 @@ class Sample:
     def layout(self) -> tuple[object, ...]:
         """Samples can be joined if this is equal."""
         shapes = tuple((name, tensor.shape[1:]) for name, tensor in self.tensors().items())
-        return self.grid, self.crop, self.fully_sampled, self.strip_rows, self.neighbours, shapes
+        return self.grid, self.crop, self.fully_sampled, self.is_on_grid, self.strip_rows, self.neighbours, shapes
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
         changes: dict[str, Any] = {name: function(x) for name, x in self.tensors().items()}
@@ -247,6 +257,7 @@ class Example:
     peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
     kspace: Tensor | None = None  # what k-space losses compare with, at the scale of `y`
     held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+    held_out_encoding: NonCartesian | None = None  # off the grid, what takes coil images to those points
     mixing: Tensor | None = None  # the matrix that compressed the coils, if one did
 
     @property

@@ -61,6 +61,8 @@ def survey(volume: Volume, indices: Sequence[int]) -> Survey:
 
         result.largest = max(result.largest, by_coil.max() ** 0.5)
         result.coil_energy += by_coil.sum((1, 2, 3))
+        if volume.trajectory:  # The rest is about a grid. Its reader has examined the centre of its shots.
+            continue
         for frame in power:
             spikes = find_spikes(frame)
             frame[spikes[:, 0], spikes[:, 1]] = 0

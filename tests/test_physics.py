@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from recon import Measurement, ReconError, tiling
 from recon.coils.maps import normalise
-from recon.physics import centre, cut, fftc, ifftc, overlap, rss
+from recon.cropping import centre, cut, overlap
+from recon.physics import fftc, ifftc, rss
 
 sizes = st.integers(1, 12)
 problems = st.tuples(sizes, sizes, st.integers(1, 4), st.integers(1, 2), st.integers(1, 2), st.booleans())

@@ -222,10 +222,8 @@ def test_what_the_other_cases_are_told(real_data, tool, image_of):
     cases = real_data / "cases"
     refusals = {
         "built/multiband.h5": "simultaneous multi-slice",
-        "built/radial_traj.h5": "non-Cartesian",
         "built/images_only.h5": "holds images",
         "real/mrd_v2_first_bytes.mrd": "MRD 2",
-        "../radial/pulseq_radial.dat": "non-Cartesian",
     }
     remarks = {
         "real/origin_at_corner.npy": "--shift-image",

@@ -136,16 +136,11 @@ def test_sequences_without_an_image(tool, tmp_path):
     assert "without phase encoding" in refusal(gradient_echo([0] * 8), 8)
     assert "stopped early" in refusal(gradient_echo(), 20)
     assert "but its sequence" in refusal(gradient_echo(range(-10, 10)), 32)
-    assert "non-Cartesian" in refusal(gradient_echo(np.sinh(np.linspace(-3, 3, 32))), 32)
-    fid, spokes = Sequence(FOV, (24, 1)), Sequence(FOV, (24, 1))
-    for angle in np.linspace(0.1, 3, 8):
-        for sequence in (fid, spokes):
-            sequence.excite()
-        adc = pp.make_adc(24, dwell=2e-5, delay=1e-4)
-        fid.seq.add_block(adc)
-        gradient = pp.make_trapezoid("x", amplitude=2e5, flat_time=4.8e-4, rise_time=1e-4, system=SYSTEM)
-        spokes.seq.add_block(*pp.rotate(gradient, adc, angle=angle, axis="z", system=SYSTEM))
-    assert "no image" in refusal(fid, 8) and "non-Cartesian" in refusal(spokes, 8)
+    fid = Sequence(FOV, (24, 1))
+    for _ in range(8):
+        fid.excite()
+        fid.seq.add_block(pp.make_adc(24, dwell=2e-5, delay=1e-4))
+    assert "no image" in refusal(fid, 8)
     sequence = gradient_echo()
     sequence.seq.set_definition("MultibandFactor", 2)
     assert "simultaneous multi-slice" in refusal(sequence, 32)

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from recon import numerics
+from recon.cropping import Window, cut
+from recon.encoding.fourier import PLANE
 from recon.errors import ReconError
 from recon.masks.sampling import find_calibration, find_mask
-from recon.physics import PLANE, Window, cut, nonzero, rss
+from recon.physics import nonzero, rss
 
 BLOCK = (48, 24)  # The most samples that calibrate. Smooth maps gain nothing from more.
 KERNEL = 5  # It shrinks with the block, so that there are enough windows to find the subspace.

@@ -41,7 +41,7 @@ def _whitening(covariance: np.ndarray, data: Slice) -> Tensor:
 
 
 def _compression(coils: int, method: str, data: Slice) -> Tensor:
-    if method == "geometric" and data.mask is not None and data.mask.shape[1] > 1:
+    if method == "geometric" and (data.trajectory is not None or (data.mask is not None and data.mask.shape[1] > 1)):
         raise ReconError("has no fully sampled readout for geometric compression; use svd")
     return compression_matrix(torch.from_numpy(data.kspace)[None], coils, method)
 

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from recon.defaults import CHOICES
 from recon.errors import ReconError, about, first_line, is_out_of_memory, listed, printable
 from recon.formats.axes import AXES
+from recon.formats.off_grid.units import UNITS
 from recon.formats.options import CONTENTS, NAMES, ReadOptions
 from recon.logs import warn_about
 from recon.structures import Volume
@@ -45,6 +46,13 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     add("--variable", default="", help="the variable or dataset that holds the data")
     add("--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(AXES)}")
     add("--content", type=str.lower, choices=CONTENTS, default="auto", help="k-space or coil images")
+
+    add = parser.add_argument_group("radial and spiral scans").add_argument
+    add("--trajectory", default="", metavar="FILE", help="of an array or a .cfl: (shots, samples, 2), or BART's")
+    add("--trajectory-units", type=str.lower, choices=UNITS, default="", help="default: cycles per field of view")
+    add("--matrix", type=at_least(2), nargs=2, default=(), metavar=("ROWS", "COLUMNS"), help="the size of the image")
+    add("--shots-per-frame", type=at_least(1), default=0, metavar="N", help="cut a continuous scan into frames")
+    add("--delay-correction", action=argparse.BooleanOptionalAction, default=True, help="of spokes, from their data")
 
     add = parser.add_argument_group("to mend what a warning names").add_argument
     add("--centre-kspace", "--center-kspace", action="store_true", help="move the peak of k-space to its centre")

@@ -28,6 +28,7 @@ from recon.commands.options import (
     heed,
     read_options,
 )
+from recon.cropping import ALL, centre, centre_span, crop_kspace, take_rows
 from recon.errors import ReconError, first_line
 from recon.files.local import atomic, remove_partial_files
 from recon.files.sources import find_files, output_names
@@ -35,7 +36,7 @@ from recon.formats import fastmri, opening
 from recon.formats.options import ReadOptions
 from recon.formats.scans import check_shape
 from recon.masks.sampling import own_sampling
-from recon.physics import ALL, centre, centre_span, crop_kspace, reference_image, take_rows
+from recon.physics import reference_image
 from recon.pipeline import prepare_volume
 from recon.plausibility import examined
 from recon.simulation.volumes import acquire, slice_position
@@ -169,6 +170,8 @@ def _rewrite_file(
 ) -> None:
     """Keeps only the readout rows of the output, and stores any maps."""
     volume = opening.open_volume(path, name, options)
+    if volume.trajectory:
+        raise ReconError("is radial or spiral, which fastMRI's layout cannot hold; use the file as it is")
     if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
     heed(examined(volume, options), strict)  # The check finds the same in the new file, which need not store that.

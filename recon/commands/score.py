@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from recon.commands.options import SOURCE, Parser, add_read_options, for_each, heed, read_options
+from recon.cropping import align, cut
 from recon.errors import ReconError, about, printable, summarise
 from recon.files.local import write_json
 from recon.files.sources import find_files, output_names
@@ -19,7 +20,6 @@ from recon.formats.scans import check_allocation, target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Scores, mean_scores
 from recon.metrics.scores import aligned
-from recon.physics import align, cut
 from recon.plausibility import examined
 
 

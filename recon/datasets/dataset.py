@@ -17,6 +17,7 @@ from recon.masks.sampling import own_sampling
 from recon.structures import Needs, Sample, Slice, Volume, derive_seed
 
 Size = tuple[int, int]
+Sampled = tuple[Slice, np.ndarray, Size]  # a slice with its mask, its calibration region, and the size of its image
 
 
 @dataclass(frozen=True)
@@ -74,30 +75,15 @@ class Dataset:
         neighbours = self.needs.adjacent > 1 and volume.frames == 1
         with about(label):
             data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)
-            if volume.undersampled or self.masking is None:
-                mask, region = own_sampling(volume, data, self.calibration)
-                # An axis that is already undersampled cannot be cropped.
-                grid = (grid[0], volume.plane[1]) if mask.shape[1] == 1 else volume.plane
-                if self.needs.input != "kspace" and maps is None and (volume.peak_offset or not region.any()):
-                    data = _with_rescued_calibration(volume, data, mask)
+            masking = None if volume.undersampled else self.masking
+            if volume.trajectory or (masking and masking.is_off_grid):
+                data, region, grid = self._off_grid(volume, data, masking, seed, grid)
             else:
-                mask, region = self.masking.draw_frames(seed, grid, volume.frames)
-                data = replace(data, calibration=None)
-
-            if volume.columns and grid[1] == volume.plane[1]:  # Zero padding was not acquired.
-                columns = np.arange(grid[1])
-                mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
-            region = region & mask.all(0)
-            can_calibrate = region.any() or data.calibration is not None or maps is not None or volume.coils == 1
-            if self.needs.input != "kspace" and not can_calibrate:
-                raise ReconError(
-                    "has no calibration region to estimate coil maps from; "
-                    "it needs fully sampled lines at the centre of k-space, or stored maps"
-                )
+                data, region, grid = self._on_grid(volume, data, masking, seed, grid, has_maps=maps is not None)
         return Sample(
             labels=(label,),
             kspace=torch.as_tensor(data.kspace)[None],
-            mask=torch.from_numpy(mask)[None, None],
+            mask=torch.tensor(data.mask)[None, None],
             calibration_mask=torch.from_numpy(region)[None, None, None],
             grid=grid,
             crop=crop,
@@ -105,8 +91,50 @@ class Dataset:
             target=_as_batch(data.target),
             maps=_as_batch(maps),
             calibration=_as_batch(data.calibration),
+            trajectory=_as_batch(data.trajectory),
+            is_on_grid=not volume.trajectory,
             neighbours=neighbours,
         )
+
+    def _on_grid(
+        self, volume: Volume, data: Slice, masking: Masking | None, seed: int | list[int], grid: Size, has_maps: bool
+    ) -> Sampled:
+        if masking is None:
+            mask, region = own_sampling(volume, data, self.calibration)
+            # An axis that is already undersampled cannot be cropped.
+            grid = (grid[0], volume.plane[1]) if mask.shape[1] == 1 else volume.plane
+            if self.needs.input != "kspace" and not has_maps and (volume.peak_offset or not region.any()):
+                data = _with_rescued_calibration(volume, data, mask)
+        else:
+            mask, region = masking.draw_frames(seed, grid, volume.frames)
+            data = replace(data, calibration=None)
+
+        if volume.columns and grid[1] == volume.plane[1]:  # Zero padding was not acquired.
+            columns = np.arange(grid[1])
+            mask = mask & (volume.columns[0] <= columns) & (columns < volume.columns[1])
+        region = region & mask.all(0)
+        can_calibrate = region.any() or data.calibration is not None or has_maps or volume.coils == 1
+        if self.needs.input != "kspace" and not can_calibrate:
+            raise ReconError(
+                "has no calibration region to estimate coil maps from; "
+                "it needs fully sampled lines at the centre of k-space, or stored maps"
+            )
+        return replace(data, mask=mask), region, grid
+
+    def _off_grid(
+        self, volume: Volume, data: Slice, masking: Masking | None, seed: int | list[int], grid: Size
+    ) -> Sampled:
+        """Such a scan has no calibration region, for all its shots cross the centre."""
+        if self.needs.cartesian:
+            raise ReconError("this model works on Cartesian k-space, so it cannot take spokes or spirals")
+        if masking is None:
+            grid = volume.plane
+        else:
+            trajectory = masking.draw_trajectory(seed, grid, volume.frames)
+            data = replace(
+                data, trajectory=trajectory, mask=np.ones((1, trajectory.shape[2], 1), bool), calibration=None
+            )
+        return data, own_sampling(volume, data)[1], grid
 
 
 def _with_rescued_calibration(volume: Volume, data: Slice, mask: np.ndarray) -> Slice:
@@ -140,6 +168,7 @@ def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, Any]:
         target=slices[count // 2].target,
         mask=_along_time([each.mask for each in slices]),
         calibration=_along_time([each.calibration for each in slices]),
+        trajectory=_along_time([each.trajectory for each in slices]),
     )
     maps = _along_time([volume.read_maps(each) for each in indices]) if volume.read_maps else None
     return data, maps

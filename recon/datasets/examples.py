@@ -8,23 +8,13 @@ import torch
 from torch import Tensor
 
 from recon import coils, stages
+from recon.coils.calibration import gridded_centre
+from recon.cropping import align, centre, centre_crop, crop_kspace, cut, overlap, take_rows
 from recon.datasets.augment import warped
 from recon.datasets.centre import with_filled_centre
+from recon.encoding.non_cartesian import resampled
 from recon.errors import ReconError
-from recon.physics import (
-    align,
-    centre,
-    centre_crop,
-    crop_kspace,
-    cut,
-    derived,
-    image_scale,
-    nonzero,
-    overlap,
-    per_sample,
-    reference_image,
-    take_rows,
-)
+from recon.physics import derived, gridded, ifftc, image_scale, nonzero, per_sample, reference_image
 from recon.structures import Example, Needs, Pipeline, Sample
 
 
@@ -35,6 +25,8 @@ def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: 
         example = _without_held_out(example, sample)
     example = _compressed(example, pipeline)
     example = _scaled(example, pipeline, sample.noise)
+    if example.y.non_cartesian and needs.input != "kspace":
+        example = replace(example, y=derived(example.y, calibration=gridded_centre(example.y)))
     if espirit := _espirit_for(pipeline, needs):  # ESPIRiT needs the whole readout, so it comes before the rows.
         example = _with_maps(example, sample.calibration_mask, espirit)
     if sample.calibration is not None and needs.input != "kspace":
@@ -64,14 +56,23 @@ def _target(sample: Sample) -> Tensor | None:
 def _cropped_and_masked(sample: Sample, with_kspace: bool) -> Example:
     finite = _is_finite(sample)
     sample = warped(sample)
-    full = sample.kspace.shape
-    kspace = stages.crop(sample.kspace, sample.grid)
+    full = sample.kspace.shape if sample.is_on_grid else sample.grid
+    kspace = stages.crop(sample.kspace, sample.grid) if sample.is_on_grid else sample.kspace
     calibration = None if sample.calibration is None else stages.crop(sample.calibration, sample.grid)
     maps = None if sample.maps is None else coils.normalise(centre_crop(sample.maps, sample.grid))
 
-    if sample.held_out is None:
+    known = kspace if with_kspace and sample.fully_sampled else None
+    held_out_encoding = None
+    if sample.trajectory is not None:
+        samples = resampled(ifftc(kspace), sample.trajectory) if sample.is_on_grid else kspace
+        kept = sample.mask if sample.held_out is None else sample.mask & ~sample.held_out
+        y = stages.shots(samples, sample.trajectory, sample.grid, kept)
+        if sample.held_out is not None:
+            held_out = stages.shots(samples, sample.trajectory, sample.grid, sample.held_out)
+            known = held_out.kspace
+            held_out_encoding = held_out.non_cartesian
+    elif sample.held_out is None:
         y = stages.mask(kspace, sample.mask)
-        known = kspace if with_kspace and sample.fully_sampled else None
     else:  # The held-out samples reach the maps, but neither the input nor the scale.
         y = stages.mask(kspace, sample.mask & ~sample.held_out)
         known = torch.where(sample.held_out, kspace, 0)
@@ -86,7 +87,16 @@ def _cropped_and_masked(sample: Sample, with_kspace: bool) -> Example:
     if target is not None:
         target = cut(target, shared)
         peak = per_sample(target.flatten(1).amax(1) if sample.peak is None else sample.peak, target)
-    return Example(y=y, finite=finite, target=target, scored=scored, peak=peak, kspace=known, held_out=sample.held_out)
+    return Example(
+        y=y,
+        finite=finite,
+        target=target,
+        scored=scored,
+        peak=peak,
+        kspace=known,
+        held_out=sample.held_out,
+        held_out_encoding=held_out_encoding,
+    )
 
 
 def _compressed(example: Example, pipeline: Pipeline) -> Example:
@@ -113,9 +123,10 @@ def _scaled(example: Example, pipeline: Pipeline, noise: Tensor | None) -> Examp
     if known is not None:
         known = known * per_sample(nonzero(scale).reciprocal(), known)
     if noise is not None:
-        strength = per_sample(image_scale(y.kspace), y.kspace)
+        strength = per_sample(image_scale(gridded(y)), y.kspace)
         noise = noise[:, : y.kspace.shape[1]]  # Compression may have left fewer coils.
-        y = derived(y, kspace=y.kspace + noise * y.mask * strength)
+        acquired = y.non_cartesian.forward(ifftc(noise)) if y.non_cartesian else noise * y.mask
+        y = derived(y, kspace=y.kspace + acquired * strength)
     if y.neighbours:  # An empty slice stays empty, whatever lies beside it.
         middle = y.kspace[:, :, y.kspace.shape[2] // 2]
         y = derived(y, scale=torch.where((middle != 0).flatten(1).any(1), scale, 0))
@@ -152,14 +163,14 @@ def _espirit_for(pipeline: Pipeline, needs: Needs) -> Callable[[Tensor], Tensor]
 def _with_maps(example: Example, region: Tensor, estimator: Callable[[Tensor], Tensor] | None) -> Example:
     """The calibration data is cut out as late as this, which spares the earlier stages a second k-space."""
     y = example.y
-    if y.calibration is None:
+    if y.calibration is None and y.non_cartesian is None:
         y = derived(y, calibration=y.kspace * region)
     return replace(example, y=stages.maps(y, estimator) if estimator else y)
 
 
 def _without_held_out(example: Example, sample: Sample) -> Example:
     """Takes the held-out samples out of the calibration data too, where a network could read them."""
-    if sample.held_out is None or sample.calibration is not None:
+    if sample.held_out is None or sample.calibration is not None or sample.trajectory is not None:
         return example
     y = example.y
     return replace(example, y=derived(y, calibration=y.kspace * sample.calibration_mask))

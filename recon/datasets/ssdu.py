@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from numpy.random import RandomState
+from torch import Tensor
 
+from recon.errors import ReconError
 from recon.masks.lines import pick
 from recon.masks.points import offsets
 from recon.structures import Needs, Sample, derive_seed
@@ -39,11 +41,28 @@ class HoldOut:
 
     def split(self, sample: Sample, seed: int, needs: Needs = Needs()) -> Sample:  # noqa: B008
         """One sample, with no target and with points held out."""
+        if sample.trajectory is not None:
+            return replace(
+                sample, held_out=self._shots(derive_seed(seed, "hold out"), sample.mask), target=None, peak=None
+            )
         candidates = sample.mask
         if self._spares_calibration(sample, needs):
             candidates = candidates & ~sample.calibration_mask
         held = self.draw(derive_seed(seed, "hold out"), candidates[0, 0].numpy(), sample.grid)
         return replace(sample, held_out=torch.from_numpy(held)[None, None], target=None, peak=None)
+
+    def _shots(self, seed: int, mask: Tensor) -> Tensor:
+        """Whole shots, for a sample on a shot follows from its neighbours there. Each frame keeps one and gives one."""
+        rng = RandomState(seed)
+        ratio = self.ratios[rng.randint(len(self.ratios))]
+        held = torch.zeros_like(mask)
+        for frame, acquired in enumerate(mask[0, 0].any(-1)):
+            shots = np.flatnonzero(acquired.numpy())
+            if len(shots) < 2:
+                raise ReconError("self-supervision holds out whole shots, so it needs several in each frame")
+            count = min(max(round(ratio * len(shots)), 1), len(shots) - 1)
+            held[0, 0, frame, rng.choice(shots, count, replace=False)] = True
+        return held & mask
 
     def _spares_calibration(self, sample: Sample, needs: Needs) -> bool:
         """A network that makes coil maps sees no held-out sample, and would learn poor maps from a riddled region.

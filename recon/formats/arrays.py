@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_plan
 from recon.physics import fftc
 from recon.structures import Volume
 
+WITH_NAMES = ("npz", "mat", "mat73", "hdf5")  # These containers hold several arrays.
 USUAL_NAMES = ("kspace", "ksp", "kdata", "k_space")
 SPACE = (3, 4, 5)  # the places of the readout, the phase and the partitions among AXES
 Variables = dict[str, tuple[tuple[int, ...], Callable[[], np.ndarray]]]  # the shape of each, and its reader
@@ -97,12 +98,13 @@ def _variables(path: Path, container: str, wanted: str) -> Iterator[Variables]:
             yield _hdf5_variables(file, is_matlab=container == "mat73", wanted=wanted.lstrip("/"))
 
 
-def _choose(variables: Variables, wanted: str) -> str:
+def _choose(variables: Variables, wanted: str, apart_from: Sequence[str]) -> str:
     arrays = [name for name, (shape, _) in variables.items() if sum(size > 1 for size in shape) >= 2]
     if wanted and "the array" not in variables:  # Such a file has no names, and `opening` says so.
         if wanted.lstrip("/") not in arrays:
             raise ReconError(f"has no array {wanted!r}; {suggest(wanted, arrays[:20])}")
         return wanted.lstrip("/")
+    arrays = [name for name in arrays if name.lower() not in apart_from]
     candidates = [name for name in arrays if name.lower() in USUAL_NAMES] or arrays
     if len(candidates) == 1:
         return candidates[0]
@@ -113,17 +115,38 @@ def _choose(variables: Variables, wanted: str) -> str:
     raise ReconError(f"holds several arrays ({summarise(arrays, 6)}); name one with --variable or DATA.ARRAY.VARIABLE")
 
 
-def _read_array(path: Path, container: str, variable: str) -> tuple[str, np.ndarray]:
+@contextmanager
+def _opened(path: Path, container: str, wanted: str = "") -> Iterator[Variables]:
     try:
-        with _variables(path, container, variable) as variables:
-            name = _choose(variables, variable)
-            shape, read = variables[name]
-            check_allocation(shape, path)
-            return name, read()
+        with _variables(path, container, wanted) as variables:
+            yield variables
     except ReconError:
         raise
     except Exception as error:  # There are four libraries, each with its own errors for a file that ends early.
         raise ReconError(f"truncated or damaged ({first_line(error)})") from None
+
+
+def variable_names(path: Path, container: str) -> list[str]:
+    with _opened(path, container) as variables:
+        return list(variables)
+
+
+def read_variable(path: Path, container: str, name: str) -> np.ndarray:
+    with _opened(path, container, name) as variables:
+        return _read(variables, name, path)
+
+
+def read_array(path: Path, container: str, variable: str, apart_from: Sequence[str] = ()) -> tuple[str, np.ndarray]:
+    """The named array, or else the one that may be k-space, with its name."""
+    with _opened(path, container, variable) as variables:
+        name = _choose(variables, variable, apart_from)
+        return name, _read(variables, name, path)
+
+
+def _read(variables: Variables, name: str, path: Path) -> np.ndarray:
+    shape, read = variables[name]
+    check_allocation(shape, path)
+    return read()
 
 
 def _with_axis_count(array: np.ndarray, count: int, is_matlab: bool) -> np.ndarray:
@@ -135,34 +158,35 @@ def _with_axis_count(array: np.ndarray, count: int, is_matlab: bool) -> np.ndarr
     return array.squeeze()
 
 
-def _in_our_order(array: np.ndarray, axes: list[str]) -> np.ndarray:
+def in_our_order(stored: np.ndarray, axes: list[str], name: str, container: str) -> np.ndarray:
     """The array with all of AXES."""
+    array = _with_axis_count(stored, len(axes), is_matlab=container.startswith("mat"))
+    if len(axes) != array.ndim:
+        raise ReconError(
+            f"{name} has the shape {stored.shape}, which does not fit the {len(axes)} axes {','.join(axes)}"
+        )
     array = array.transpose([axes.index(axis) for axis in AXES if axis in axes])
     return np.expand_dims(array, [place for place, axis in enumerate(AXES) if axis not in axes])
 
 
 def _load(path: Path, container: str, options: ReadOptions, header_version: Stamp) -> LoadedScan:
     """`header_version` keeps a .cfl whose header was edited from being served from the cache."""
-    name, stored = _read_array(path, container, options.variable)
+    name, stored = read_array(path, container, options.variable)
     if not hdf5.is_complex(stored.dtype) and options.content != "images":
         raise ReconError(f"{name} is {stored.dtype}, but k-space must be complex")
     axes = parse_axes(options.axes)
-    array = _with_axis_count(hdf5.as_complex(stored), len(axes), is_matlab=container.startswith("mat"))
+    array = hdf5.as_complex(stored)
     warnings: tuple[str, ...] = ()
     inferred = ""
     if not axes:
+        array = array.squeeze()
         if options.content == "images" and array.ndim > 2:
             raise ReconError(f"images do not show which axis is which; name the axes of {array.shape} with {HOW}")
         axes = infer_axes(array)
         inferred = f"{array.shape} as {','.join(axes)}"
         if "coil" in axes and unshared_detail(np.moveaxis(array, axes.index("coil"), 0)) > SURELY_COILS:
             warnings = (f"taking the axes {inferred}; if they are not, use {HOW}",)
-    if len(axes) != array.ndim:
-        raise ReconError(
-            f"{name} has the shape {stored.shape}, which does not fit the {len(axes)} axes {','.join(axes)}"
-        )
-
-    array = _in_our_order(array, axes)
+    array = in_our_order(array, axes, name, container)
     if options.content == "images":
         array = fftc(array, SPACE)
     if array.shape[-1] > 1:
@@ -170,14 +194,15 @@ def _load(path: Path, container: str, options: ReadOptions, header_version: Stam
     return LoadedScan(array[..., 0], warnings=warnings, inferred_axes=inferred)
 
 
-def _check_matlab_file(path: Path, variable: str) -> None:
+def check_matlab_file(path: Path) -> None:
     """A damaged file can crash SciPy's reader, and the process with it. So a child process reads it first."""
     importlib.import_module("scipy.io")  # Each child would take long to.
     child = os.fork()
     if child == 0:
         try:
             faulthandler.disable()
-            _read_array(path, "mat", variable)
+            for name in variable_names(path, "mat"):
+                read_variable(path, "mat", name)
         finally:
             os._exit(0)
     _, status = os.waitpid(child, 0)
@@ -186,6 +211,4 @@ def _check_matlab_file(path: Path, variable: str) -> None:
 
 
 def open_volume(path: Path, container: str, options: ReadOptions) -> Volume:
-    if container == "mat":
-        _check_matlab_file(path, options.variable)
     return open_scan(_load, path, container, options, stamp(path.with_suffix(".hdr")))

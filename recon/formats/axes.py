@@ -4,11 +4,13 @@ import re
 
 import numpy as np
 
+from recon.cropping import centre_crop
 from recon.errors import ReconError, suggest
 from recon.masks.sampling import find_calibration, find_mask
-from recon.physics import centre_crop, ifftc
+from recon.physics import ifftc
 
 AXES = ("slice", "coil", "time", "readout", "phase", "partition")
+OFF_GRID = {"sample": "readout", "shot": "phase", "spoke": "phase"}
 ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}
 MOST_COILS = 128
 LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
@@ -27,7 +29,7 @@ def parse_axes(text: str) -> list[str]:
     if len(words) == 1 and set(words[0]) <= set(ALIASES):
         words = list(words[0])
     singulars = [word if word in ALIASES else word.removesuffix("s") for word in words]
-    axes = [ALIASES.get(word, word) for word in singulars]
+    axes = [(ALIASES | OFF_GRID).get(word, word) for word in singulars]
     for axis in axes:
         if axis not in AXES:
             raise ReconError(f"unknown axis {axis!r}; {suggest(axis, AXES)}")

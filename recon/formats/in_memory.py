@@ -9,6 +9,10 @@ import torch
 from torch import Tensor
 
 from recon.errors import ReconError
+from recon.formats.off_grid.arrays import shots_of
+from recon.formats.off_grid.shots import to_scan
+from recon.formats.options import ReadOptions
+from recon.formats.scans import slice_of, volume_of_scan
 from recon.masks.sampling import own_sampling, simplify
 from recon.structures import Slice, Volume
 
@@ -44,6 +48,32 @@ def volume_of(kspace: Any) -> Volume:
     return Volume(name="kspace", path=None, shape=shape, crop=(shape[3], shape[4]), read=partial(_read, array))
 
 
+def volume_off_grid(kspace: Any, trajectory: Any, mask: Any, options: ReadOptions, keeps_matrix: bool) -> Volume:
+    """Of (slices, coils, shots, samples) k-space, with any frames before the shots."""
+    volume_of(kspace)
+    array = _array(kspace)
+    array = array[:, :, None] if array.ndim == 4 else array
+    points = _as_numpy(trajectory)
+    if points.ndim not in (3, 4) or points.shape[-1] not in (2, 3) or points.dtype.kind not in "fiu":
+        raise ReconError(f"trajectory must be real (shots, samples, 2), after any frames, not {points.shape}")
+    shots = shots_of(array, np.array(points, ndmin=5), options.matrix, options)
+    if mask is not None:
+        shots = replace(shots, acquired=shots.acquired & _of_shots(mask, shots.acquired.shape[2:]))
+    scan = to_scan(shots, options, keeps_matrix)
+    return volume_of_scan(scan, "kspace", path=None, read=partial(slice_of, scan))
+
+
+def _as_numpy(x: Any) -> np.ndarray:
+    return x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
+
+
+def _of_shots(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    given = _as_numpy(mask)
+    if given.shape not in (shape[:1], shape) or not given.any():
+        raise ReconError(f"off the grid, mask must be {shape[:1]} or {shape}, and not empty; it is {given.shape}")
+    return given.reshape(shape[0], -1) != 0
+
+
 def _read_masked(volume: Volume, masks: np.ndarray, index: int) -> Slice:
     data = volume.read(index)
     mask = masks[index]
@@ -52,9 +82,16 @@ def _read_masked(volume: Volume, masks: np.ndarray, index: int) -> Slice:
     return replace(data, mask=simplify(mask))
 
 
+def _read_shots(volume: Volume, mask: np.ndarray, index: int) -> Slice:
+    data = volume.read(index)
+    return replace(data, mask=mask & own_sampling(volume, data)[0])
+
+
 def with_mask(volume: Volume, mask: Any) -> Volume:
     slices, _, frames, rows, columns = volume.shape
-    given = mask.numpy(force=True) if isinstance(mask, Tensor) else np.asarray(mask)
+    if volume.trajectory:
+        return replace(volume, read=partial(_read_shots, volume, _of_shots(mask, volume.read(0).kspace.shape[2:])))
+    given = _as_numpy(mask)
     is_for_each_slice = given.ndim == 3 and frames == 1
     masks = given[:, None] if is_for_each_slice else np.array(given, ndmin=4)  # [slice, time, readout, phase]
     allowed = [(1, slices), (1, frames), (1, rows), (columns,)]

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import h5py
 
-from recon.errors import ReconError, summarise
-from recon.files.sources import find_all
+from recon.errors import ReconError, about, summarise
+from recon.files.sources import find_all, find_files
 from recon.files.watch import Reader, WatchedReader
 from recon.formats import arrays, bart, calgary, cmrxrecon, fastmri, foreign, hdf5, outside
 from recon.formats.corrections import corrected
-from recon.formats.options import ReadOptions
+from recon.formats.off_grid import files as off_grid
+from recon.formats.options import ReadOptions, as_flag
 from recon.formats.raw import ismrmrd, ismrmrd_file, twix, twix_file
 from recon.structures import Volume
 
@@ -32,12 +33,17 @@ READERS: dict[str, Callable[[Path, ReadOptions], Volume]] = {
 }
 
 # The formats that take each of these options. All formats take the other options, and `content` as kspace.
-WITH_NAMES = ("npz", "mat", "mat73", "hdf5")
+ARRAYS = (*arrays.WITH_NAMES, "npy", "bart")
 RAW = ("twix", "ismrmrd", "ismrmrd stream")
 TAKEN_BY = {
-    "variable": (*WITH_NAMES, "ismrmrd"),
-    "axes": (*WITH_NAMES, "npy", "bart"),
-    "content": (*WITH_NAMES, "npy", "bart"),
+    "variable": (*arrays.WITH_NAMES, "ismrmrd"),
+    "axes": ARRAYS,
+    "content": ARRAYS,
+    "trajectory": ARRAYS,
+    "matrix": ARRAYS,
+    "trajectory_units": (*ARRAYS, "ismrmrd", "ismrmrd stream"),
+    "shots_per_frame": (*ARRAYS, *RAW),
+    "delay_correction": (*ARRAYS, *RAW),
     "seq": RAW,
     "measurement": RAW,
 }
@@ -56,7 +62,7 @@ def find_scans(sources: Sequence[str], options: ReadOptions) -> dict[str, Path]:
         kinds = _formats_of(files.values(), options)
         for name in unused_options(kinds, options) if kinds else ():
             raise ReconError(
-                f"{summarise(map(str, files.values()))}: --{name} {getattr(options, name)} does not apply to the "
+                f"{summarise(map(str, files.values()))}: {as_flag(name, getattr(options, name))} does not apply to the "
                 f"format {' or '.join(sorted(kinds))}; it is for {', '.join(TAKEN_BY[name])}"
             )
     return files
@@ -96,7 +102,9 @@ def _identify_hdf5(path: Path, is_matlab: bool, options: ReadOptions) -> str:
         if any(name in file for name in ("ismrmrd_header", *fastmri.TARGETS)):
             return "fastmri"
         foreign.refuse_scan_archive(path, file)
-        if isinstance(kspace, h5py.Dataset) and not is_matlab and not _is_called_an_array(options, kspace.ndim):
+        is_off_grid = options.trajectory or any(name.lower() in off_grid.NAMES for name in file)
+        may_be_a_data_set = not is_matlab and not is_off_grid
+        if isinstance(kspace, h5py.Dataset) and may_be_a_data_set and not _is_called_an_array(options, kspace.ndim):
             return "fastmri" if hdf5.is_complex(kspace.dtype) else "calgary"
         return "mat73" if is_matlab else "hdf5"
 
@@ -137,8 +145,12 @@ def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> 
 def _described(path: Path, options: ReadOptions) -> Volume:
     try:
         kind = identify(path, options)
+        if kind == "mat":
+            arrays.check_matlab_file(path)
         if kind == options.reader:
             volume = outside.open_volume(path, options.reader)
+        elif kind in ARRAYS and (options.trajectory or off_grid.has_trajectory(path, kind)):
+            volume = off_grid.open_volume(path, kind, _trajectory_file(options) or (path, kind), options)
         elif kind in READERS and not (kind == "bart" and options.axes):
             volume = READERS[kind](path, options)
         else:
@@ -147,6 +159,20 @@ def _described(path: Path, options: ReadOptions) -> Volume:
         return corrected(replace(volume, format=kind, files=files), options)
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
+
+
+def _trajectory_file(options: ReadOptions) -> tuple[Path, str] | None:
+    """The one that the user names, with its format."""
+    if not options.trajectory:
+        return None
+    path, *others = find_files(options.trajectory, SUFFIXES).values()
+    with about(path):
+        kind = identify(path, ReadOptions(variable="trajectory"))
+        if others or kind not in ARRAYS:
+            raise ReconError("--trajectory must be one array, in a .npy, .npz, .mat, .h5 or .cfl file")
+        if kind == "mat":
+            arrays.check_matlab_file(path)
+    return path, kind
 
 
 def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:

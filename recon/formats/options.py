@@ -9,6 +9,7 @@ import numpy as np
 
 from recon.errors import ReconError, suggest
 from recon.formats.axes import parse_axes
+from recon.formats.off_grid.units import UNITS
 from recon.registry import path_of
 
 CONTENTS = ("auto", "kspace", "images")
@@ -24,6 +25,11 @@ class ReadOptions:
     reader: str = ""  # the import path of a reader for a format of the user's own
     seq: str = ""  # a Pulseq sequence, or a folder of them
     measurement: int = 0  # counted from 1; 0 is the last
+    trajectory: str = ""  # a file of it
+    trajectory_units: str = ""
+    matrix: tuple[int, ...] = ()
+    shots_per_frame: int = 0
+    delay_correction: bool = True
     centre_kspace: bool = False
     shift_rows: bool = False
     shift_columns: bool = False
@@ -39,6 +45,10 @@ class ReadOptions:
         reader: Any = "",
         seq: str | PathLike[str] = "",
         measurement: int = 0,
+        trajectory: str | PathLike[str] = "",
+        trajectory_units: str = "",
+        matrix: Sequence[int] = (),
+        shots_per_frame: int = 0,
         shift_image: bool = False,
         voxel_size: Sequence[float] = (),
         **others: Any,
@@ -48,8 +58,13 @@ class ReadOptions:
         parse_axes(axes)
         if content.lower() not in CONTENTS:
             raise ReconError(f"content cannot be {content!r}; {suggest(content, CONTENTS)}")
-        if not isinstance(measurement, int | np.integer) or measurement < 0:
-            raise ReconError(f"measurement must be a number from 1 on, not {measurement!r}")
+        for name, count in {"measurement": measurement, "shots_per_frame": shots_per_frame}.items():
+            if not isinstance(count, int | np.integer) or count < 0:
+                raise ReconError(f"{name} must be a number from 1 on, not {count!r}")
+        if trajectory_units.lower() not in ("", *UNITS):
+            raise ReconError(f"trajectory_units cannot be {trajectory_units!r}; {suggest(trajectory_units, UNITS)}")
+        if not isinstance(trajectory, str | PathLike):
+            raise ReconError("the trajectory of a file must be a file too; recon.reconstruct takes arrays of both")
         if np.shape(voxel_size) not in ((0,), (3,)) or not all(0 < size < np.inf for size in voxel_size):
             raise ReconError(f"the voxel size must be three positive numbers of millimetres, not {voxel_size}")
         if shift_image:
@@ -60,6 +75,10 @@ class ReadOptions:
             reader=reader if isinstance(reader, str) else path_of(reader),
             seq=fspath(seq),
             measurement=int(measurement),
+            trajectory=fspath(trajectory),
+            trajectory_units=trajectory_units.lower(),
+            matrix=tuple(np.ravel(matrix).tolist()),
+            shots_per_frame=int(shots_per_frame),
             voxel_size=tuple(map(float, voxel_size)),
             **others,
         )
@@ -77,3 +96,11 @@ def chosen_measurement(count: int, number: int) -> int:
     if number > count:
         raise ReconError(f"has no measurement {number}; it holds {count}")
     return (number or count) - 1
+
+
+def as_flag(name: str, value: Any) -> str:
+    """An option as it is typed on the command line."""
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return " ".join([f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])])

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from recon.cropping import centre
 from recon.errors import ReconError
 from recon.files.watch import Stamp, stamp
 from recon.geometry import Geometry
 from recon.masks.sampling import find_masks, is_undersampled, simplify
-from recon.physics import centre, ifftc, reference_image
+from recon.physics import ifftc, reference_image
 from recon.structures import Slice, Volume
 
 MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
@@ -81,6 +82,11 @@ class LoadedScan:
     mask: np.ndarray | None = None  # bool [slice, time, 1 or readout, phase]
     calibration: np.ndarray | None = None  # k-space of a separate scan, [slice, coil, 1, readout, phase]
     crop: tuple[int, int] | None = None
+    # Off the grid, k-space and the mask end in [shot, sample], and the mask may have one slice for all.
+    trajectory: np.ndarray | None = None  # [1 or slice, 2, 1 or time, shot, sample], in cycles across the plane
+    plane: tuple[int, int] | None = None
+    gain: float = 1  # It keeps the scale of the image on a plane that is larger than the scan's matrix.
+    sampling: str = ""
     geometry: Geometry | None = None
     noise: np.ndarray | None = None  # the covariance of the coils
     series: int = 1
@@ -112,33 +118,47 @@ def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> LoadedScan
     return _load(load, path, stamp(path), options)
 
 
-def _read(load: Loader, path: Path, options: tuple[object, ...], index: int) -> Slice:
-    scan = _cached(load, path, options)
+def slice_of(scan: LoadedScan, index: int) -> Slice:
+    kspace = scan.kspace[index]
+    kspace = (
+        kspace.to(torch.complex64) if isinstance(kspace, torch.Tensor) else np.array(kspace, np.complex64, order="C")
+    )
+    if scan.trajectory is not None and scan.mask is not None:
+        mask, trajectory = (np.array(x[index % len(x)]) for x in (scan.mask, scan.trajectory))
+        return Slice(kspace * scan.gain, mask=mask, trajectory=trajectory)
     return Slice(
-        np.array(scan.kspace[index], np.complex64, order="C"),
+        kspace,
         mask=None if scan.mask is None else simplify(scan.mask[index]),
         calibration=None if scan.calibration is None else np.array(scan.calibration[index], order="C"),
     )
 
 
-def open_scan(load: Loader, path: Path, *options: object) -> Volume:
-    """The volume of `load(path, *options)`. Each process keeps only the scan that it used last."""
-    scan = _cached(load, path, options)
-    shape = scan.kspace.shape
+def _read(load: Loader, path: Path, options: tuple[object, ...], index: int) -> Slice:
+    return slice_of(_cached(load, path, options), index)
+
+
+def volume_of_scan(scan: LoadedScan, name: str, path: Path | None, read: Callable[[int], Slice]) -> Volume:
+    shape = (*scan.kspace.shape[:3], *(scan.plane or scan.kspace.shape[3:]))
     check_shape(shape)
     volume = Volume(
-        name=path.name,
+        name=name,
         path=path,
         shape=shape,
         crop=scan.crop or shape[-2:],
-        read=partial(_read, load, path, options),
-        files=(path, *scan.other_files),
+        read=read,
+        files=(path, *scan.other_files) if path else (),
         geometry=scan.geometry,
         noise=scan.noise,
         series=scan.series,
         contrasts=scan.contrasts,
+        trajectory=scan.sampling,
         is_3d=scan.is_3d,
         warnings=scan.warnings,
         inferred_axes=scan.inferred_axes,
     )
-    return with_found_sampling(volume)
+    return replace(volume, undersampled=True) if volume.trajectory else with_found_sampling(volume)
+
+
+def open_scan(load: Loader, path: Path, *options: object) -> Volume:
+    """The volume of `load(path, *options)`. Each process keeps only the scan that it used last."""
+    return volume_of_scan(_cached(load, path, options), path.name, path, read=partial(_read, load, path, options))

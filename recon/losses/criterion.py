@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from recon.cropping import centre_crop, cut
+from recon.encoding.non_cartesian import NonCartesian
 from recon.errors import ReconError
 from recon.losses.terms import LOSSES, domain_of
 from recon.models.base import ramp
-from recon.physics import centre_crop, cut, fftc, ifftc, nonzero, rss
+from recon.physics import fftc, ifftc, nonzero, rss
 from recon.structures import Estimate, Example, with_maps_in_use
 
 Shares = dict[int, float]  # The weight of each iterate that counts, by its index.
@@ -75,7 +78,7 @@ class Criterion:
         if domain == "regulariser":
             return y.crop(estimate.magnitude())[None], y
         if domain == "consistency":
-            return _predicted_kspace(estimate, example, indices) * y.mask, y.kspace
+            return _sampled(_predicted_kspace(estimate, example, indices), y.mask, y.non_cartesian), y.kspace
         if example.kspace is None:
             raise ReconError("k-space losses need fully sampled k-space, or SSDU.ENABLE True")
         return _compared_kspace(estimate, example, indices), example.kspace
@@ -97,9 +100,17 @@ def _predicted_kspace(estimate: Estimate, example: Example, indices: list[int]) 
 def _compared_kspace(estimate: Estimate, example: Example, indices: list[int]) -> Tensor:
     """The prediction at the held-out points, or without any, the whole with the acquired samples put back."""
     predicted = _predicted_kspace(estimate, example, indices)
+    y = example.y
     if example.held_out is not None:
-        return predicted * example.held_out
-    return torch.where(example.y.mask, example.y.kspace, predicted)
+        return _sampled(predicted, example.held_out, example.held_out_encoding)
+    if y.non_cartesian:
+        return torch.stack([fftc(y.fill(ifftc(kspace))) for kspace in predicted])
+    return torch.where(y.mask, y.kspace, predicted)
+
+
+def _sampled(kspace: Tensor, mask: Tensor, encoding: NonCartesian | None) -> Tensor:
+    """What is acquired of the whole k-space of each iterate."""
+    return torch.stack([encoding.forward(ifftc(each)) for each in kspace]) if encoding else kspace * mask
 
 
 def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -107,8 +118,9 @@ def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[T
     y = example.y
     if example.held_out is not None and example.kspace is not None:  # JSSL compares images of the held-out samples.
         y = with_maps_in_use(y, estimate)
-        images = [y.crop(rss(y.combine(ifftc(kspace)))) for kspace in _compared_kspace(estimate, example, indices)]
-        target = y.crop(rss(ifftc(example.kspace)))
+        to_images: Any = example.held_out_encoding.adjoint if example.held_out_encoding else ifftc
+        images = [y.crop(rss(y.combine(to_images(kspace)))) for kspace in _compared_kspace(estimate, example, indices)]
+        target = y.crop(rss(to_images(example.kspace)))
         return torch.stack(images), target, target.amax((1, 2, 3), keepdim=True)
 
     assert example.target is not None and example.peak is not None

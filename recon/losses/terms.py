@@ -14,8 +14,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from recon.encoding.fourier import PLANE
 from recon.metrics.quality import laplacian_of_gaussian, sobel, ssim_map
-from recon.physics import PLANE, Measurement, nonzero, rss
+from recon.physics import Measurement, nonzero, rss
 from recon.registry import Registry
 
 LOSSES: Registry[Callable[..., Tensor]] = Registry("loss")

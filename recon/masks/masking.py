@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from recon.errors import ReconError
+from recon.errors import ReconError, suggest
 from recon.masks import kt, points  # noqa: F401  (Importing them registers their masks.)
 from recon.masks.banks import banks_near, files_of, from_files
 from recon.masks.lines import MASKS, MaskFunction, Pattern
-from recon.registry import path_of
+from recon.masks.trajectories import TRAJECTORIES
+from recon.registry import canonical, is_import_path, path_of
 
 CENTRE_SHARE = 0.32  # fastMRI's masks spend this share of their lines on the centre: 8% of all at 4×, and 4% at 8×.
+LEAST_OFF_GRID = 0.5  # Spokes cover the edge of k-space only below an acceleration of 2 / π.
 TRIAL_SHAPE = (16, 96)
 
 
@@ -26,11 +28,21 @@ def default_centre_fraction(acceleration: float) -> float:
 
 
 def is_mask_file(kind: str) -> bool:
-    return kind.lower().endswith(".npy") or "/" in kind or (kind not in MASKS and os.path.isdir(kind))
+    return (
+        kind.lower().endswith(".npy")
+        or "/" in kind
+        or (kind not in MASKS and kind not in TRAJECTORIES and os.path.isdir(kind))
+    )
 
 
-def mask_function(kind: str) -> MaskFunction:
-    return partial(from_files, kind) if is_mask_file(kind) else MASKS.get(kind)
+def mask_function(kind: str) -> Callable[..., Any]:
+    if canonical(kind) in TRAJECTORIES:
+        return TRAJECTORIES[canonical(kind)]
+    if is_mask_file(kind):
+        return partial(from_files, kind)
+    if not is_import_path(kind) and canonical(kind) not in MASKS:
+        raise ReconError(f"unknown mask {kind!r}; {suggest(kind, [*MASKS.names, *TRAJECTORIES])}")
+    return MASKS.get(kind)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,10 @@ class Masking:
     type: str
     pairs: tuple[tuple[float, float], ...]
     per_frame: bool = False
+
+    @property
+    def is_off_grid(self) -> bool:
+        return canonical(self.type) in TRAJECTORIES
 
     def check(self) -> None:
         """Finds now what would otherwise fail at the first sample."""
@@ -51,7 +67,7 @@ class Masking:
                 )
             if rate > 1 and is_mask_file(self.type):
                 banks_near(self.type, rate)
-            else:
+            elif not self.is_off_grid:
                 Masking(self.type, ((rate, fraction),)).draw(0, TRIAL_SHAPE)
 
     def draw_frames(self, seed: int | list[int], shape: tuple[int, int], frames: int) -> Pattern:
@@ -66,6 +82,13 @@ class Masking:
             masks = np.stack(np.broadcast_arrays(*(mask for mask, _ in patterns)))
             _, region = patterns[0]
         return masks | region if acceleration > 1 else np.ones_like(masks), region
+
+    def draw_trajectory(self, seed: int | list[int], shape: tuple[int, int], frames: int) -> np.ndarray:
+        """[2, frames, shot, sample], in cycles per field of view."""
+        rng = RandomState(seed)
+        acceleration, fraction = self.pairs[rng.randint(len(self.pairs))]
+        disc = mask_function(self.type)(rng, shape, acceleration, fraction, frames)
+        return np.stack([disc.real * shape[0] / 2, disc.imag * shape[1] / 2]).astype(np.float32)
 
     def draw(self, seed: int | list[int], shape: tuple[int, int]) -> Pattern:
         masks, region = self.draw_frames(seed, shape, 1)
@@ -97,16 +120,46 @@ def draw(
     default 0.32 / `acceleration`. With a file's name as the `seed`, it is the mask that a test gives that file. With
     `frames`, it is (frames, 1 or H, W), and each frame has a draw of its own.
     """
-    if len(shape) < 2 or acceleration < 1:
+    masking = _checked(path_of(kind) if callable(kind) else os.fspath(kind), shape, acceleration, centre_fraction)
+    if masking.is_off_grid:
+        raise ReconError(f"{kind} is no mask, but a trajectory; use draw_trajectory")
+    masks, _ = masking.draw_frames(_seed(seed), shape=(shape[-2], shape[-1]), frames=frames or 1)
+    return masks if frames else masks[0]
+
+
+def draw_trajectory(
+    kind: str,
+    shape: Sequence[int],
+    acceleration: float = 4,
+    centre_fraction: float | None = None,
+    *,
+    seed: int | str = 0,
+    frames: int | None = None,
+) -> np.ndarray:
+    """Like `draw`, for a trajectory (shots, samples, 2) in cycles per field of view, or (frames, shots, samples, 2).
+
+    `kind` is golden_angle, uniform_spokes or spiral_arms.
+    """
+    if canonical(kind) not in TRAJECTORIES:
+        raise ReconError(f"unknown trajectory {kind!r}; {suggest(kind, TRAJECTORIES)}")
+    masking = _checked(kind, shape, acceleration, centre_fraction)
+    trajectory = np.moveaxis(masking.draw_trajectory(_seed(seed), (shape[-2], shape[-1]), frames or 1), 0, -1)
+    return np.ascontiguousarray(trajectory if frames else trajectory[0])
+
+
+def _seed(seed: int | str) -> int | list[int]:
+    return evaluation_seed(seed) if isinstance(seed, str) else seed
+
+
+def _checked(kind: str, shape: Sequence[int], acceleration: float, centre_fraction: float | None) -> Masking:
+    least = LEAST_OFF_GRID if canonical(kind) in TRAJECTORIES else 1
+    if len(shape) < 2 or acceleration < least:
         raise ReconError(
-            f"a mask needs a shape (H, W) and an acceleration of 1 or more, not {shape} and {acceleration}"
+            f"a mask needs a shape (H, W) and an acceleration of {least} or more, not {shape} and {acceleration}"
         )
     fraction = default_centre_fraction(acceleration) if centre_fraction is None else centre_fraction
     if not 0 <= fraction <= 1:
         raise ReconError(f"centre_fraction must be from 0 to 1, not {fraction}")
-    masking = Masking(path_of(kind) if callable(kind) else os.fspath(kind), ((acceleration, fraction),), per_frame=True)
+    masking = Masking(kind, ((acceleration, fraction),), per_frame=True)
     masking.check()
-    masks, _ = masking.draw_frames(
-        seed=evaluation_seed(seed) if isinstance(seed, str) else seed, shape=(shape[-2], shape[-1]), frames=frames or 1
-    )
-    return masks if frames else masks[0]
+    return masking

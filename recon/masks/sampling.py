@@ -97,6 +97,8 @@ def own_sampling(volume: Volume, data: Slice, rule: str = "widest") -> tuple[np.
     """The mask of each frame as it was acquired, and the calibration region that all frames share."""
     mask = find_masks(data.kspace) if data.mask is None else data.mask
     always = mask.min(0)
+    if data.trajectory is not None:
+        return mask, np.zeros_like(always)
     stated = volume.calibration_region
     if rule == "fastmri":
         return mask, find_fastmri_calibration(always)

@@ -9,8 +9,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from recon.cropping import cut
 from recon.files.local import atomic
-from recon.physics import cut, nonzero
+from recon.physics import nonzero
 from recon.structures import UNCERTAINTY, Reconstruction
 
 ERROR_GAIN = 5

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from recon.cropping import centre_crop
 from recon.errors import ReconError
 from recon.metrics.quality import Scores, mean_scores, score_volume, ssim_map, vif
-from recon.physics import centre_crop
 
 CALGARY_MARGIN = 50
 VIF_LEAST = 41  # pixels on a side, for all four of its scales

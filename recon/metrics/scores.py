@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from recon.cropping import cut
 from recon.metrics.quality import Scores, mean_scores, score_volume
-from recon.physics import cut
 from recon.structures import Reconstruction
 
 

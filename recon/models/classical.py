@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from recon import stages
 from recon.coils.espirit_maps import espirit
 from recon.models.base import require_positive
-from recon.physics import Measurement, fftc
+from recon.physics import Measurement, fftc, is_complete
 from recon.structures import Estimate, Needs
 
 
@@ -31,7 +31,7 @@ class Classical(nn.Module):
         self.sets = sets
 
     def forward(self, y: Measurement) -> Estimate:
-        if y.mask.all():
+        if is_complete(y):
             return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
         y = stages.maps(y, partial(espirit, sets=self.sets, soft=True))
         coil_images = y.fill(y.expand(self.solve(y)))

@@ -16,7 +16,7 @@ from recon import coils, stages
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.resnet import conv
-from recon.physics import Measurement, conjugate_gradient, fftc, maps_of, nonzero, rss
+from recon.physics import Measurement, conjugate_gradient, fftc, is_complete, maps_of, nonzero, rss
 from recon.structures import Estimate, Needs
 
 SETS = 2  # The second set of maps explains a body that folds over.
@@ -28,6 +28,10 @@ LEAST_ACQUIRED = 1e-3  # This keeps the division by the acquired share finite un
 # the second where it does not, and that floor keeps the operator positive.
 STIFFNESS = 0.1
 LEAST_STIFFNESS = 1e-3
+
+# Off the grid, the operator's eigenvalues spread between 0 and 2. The small ones hold data too, but take longer.
+OFF_GRID_STIFFNESS = 0.04
+OFF_GRID_STEPS = 3  # times as many
 
 # The correction of the maps.
 CORRECTED_STAGES = (0, 2, 4)  # The maps move little between stages, so every other one is enough.
@@ -99,10 +103,11 @@ class EspiritNet(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, y: Measurement) -> Estimate:
-        if not torch.is_grad_enabled() and not y.mask.is_meta and y.mask.all():  # It would come to the same, slowly.
+        if not torch.is_grad_enabled() and not y.mask.is_meta and is_complete(y):  # It would come to the same, slowly.
             return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
         y = _with_two_sets(stages.maps(y, coils.soft_espirit))
-        acquired = y.mask.float().mean((-2, -1), keepdim=True).clamp(min=LEAST_ACQUIRED)
+        acquired = y.acquired_share.clamp(min=LEAST_ACQUIRED)
+        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.non_cartesian else self.cg_steps
         x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
         memory = to_channels(x.real.new_zeros(len(x), MEMORY, *x.shape[2:]), dim=1)
 
@@ -117,7 +122,7 @@ class EspiritNet(nn.Module):
             outputs = self.proposer(torch.cat([images, context, memory], 1), self.proposer.gains_of(stage)).float()
             update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
             proposal = x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN
-            x = _fit(y, proposal, phase, _freedom(freedom, x), self.cg_steps)
+            x = _fit(y, proposal, phase, _freedom(freedom, x), cg_steps)
         return self._finished(y, x, acquired, features=torch.cat([context[:, SETS:], memory], 1))
 
     def _finished(self, y: Measurement, x: Tensor, acquired: Tensor, features: Tensor) -> Estimate:
@@ -199,7 +204,7 @@ def _fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) 
 
     W scales the parts of u along and across `phase` by `freedom`, which also preconditions the solve.
     """
-    stiffness = STIFFNESS * (1 - freedom.square()) + LEAST_STIFFNESS
+    stiffness = (OFF_GRID_STIFFNESS if y.non_cartesian else STIFFNESS) * (1 - freedom.square()) + LEAST_STIFFNESS
     conjugate_phase = phase.conj().resolve_conj()
 
     def apply_w(u: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 
 from recon import numerics
 from recon.coils.espirit_maps import calibration_block, patches
+from recon.cropping import cut
 from recon.errors import ReconError
 from recon.models.base import MODELS, require_positive
-from recon.physics import Measurement, calibration_of, cut, ifftc, nonzero
+from recon.physics import Measurement, calibration_of, ifftc, nonzero
 from recon.structures import Estimate, Needs
 
 BLOCK = (96, 48)  # The most samples that calibrate.
@@ -67,7 +68,7 @@ class Grappa(nn.Module):
     set of weights on all windows alike. `weight` regularises the faintest level, relative to the energy of a source.
     """
 
-    needs = Needs(input="calibration")
+    needs = Needs(input="calibration", cartesian=True)
 
     def __init__(self, weight: float = 0.02, focus: float = 20.0) -> None:
         super().__init__()

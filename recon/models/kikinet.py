@@ -6,12 +6,14 @@ from torch import nn
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement, fftc, ifftc
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 @MODELS.register("kikinet")
 class KIKINet(nn.Module):
     """A k-space network and an image network take turns. After each, the acquired samples are put back."""
+
+    needs = Needs(cartesian=True)
 
     def __init__(
         self,

@@ -5,12 +5,14 @@ from torch import nn
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise_all, networks
 from recon.physics import Measurement
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 @MODELS.register("lpdnet")
 class LPDNet(nn.Module):
     """Buffers of `primal` images and `dual` k-spaces. `shared` uses one pair of networks throughout, as DIRECT does."""
+
+    needs = Needs(cartesian=True)
 
     def __init__(
         self,

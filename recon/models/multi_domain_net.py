@@ -54,6 +54,7 @@ class MultiDomainNet(nn.Module):
         self.net = MultiDomainUNet(4, 2, channels, pools, dropout)
 
     def forward(self, y: Measurement) -> Estimate:
+        coil_images = y.coil_images
         x = y.adjoint(y.kspace)
-        v = denoise(self.net, x[:, :1].expand_as(y.kspace), y.coil_images - y.expand(x))
+        v = denoise(self.net, x[:, :1].expand_as(coil_images), coil_images - y.expand(x))
         return Estimate((v,), kspace=fftc(v))

@@ -7,7 +7,7 @@ from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.prompt_unet import History, PromptUNet
-from recon.physics import Measurement, calibration_of, fftc, ifftc
+from recon.physics import Measurement, calibration_of, fftc, ifftc, in_frames
 from recon.structures import Estimate, Needs
 from recon.tiling import join, split
 
@@ -86,7 +86,7 @@ class PromptMR(nn.Module):
             return x.index_select(-3, frames % x.shape[-3])
 
         maps = self._maps(take(calibration_of(y))) if y.maps is None else take(y.maps)
-        y = Measurement(take(y.kspace), take(y.mask), maps=maps)
+        y = in_frames(y, take).with_maps(maps)
         v = y.coil_images
         latent = None
         past: History = [[], [], []]

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from recon.encoding.fourier import PLANE
 from recon.models.base import MODELS
 from recon.models.classical import Classical
-from recon.physics import PLANE, Measurement, image_scale, per_sample
+from recon.physics import Measurement, gridded, image_scale, per_sample
 
 LEVELS = 3
 TINY = 1e-30  # This keeps the reciprocal root of a zero finite.
@@ -17,14 +18,15 @@ DUAL_STEP = 1 / 5  # The steps on the dual converge below a quarter.
 def fista(y: Measurement, prox: Callable[[Tensor, Tensor], Tensor], weight: float, steps: int) -> Tensor:
     """Minimises ½‖Ax − y‖² + λ R(x), where `prox(v, λ)` is that of λR and λ is `weight` of the image's brightness.
 
-    Beck and Teboulle, SIAM Journal on Imaging Sciences 2(1), 2009. A unit step is valid because ‖A‖ ≤ 1.
+    Beck and Teboulle, SIAM Journal on Imaging Sciences 2(1), 2009. Under a mask, ‖A‖ ≤ 1 allows a unit step.
     """
-    strength = weight * per_sample(image_scale(y.kspace), y.kspace)
+    step = y.non_cartesian.norm().reciprocal() if y.non_cartesian else 1
+    strength = step * weight * per_sample(image_scale(gridded(y)), y.kspace)
     x = v = y.adjoint(y.kspace)
     t = 1.0
     for _ in range(steps):
         previous = x
-        x = prox(v - y.gradient(v), strength)
+        x = prox(v - step * y.gradient(v), strength)
         next_t = (1 + (1 + 4 * t * t) ** 0.5) / 2
         v = x + (t - 1) / next_t * (x - previous)
         t = next_t

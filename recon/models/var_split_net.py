@@ -6,7 +6,7 @@ from recon.models.base import MODELS, positive_normal
 from recon.models.blocks.data_steps import Descent
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.physics import Measurement, fftc, ifftc
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 @MODELS.register("var_split_net")
@@ -33,6 +33,7 @@ class VarSplitNet(nn.Module):
         if kspace_channels:
             self.kspace_nets = networks(steps, kspace_denoiser, 5, 2, kspace_channels, kspace_depth)
             self.gamma = positive_normal(steps, 1.0)
+        self.needs = Needs(cartesian=self.kspace_nets is not None)
 
     def forward(self, y: Measurement) -> Estimate:
         x = z = y.adjoint(y.kspace)

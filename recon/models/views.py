@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from recon import stages
+from recon.encoding.fourier import PHASE, PLANE, READOUT
 from recon.errors import ReconError
 from recon.models.base import needs_of
-from recon.physics import PHASE, PLANE, READOUT, Measurement, derived, fftc, nonzero
+from recon.physics import Measurement, derived, fftc, in_frames, nonzero
 from recon.structures import UNCERTAINTY, Estimate, Pipeline
 
 FLIPS = ((), (PHASE,), (READOUT,), PLANE)  # The axes that each augmented view flips. The first is the scan as it is.
@@ -47,9 +48,10 @@ class Ensemble(nn.Module):
 
     def _blend(self, y: Measurement, with_phase: bool) -> tuple[Tensor, Tensor | None]:
         """The magnitude [batch, time, readout, phase] from all windows and strips, and if asked the k-space."""
-        image = torch.zeros_like(y.kspace.real[:, 0])
+        shape = (*y.kspace.shape[:3], *y.image_shape)
+        image = y.kspace.real.new_zeros(shape[0], *shape[2:])
         total_weight = torch.zeros_like(image)
-        coil_images = torch.zeros_like(y.kspace) if with_phase else None
+        coil_images = y.kspace.new_zeros(shape) if with_phase else None
         for (frames, in_time), (rows, in_space) in itertools.product(self._windows(y), self._strips(y)):
             part = _part(y, frames, rows)
             estimate = self.wrapped(part)
@@ -73,7 +75,7 @@ class Ensemble(nn.Module):
         return spans(slice(0, frames), frames, count, self.pipeline.overlap_frames)
 
     def _strips(self, y: Measurement) -> list[tuple[slice, Tensor]]:
-        rows = y.kspace.shape[READOUT]
+        rows = y.image_shape[READOUT]
         count = self.pipeline.strips
         if count > 1 and not y.has_line_mask:
             if "strips" not in self.pipeline.inherited:
@@ -104,26 +106,31 @@ def spans(wanted: slice, size: int, count: int, margin: int) -> list[tuple[slice
 
 
 def _part(y: Measurement, frames: slice, rows: slice) -> Measurement:
-    def in_time(x: Tensor | None) -> Tensor | None:
-        return x if x is None or x.shape[-3] == 1 else x[..., frames, :, :]
-
-    y = derived(y, **{name: in_time(getattr(y, name)) for name in ("kspace", "mask", "calibration", "maps")})
-    return y if rows == slice(0, y.kspace.shape[READOUT]) else stages.rows(y, rows)
+    y = in_frames(y, lambda x: x[..., frames, :, :])
+    return y if rows == slice(0, y.image_shape[READOUT]) else stages.rows(y, rows)
 
 
 def flipped(y: Measurement, dims: tuple[int, ...], angle: float) -> Measurement:
     """What the scanner would have measured with the body and the coils flipped, and with another global phase."""
     phase = cmath.exp(1j * angle)
+    kspace = y.kspace
     mask = y.mask
+    encoding = y.non_cartesian
     window = list(y.window or ())
     for dim in dims:
-        mask = _mirror(mask, dim)
+        if encoding:
+            encoding, ramp = encoding.flipped(dim)
+            kspace = kspace * ramp
+        else:
+            kspace = _flip_kspace(kspace, (dim,))
+            mask = _mirror(mask, dim)
         if window:
-            size = y.kspace.shape[dim]
+            size = y.image_shape[dim]
             window[dim] = slice(size - window[dim].stop, size - window[dim].start)
     return derived(
         y,
-        kspace=_flip_kspace(y.kspace, dims) * phase,
+        kspace=kspace * phase,
+        non_cartesian=encoding,
         mask=mask,
         calibration=None if y.calibration is None else _flip_kspace(y.calibration, dims) * phase,
         maps=None if y.maps is None else y.maps.flip(dims) * phase,

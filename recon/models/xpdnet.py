@@ -5,7 +5,7 @@ from torch import nn
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise_all, networks
 from recon.physics import Measurement
-from recon.structures import Estimate
+from recon.structures import Estimate, Needs
 
 
 @MODELS.register("xpdnet")
@@ -28,6 +28,7 @@ class XPDNet(nn.Module):
         require_positive(primal=primal, dual=dual or 1)
         self.primal = primal
         self.dual = dual
+        self.needs = Needs(cartesian=dual > 0)
         self.nets = networks(steps, denoiser, 2 * (primal + max(dual, 1)), 2 * primal, channels, depth)
         if dual:
             inputs = 2 * (dual + primal + 1)

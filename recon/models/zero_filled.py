@@ -3,15 +3,15 @@
 from torch import nn
 
 from recon.models.base import MODELS
-from recon.physics import Measurement
+from recon.physics import Measurement, gridded
 from recon.structures import Estimate, Needs
 
 
 @MODELS.register("zero_filled")
 class ZeroFilled(nn.Module):
-    """The root sum of squares of the coil images, with zeros for what was not acquired."""
+    """The root sum of squares of the coil images, with zeros for what was not acquired, or after gridding."""
 
     needs = Needs(input="kspace")
 
     def forward(self, y: Measurement) -> Estimate:
-        return Estimate((y.coil_images,), kspace=y.kspace)
+        return Estimate((y.coil_images,), kspace=gridded(y))

@@ -23,8 +23,8 @@ DISAGREEMENT = (
 
 def assemble(path: Path, raw: RawScan) -> LoadedScan:
     """It uses up `raw.lines`, so that the samples are not held twice."""
-    coils = _count_coils(raw.of_kind(Kind.IMAGE))
-    noise = [line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise
+    coils = count_coils(raw.of_kind(Kind.IMAGE))
+    raw.earlier_noise = [line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise
     is_separate = _repeats(raw.of_kind(Kind.IMAGE)) if raw.is_separate is None else raw.is_separate
     own = [line for line in raw.of_kind(Kind.IMAGE) if not (is_separate and line.is_reference)]
     if not own:
@@ -54,18 +54,22 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
     calibration = _separate(reference, slices, matrix, origin) if reference else _time_average(kspace, acquired)
     if calibration is not None:
         calibration = _as_slices(np.broadcast_to(calibration, (len(series), *calibration.shape[1:])))
+    geometry = placement.geometry_of(list(poses.values()), matrix)
+    scan = LoadedScan(_as_slices(kspace), calibration=calibration, geometry=geometry, warnings=warnings)
+    return described(_with_sampling(scan, acquired, matrix), raw, list(series), coils)
+
+
+def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]], coils: int) -> LoadedScan:
+    """The scan with what every raw file tells: its stacks, its noise and its warnings."""
     contrasts = _indices(counters[-2:] for counters in series)
-    scan = LoadedScan(
-        kspace=_as_slices(kspace),
-        calibration=calibration,
-        geometry=placement.geometry_of(list(poses.values()), matrix),
-        noise=_covariance(noise, coils),
+    return replace(
+        scan,
+        noise=_covariance([line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise, coils),
         series=len(series),
         contrasts=tuple(contrasts[counters[-2:]] for counters in series),
-        warnings=raw.warnings + warnings,
+        warnings=raw.warnings + scan.warnings,
         other_files=raw.other_files,
     )
-    return _with_sampling(scan, acquired, matrix)
 
 
 def _repeats(lines: list[Line]) -> bool:
@@ -81,7 +85,7 @@ def _refuse_overlaid_slices(lines: list[Line], slice_count: int) -> None:
         raise multi_slice_error(factor)
 
 
-def _count_coils(lines: list[Line]) -> int:
+def count_coils(lines: list[Line]) -> int:
     if not lines:
         raise ReconError("holds no image data")
     coils = len(lines[0].data)

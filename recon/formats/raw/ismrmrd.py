@@ -11,11 +11,10 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats.foreign import SPECTROSCOPY
 from recon.formats.options import ReadOptions
-from recon.formats.raw import ismrmrd_file, pulseq, pulseq_file, readouts
+from recon.formats.raw import ismrmrd_file, ismrmrd_trajectory, pulseq, pulseq_file, readouts
 from recon.formats.raw.assembly import assemble
 from recon.formats.raw.ismrmrd_file import Acquisitions, Content
 from recon.formats.raw.lines import (
-    NON_CARTESIAN,
     Kind,
     Line,
     Matrix,
@@ -24,6 +23,7 @@ from recon.formats.raw.lines import (
     multi_slice_error,
 )
 from recon.formats.raw.readouts import Trapezoid
+from recon.formats.raw.shots import assemble_shots
 from recon.formats.scans import LoadedScan, open_scan
 from recon.formats.xml_header import Header
 from recon.structures import Volume
@@ -31,7 +31,6 @@ from recon.structures import Volume
 SERIES = ("repetition", "set", "contrast")
 IS_SEPARATE = {"separate": True, "external": True, "embedded": False}  # by the header's mode of calibration
 OWN_CENTRE = 5  # In the user's counters, siemens_to_ismrmrd keeps Ida to Ide, and then the centre line and partition.
-STRAIGHT = 0.01  # A Cartesian line strays from the readout's axis by less than this share of its length.
 PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 NOT_IMAGE_DATA = (
     "NAVIGATION_DATA HPFEEDBACK_DATA DUMMYSCAN_DATA RTFEEDBACK_DATA PHASE_STABILIZATION_REFERENCE PHASE_STABILIZATION"
@@ -40,9 +39,6 @@ Container = Callable[[Path, ReadOptions], Content]
 
 
 def _refuse_other_scans(header: Header) -> None:
-    trajectory = header.text("trajectory").lower()
-    if trajectory not in ("cartesian", "epi", ""):
-        raise ReconError(f"is non-Cartesian ({trajectory[:20]}) data; {NON_CARTESIAN}")
     factor = header.number("parallelImaging/multiband/multiband_factor") or header.numeric_parameter("MultiBandFactor")
     if factor > 1:
         raise multi_slice_error(factor)
@@ -124,25 +120,6 @@ def _samples(acquisitions: Acquisitions, index: int) -> np.ndarray:
     return values.astype(np.float32, copy=False).view(np.complex64).reshape(coils, samples)
 
 
-def _course(acquisitions: Acquisitions, index: int, kept: slice) -> np.ndarray | None:
-    """Where a line's trajectory puts its samples along the readout, in any unit, if it has one."""
-    head = acquisitions.heads[index]
-    shape = int(head["number_of_samples"]), int(head["trajectory_dimensions"])
-    values = acquisitions.trajectories[index]
-    if values.size != shape[0] * shape[1] or not np.isfinite(values).all():
-        return None
-    trajectory = values.reshape(shape)[kept, :3].astype(float)
-    if len(trajectory) < 2 or not trajectory.any():
-        return None
-    extent = np.ptp(trajectory, axis=0)
-    readout = extent.argmax()
-    steps = np.diff(trajectory[:, readout])
-    is_straight = np.delete(extent, readout)[:1].sum() < STRAIGHT * extent[readout]
-    if not is_straight or steps.min() < 0 < steps.max():
-        raise ReconError(f"is non-Cartesian data, by the trajectory that its lines carry; {NON_CARTESIAN}")
-    return trajectory[:, readout]
-
-
 @lru_cache(maxsize=1024)
 def _pose(vectors: bytes) -> Pose:
     position, *axes = np.frombuffer(vectors, "<f4").reshape(4, 3).astype(float)
@@ -158,6 +135,7 @@ def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
     vectors = np.stack([heads[name] for name in ("position", "read_dir", "phase_dir", "slice_dir")], 1).astype("<f4")
     centres = np.unique(heads["idx"]["user"][(kinds == Kind.IMAGE) & ~is_reference, OWN_CENTRE])
     free_counters = slice(OWN_CENTRE if len(centres) == 1 and centres[0] else 0)  # Other writers put anything there.
+    is_off_grid = ismrmrd_trajectory.is_off_grid(acquisitions, np.flatnonzero(kinds == Kind.IMAGE))
     has_pilot_tone = header.numeric_parameter("PilotTone") == 1
 
     def line_of(index: int) -> Line:
@@ -171,8 +149,11 @@ def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
         data = data[:, kept]
         positions = readouts.even_positions(data.shape[1], int(head["center_sample"]) - kept.start)
         is_reversed = bool(is_flagged_reverse[index])
-        course = _course(acquisitions, index, kept) if kinds[index] == Kind.IMAGE else None
-        if course is not None:
+        trajectory = ismrmrd_trajectory.stored(acquisitions, index, kept) if kinds[index] == Kind.IMAGE else None
+        if is_off_grid:
+            is_reversed = False  # The trajectory is in the order of the samples.
+        elif trajectory is not None:
+            course = trajectory[:, 0]
             is_reversed |= bool(course[-1] < course[0])
             positions = readouts.spread(course[::-1] if is_reversed else course, positions)
         return Line(
@@ -186,6 +167,7 @@ def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
             kind=kinds[index],
             is_reference=bool(is_reference[index]),
             is_reversed=is_reversed,
+            trajectory=trajectory if is_off_grid else None,
         )
 
     return [line_of(index) for index in range(len(heads))]
@@ -232,14 +214,22 @@ def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
     if is_pulseq:
         signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))
         return pulseq.by_sequence(raw, path, options.seq, signature)
-    if header.text("trajectory").lower() == "epi":
+    if raw.is_off_grid:
+        return ismrmrd_trajectory.in_cycles(raw, header, options)
+    kind = header.text("trajectory").lower()
+    if kind not in ("cartesian", "epi", ""):
+        raise ReconError(
+            f"is non-Cartesian ({kind[:20]}) data, but its lines carry no trajectory; add that to the file"
+        )
+    if kind == "epi":
         return _as_epi(raw, header, has_trajectory=any(content.acquisitions.heads["trajectory_dimensions"]))
     return raw
 
 
 def _load(path: Path, container: Container, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
-    return assemble(path, _read(path, container, options))
+    raw = _read(path, container, options)
+    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw)
 
 
 def open_volume(path: Path, options: ReadOptions, container: Container = ismrmrd_file.read_hdf5) -> Volume:

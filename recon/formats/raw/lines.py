@@ -9,8 +9,6 @@ import numpy as np
 
 from recon.errors import ReconError
 
-NON_CARTESIAN = "only Cartesian and EPI scans can be reconstructed"
-
 
 class Kind(Enum):
     IMAGE = auto()  # or reference
@@ -46,6 +44,7 @@ class Line:
     pose: Pose
     kind: Kind = Kind.IMAGE
     is_reference: bool = False  # It is flagged for calibration alone.
+    trajectory: np.ndarray | None = None  # [sample, 2] for a shot off the grid, in cycles across the image
     is_reversed: bool = False  # It was acquired from its last sample to its first.
 
     @property
@@ -94,6 +93,10 @@ class RawScan:
     earlier_noise: list[np.ndarray] = field(default_factory=list)  # [coil, sample], of the measurements before it
     warnings: tuple[str, ...] = ()
     other_files: tuple[Path, ...] = ()
+
+    @property
+    def is_off_grid(self) -> bool:
+        return any(line.trajectory is not None for line in self.lines)
 
     def of_kind(self, kind: Kind) -> list[Line]:
         return [line for line in self.lines if line.kind == kind]

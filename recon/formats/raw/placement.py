@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from recon.cropping import centre_span
 from recon.formats.raw.lines import Line, Matrix, Pose
 from recon.geometry import Geometry
-from recon.physics import centre_span
 
 PARALLEL = 0.999  # the least cosine between the normals of one stack
 SAME_PLACE = 1e-3  # millimetres

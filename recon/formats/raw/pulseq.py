@@ -11,9 +11,11 @@ from recon.errors import ReconError
 from recon.formats.raw import pulseq_file, pulseq_guess
 from recon.formats.raw.lines import Kind, Line, Pose, RawScan, multi_slice_error
 from recon.formats.raw.pulseq_file import Played
-from recon.formats.raw.pulseq_grid import Grid, Segment, grid_of
+from recon.formats.raw.pulseq_grid import Grid, OffGridError, Segment, grid_of
+from recon.formats.raw.pulseq_shots import shots_of
 
 SAME_TIME = 2e-5  # Echo times that are nearer, in seconds, belong to one echo.
+MOST_ECHOES = 16
 SAME_SLICE = 1e-4  # in metres
 
 
@@ -33,9 +35,14 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
     starts = np.cumsum([0, *played.lengths])
     is_noise = (_label(played, "NOISE") != 0) | (played.times[starts[:-1]] < played.excitations.min(initial=np.inf))
     noise = [recording.samples[:, starts[adc] : starts[adc + 1]] for adc in np.flatnonzero(is_noise)]
-    grid = grid_of(played, np.flatnonzero(~is_noise).tolist())
+    adcs = np.flatnonzero(~is_noise).tolist()
+    try:
+        grid = grid_of(played, adcs)
+        visits = _numbered(_visits(played, grid, recording))
+    except OffGridError:
+        grid = shots_of(played, adcs)
+        visits = _numbered_shots(_visits(played, grid, recording))
 
-    visits = _numbered(_visits(played, grid, recording))
     poses = _poses(visits, played, grid)
     slices = {key: index for index, key in enumerate(sorted(poses))}
     lines = [
@@ -168,6 +175,25 @@ def _numbered(visits: list[_Visit]) -> list[_Visit]:
     return [visit for index, visit in enumerate(visits) if index not in surplus]
 
 
+def _numbered_shots(visits: list[_Visit]) -> list[_Visit]:
+    """Off the grid, a few echo times with as many shots each are echoes. Paths that all come again are repetitions."""
+    visits = [visit for visit in visits if not visit.is_navigator]
+    echoes = _by_echo_time(visits, list(range(len(visits))))
+    if len(echoes) <= MOST_ECHOES and len(set(map(len, echoes))) == 1:
+        for number, indices in enumerate(echoes):
+            for index in indices:
+                visits[index].echo = number
+
+    by_path = defaultdict(list)
+    for visit in visits:
+        by_path[visit.stack, visit.echo, visit.segment.offset].append(visit)
+    if len(set(map(len, by_path.values()))) == 1:
+        for same in by_path.values():
+            for repetition, visit in enumerate(same):
+                visit.repetition = repetition
+    return visits
+
+
 def _by_echo_time(visits: list[_Visit], indices: list[int]) -> list[list[int]]:
     echoes: list[list[int]] = []
     for index in sorted(indices, key=lambda index: visits[index].echo_time):
@@ -221,4 +247,5 @@ def _line(visit: _Visit, recording: _Recording, run: int, slice_index: int, pose
         kind=Kind.NAVIGATOR if visit.is_navigator else Kind.IMAGE,
         is_reference=visit.is_reference,
         is_reversed=is_reversed,
+        trajectory=segment.trajectory,
     )

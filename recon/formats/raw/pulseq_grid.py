@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.raw.lines import NON_CARTESIAN, Matrix
+from recon.formats.raw.lines import Matrix
 from recon.formats.raw.pulseq_file import Played
 from recon.formats.raw.readouts import ON_GRID
 
@@ -16,7 +16,10 @@ FEWEST_SAMPLES = 4
 LEAST_ENCODING = 0.45  # in cycles across the field of view. Less is what a rephasing gradient has left over.
 MOST_OVERSAMPLING = 2.5  # Past this, the defined field of view is not meant for the image.
 NO_IMAGE = "is a Pulseq scan without {}, such as an FID, a spectrum or a projection; it has no image"
-NOT_CARTESIAN = f"is a non-Cartesian Pulseq scan (radial, spiral, or turned off the gradients' axes); {NON_CARTESIAN}"
+
+
+class OffGridError(Exception):
+    """The trajectory is radial, spiral, or turned off the gradients' axes."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Segment:
     adc: int
     positions: np.ndarray  # as in Line, but in the order of acquisition
     offset: tuple[int, int]
+    trajectory: np.ndarray | None = None  # as in Line
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def grid_of(played: Played, adcs: list[int]) -> Grid:
 
     passes = [(adc, part) for adc, span in spans.items() for part in _passes(played.k, span, readout, tolerances)]
     if not passes:
-        raise ReconError(NOT_CARTESIAN)
+        raise OffGridError
     across = np.array([np.median(played.k[:, part], 1) for _, part in passes])
     encoded = [axis for axis in others if np.ptp(across[:, axis]) * lengths[axis] > LEAST_ENCODING]
     if not encoded:
@@ -62,10 +66,10 @@ def grid_of(played: Played, adcs: list[int]) -> Grid:
     (normal,) = set(others) - {phase}
 
     along = _readout_axis([played.k[readout, part] for _, part in passes], defined[readout], step)
-    columns = _phase_axis(across[:, phase], defined[phase], tolerances[phase], pixel=along.voxel)
+    columns = phase_axis(across[:, phase], defined[phase], tolerances[phase], pixel=along.voxel)
     partitions = _Axis(grid=1, image=1, length=played.thickness or defined[normal], offsets=0 * columns.offsets)
     if normal in encoded:
-        partitions = _phase_axis(across[:, normal], defined[normal], tolerances[normal], pixel=np.inf)
+        partitions = phase_axis(across[:, normal], defined[normal], tolerances[normal], pixel=np.inf)
 
     segments = [
         Segment(samples=part, adc=adc, positions=played.k[readout, part] * along.length, offset=(y, z))
@@ -99,7 +103,7 @@ def _passes(k: np.ndarray, span: slice, readout: int, tolerances: np.ndarray) ->
     longest = max((part.stop - part.start for part in parts), default=0)
     parts = [part for part in parts if part.stop - part.start > longest / 2]  # The rest are rewinders.
     if sum(part.stop - part.start for part in parts) < (span.stop - span.start) / 4:
-        raise ReconError(NOT_CARTESIAN)
+        raise OffGridError
     return parts
 
 
@@ -137,13 +141,13 @@ def _readout_axis(courses: list[np.ndarray], defined: float, step: float) -> _Ax
     return _Axis(grid=grid, image=size, length=length * grid / size, offsets=np.zeros(0))
 
 
-def _phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: float) -> _Axis:
+def phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: float) -> _Axis:
     """Lines that are closer than the defined field of view needs oversample it. Those further apart undersample it."""
     ordered = np.sort(values)
     groups = np.split(ordered, np.flatnonzero(np.diff(ordered) > tolerance) + 1)
     levels = np.array([group.mean() for group in groups])
     if len(levels) < 2:
-        raise ReconError(NOT_CARTESIAN)
+        raise OffGridError
     gaps = np.diff(levels)
     # A single gap carries the rounding of the file, so all that are about the smallest tell the step.
     closest = gaps[gaps < 1.25 * gaps.min()].mean()
@@ -156,7 +160,7 @@ def _phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: flo
     between = np.angle(np.exp(2j * np.pi * steps).mean()) / (2 * np.pi)
     offsets = (steps - (between if between > -0.4 else between + 1)).round().astype(int)
     if np.ptp(steps - offsets) > 4 * OFF_LINE:
-        raise ReconError(NOT_CARTESIAN)
+        raise OffGridError
 
     # Under partial Fourier the longer side tells the size, though undersampling may have left out its last lines.
     low, high = int(offsets.min()), int(offsets.max())

@@ -13,7 +13,6 @@ from recon.formats.options import ReadOptions, chosen_measurement
 from recon.formats.raw import pulseq, pulseq_file, readouts
 from recon.formats.raw.assembly import assemble
 from recon.formats.raw.lines import (
-    NON_CARTESIAN,
     Kind,
     Line,
     Matrix,
@@ -23,6 +22,7 @@ from recon.formats.raw.lines import (
     signed,
 )
 from recon.formats.raw.readouts import Trapezoid
+from recon.formats.raw.shots import assemble_shots
 from recon.formats.raw.twix_file import Protocol, blocks_of, measurements
 from recon.formats.scans import LoadedScan, open_scan
 from recon.structures import Volume
@@ -48,7 +48,10 @@ def _refuse_other_scans(protocol: Protocol) -> None:
     if (factor := protocol.number("sSliceAcceleration.lMultiBandFactor")) > 1:
         raise multi_slice_error(factor)
     if protocol.number("sKSpace.ucTrajectory", CARTESIAN) != CARTESIAN:
-        raise ReconError(f"is non-Cartesian (radial, spiral or BLADE) data; {NON_CARTESIAN}")
+        raise ReconError(
+            "is non-Cartesian (radial, spiral or BLADE) data, whose trajectory a twix file does not hold; "
+            "convert it to ISMRMRD with a trajectory"
+        )
     if "resolve" in sequence:
         raise ReconError("is readout-segmented EPI (RESOLVE), whose segments recon cannot join")
 
@@ -159,7 +162,8 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
 
 def _load(path: Path, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
-    return assemble(path, _read(path, options))
+    raw = _read(path, options)
+    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw)
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:

@@ -1,0 +1,96 @@
+"""Pairs k-space with a trajectory, where both come as bare arrays: from files, from BART or from Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recon.errors import ReconError
+from recon.formats import bart
+from recon.formats.off_grid import units
+from recon.formats.off_grid.shots import Shots, partition_numbers, unstacked
+from recon.formats.options import ReadOptions
+
+LAYOUTS = "(coils, shots, samples), with any slices before the coils and any frames after them"
+
+
+def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[int], options: ReadOptions) -> Shots:
+    """Of [slice, coil, time, shot, sample] k-space and its [1 or slice, 1 or time, shot, sample, 2 or 3] points."""
+    slices, _, frames, *points = kspace.shape
+    if (
+        list(trajectory.shape[2:4]) != points
+        or len(trajectory) not in (1, slices)
+        or trajectory.shape[1] not in (1, frames)
+    ):
+        raise ReconError(
+            f"its trajectory has (frames, shots, samples) of {trajectory.shape[1:4]}, "
+            f"but its k-space has {(frames, *points)}"
+        )
+    trajectory = trajectory.astype(float)
+    units.reach_of(trajectory)
+    in_plane, size = _in_cycles(trajectory[..., :2], tuple(matrix), options)
+    shots = Shots(kspace, in_plane, np.ones(in_plane.shape[:-1], bool), size)
+    if trajectory.shape[-1] == 2 or not np.ptp(trajectory[..., 2]):
+        return shots
+    if np.ptp(trajectory[..., 2], axis=(1, 2, 3)).max() == 0:  # BART keeps the partitions of a stack on its slice axis.
+        side_by_side = np.moveaxis(np.asarray(kspace), 0, 2).reshape(1, kspace.shape[1], frames, -1, points[1])
+        joined = np.moveaxis(trajectory, 0, 1).reshape(1, trajectory.shape[1], -1, *trajectory.shape[3:])
+        return shots_of(side_by_side, joined, matrix, options)
+    return unstacked(shots, partition_numbers(trajectory[0, 0, ..., 2]))
+
+
+def _in_cycles(
+    trajectory: np.ndarray, matrix: tuple[int, ...], options: ReadOptions
+) -> tuple[np.ndarray, tuple[int, int]]:
+    if matrix and (len(matrix) != 2 or min(matrix) < 2 or any(side % 1 for side in matrix)):
+        raise ReconError(f"its matrix must be (rows, columns), not {matrix}")
+    size = (int(matrix[0]), int(matrix[1])) if matrix else None
+    if not options.trajectory_units:
+        units.check_cycles(trajectory, size)
+    elif options.trajectory_units != "cycles":
+        if size is None:
+            raise ReconError(f"a trajectory in the unit {options.trajectory_units} needs --matrix ROWS COLUMNS")
+        metres = np.multiply(size, options.voxel_size[1:]) / 1000 if options.voxel_size else None
+        trajectory = units.in_cycles(trajectory, units.factors(np.array(size), metres), options.trajectory_units)
+    rows, columns = (2 * np.ceil(np.abs(trajectory).reshape(-1, 2).max(0) - 0.25)).clip(2, 2**20).astype(int).tolist()
+    is_round = abs(rows - columns) < max(rows, columns) / 8  # Few spokes need not reach the edge along both axes.
+    return trajectory, size or ((max(rows, columns),) * 2 if is_round else (rows, columns))
+
+
+def trajectory_in_our_order(stored: np.ndarray) -> np.ndarray:
+    """[1, time, shot, sample, component], from (shots, samples, 2) after any frames.
+
+    The components may come first or be one complex number, and the samples may come before the shots, as in MATLAB.
+    """
+    if np.iscomplexobj(stored):
+        stored = np.stack([stored.real, stored.imag], -1) if stored.imag.any() else stored.real
+    if stored.ndim and stored.shape[-1] not in (2, 3) and len(stored) in (2, 3):
+        stored = np.moveaxis(stored, 0, -1)
+    if stored.dtype.kind not in "fiu" or stored.ndim not in (3, 4) or stored.shape[-1] not in (2, 3) or not stored.size:
+        raise ReconError(f"its trajectory must be numbers of the shape (shots, samples, 2), not {stored.shape}")
+    trajectory = np.array(stored, float, ndmin=5)
+    radius = np.linalg.norm(trajectory[0, 0, ..., :2], axis=-1)
+    changes_between_shots = np.ptp(radius, axis=0).mean() > 2 * np.ptp(radius, axis=1).mean()
+    return trajectory.swapaxes(2, 3) if changes_between_shots else trajectory
+
+
+def kspace_in_our_order(stored: np.ndarray, trajectory: np.ndarray, given: tuple[int, ...]) -> np.ndarray:
+    """[slice, coil, time, shot, sample], where the shapes tell the axes. `given` is that of the stored trajectory."""
+    shots, samples = trajectory.shape[2:4]
+    is_transposed = shots != samples and stored.shape[:2] == (samples, shots) and stored.shape[-2:] != (shots, samples)
+    if is_transposed and stored.ndim <= 3:
+        stored = stored.T
+    if stored.shape[-2:] != (shots, samples) or stored.ndim > 5:
+        raise ReconError(
+            f"has the shape {stored.shape}, which does not go with a trajectory of the shape {given}; "
+            f"it should be {LAYOUTS}, or else name its axes with --axes, as in sample,shot,coil"
+        )
+    has_frames = stored.ndim == 5 or (stored.ndim == 4 and trajectory.shape[1] > 1)
+    return np.array(stored, ndmin=5, copy=None) if has_frames else np.array(stored, ndmin=4, copy=None)[:, :, None]
+
+
+def from_bart(array: np.ndarray) -> np.ndarray:
+    """[slice, first axis or coil, time, shot, sample], from a trajectory or k-space with all of BART's axes."""
+    others = [axis for axis in reversed(range(bart.MAPS, bart.AXES)) if axis != bart.TIME]
+    ordered = array.transpose(*others, bart.COILS, 0, bart.TIME, 2, 1)
+    return ordered.reshape(-1, array.shape[bart.COILS] * array.shape[0], *ordered.shape[-3:])

@@ -1,0 +1,154 @@
+"""From the shots of a radial or spiral scan to a scan that can be reconstructed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from recon.errors import ReconError
+from recon.formats.off_grid.centre import Centre, find_box, find_delays, spoke_directions
+from recon.formats.options import ReadOptions
+from recon.formats.scans import LoadedScan, check_shape
+from recon.physics import ifftc
+
+SAME_PLACE = 0.05  # in cycles per field of view
+GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
+FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
+MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
+THREE_D = (
+    "has a 3-D trajectory that is no stack of equal stars or spirals; only those and 2-D ones can be reconstructed"
+)
+DISAGREEMENT = (
+    "its shots disagree where they cross the centre of k-space, so its trajectory may be another, "
+    "or in another order; or its contrast changes from shot to shot"
+)
+
+
+@dataclass(frozen=True)
+class Shots:
+    kspace: Any  # [slice, coil, time, shot, sample], as an array or a tensor
+    trajectory: np.ndarray  # [1 or slice, 1 or time, shot, sample, 2], in cycles across the matrix
+    acquired: np.ndarray  # bool [1 or slice, 1 or time, shot, sample]
+    matrix: tuple[int, int]
+
+
+def partition_numbers(kz: np.ndarray) -> np.ndarray:
+    """From the [shot, sample] third component of a trajectory, in any unit, to each shot's offset from the centre."""
+    levels = np.unique(kz[:, 0].round(5))
+    step = np.median(gaps) if len(gaps := np.diff(levels)[np.diff(levels) > np.ptp(levels) / 2000]) else 1
+    numbers = (kz - levels[0]) / step
+    if np.abs(numbers - numbers[:, :1].round()).max() > SAME_PLACE:
+        raise ReconError(THREE_D)
+    return (numbers[:, 0].round() + np.floor(levels[0] / step + 0.6)).astype(int)
+
+
+def unstacked(shots: Shots, offsets: np.ndarray, size: int = 0) -> Shots:
+    """A stack as slices. `offsets` are the partitions of the shots, and `size` how many the header states."""
+    low, high = int(offsets.min()), int(offsets.max())
+    counts = np.bincount(offsets - low)
+    if not counts.all():
+        raise ReconError("is a stack that is undersampled across its partitions, which recon cannot reconstruct")
+    if np.ptp(counts):
+        raise ReconError(THREE_D)
+    order = np.argsort(offsets, kind="stable").reshape(len(counts), -1)  # [partition, shot]
+    trajectory = shots.trajectory[:, :, order]
+    if np.abs(trajectory - trajectory[:, :, :1]).max() > SAME_PLACE:
+        raise ReconError(THREE_D)
+
+    size = max(size, len(counts), 2 * max(-low, high))
+    stacks, coils, frames, _, samples = shots.kspace.shape
+    check_shape((stacks * size, coils, frames, order.shape[1], samples))
+    kspace = np.zeros((stacks, size, coils, frames, order.shape[1], samples), np.complex64)
+    for partition, own in enumerate(order, low):
+        kspace[:, (partition + size // 2) % size] = np.asarray(shots.kspace[:, :, :, own])
+    for coil in range(coils):  # A coil at a time bounds the temporaries.
+        kspace[:, :, coil] = ifftc(kspace[:, :, coil], (1,))
+
+    def by_slice(x: np.ndarray) -> np.ndarray:
+        return x if len(x) == 1 else x.repeat(size, 0)
+
+    acquired = shots.acquired[:, :, order].min(2)
+    return Shots(kspace.reshape(-1, *kspace.shape[2:]), by_slice(trajectory[:, :, 0]), by_slice(acquired), shots.matrix)
+
+
+def _in_frames(shots: Shots, length: int) -> Shots:
+    """The last shots are left out if they do not fill a frame."""
+    _, _, frames, count, _ = shots.kspace.shape
+    if frames > 1 or length > count:
+        raise ReconError(f"has {frames} frame(s) of {count} shots, which cannot be cut into frames of {length}")
+
+    def cut(x: Any, axis: int) -> Any:
+        kept = x[(slice(None),) * axis + (0, slice(count // length * length))]
+        return kept.reshape(*x.shape[:axis], -1, length, *x.shape[axis + 2 :])
+
+    return Shots(cut(shots.kspace, 2), cut(shots.trajectory, 1), cut(shots.acquired, 1), shots.matrix)
+
+
+def _centre_of(shots: Shots) -> tuple[Centre | None, bool]:
+    """That of the strongest slice's first frame, and whether that frame's strongest sample lies near it."""
+    first_frames = torch.as_tensor(np.array(x) if isinstance(x := shots.kspace[:, :, 0], np.ndarray) else x).detach()
+    index = int(first_frames.abs().nan_to_num(0, 0, 0).amax((1, 2, 3)).argmax())
+    trajectory, acquired = (x[index % len(x), 0] for x in (shots.trajectory, shots.acquired))
+    kspace = np.where(acquired, first_frames[index].numpy(force=True), 0)
+    if not kspace.any() or not np.isfinite(kspace).all():  # Whoever reads that slice reports it.
+        return None, True
+    radius = np.linalg.norm(trajectory, axis=-1).ravel()
+    strongest = np.argsort(np.abs(kspace).sum(0), None)[-5:]
+    has_peak = bool(np.median(radius[strongest]) < max(6, radius.max() / 4))
+    centre = Centre.of(kspace, trajectory, acquired)
+    return centre if len(centre.points) >= FEWEST_POINTS and centre.samples.any() else None, has_peak
+
+
+def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> LoadedScan:
+    """Its plane holds the whole object, unless it `keeps_matrix`, and its crop is the matrix."""
+    check_shape(shots.kspace.shape)
+    is_within = (np.abs(shots.trajectory) <= np.array(shots.matrix) / 2 + 0.5).all(-1)
+    shots = replace(shots, acquired=shots.acquired & is_within)
+    if not shots.acquired.any((2, 3)).all():
+        raise ReconError("has a slice or a frame without any sample within its matrix")
+    centre, has_peak = _centre_of(shots)
+    warnings: tuple[str, ...] = ()
+    if not has_peak:
+        warnings = (
+            "its strongest samples are not where its trajectory has the centre, so the two may not belong together",
+        )
+
+    box = np.ones(2)
+    delays = np.zeros((2, 2))
+    if centre:
+        box = find_box(centre)
+        if options.delay_correction:
+            delays = find_delays(centre, box)
+        # Spokes that miss each other look like a larger object.
+        if delays.any() and ((true_box := find_box(centre.delayed(delays))) != box).any():
+            box = true_box
+            delays = find_delays(centre, box)
+        if has_peak and centre.delayed(delays).fit(box)[1] > MOST_NOISE:
+            warnings = (DISAGREEMENT,)
+
+    directions = spoke_directions(shots.trajectory, shots.acquired)
+    shots = replace(shots, trajectory=shots.trajectory + (directions @ delays)[..., None, :])
+    if options.shots_per_frame:
+        shots = _in_frames(shots, options.shots_per_frame)
+    growth = np.zeros(2) if keeps_matrix else np.ceil((box - 1) * shots.matrix / GRID_MULTIPLE) * GRID_MULTIPLE
+    rows, columns = (shots.matrix + growth).astype(int).tolist()
+    check_shape((*shots.kspace.shape[:3], rows, columns))
+
+    # The transform's scale goes with the size of its grid, and the image must not.
+    stretch = np.divide((rows, columns), shots.matrix)
+    description = "{} {} of {} samples".format(
+        shots.kspace.shape[3], "spokes" if directions.any() else "shots", shots.kspace.shape[4]
+    )
+    if delays.any():
+        description += ", delayed by {:+.2f} and {:+.2f} cycles".format(*delays.diagonal())
+    return LoadedScan(
+        kspace=shots.kspace,
+        gain=float(stretch.prod() ** -0.5),
+        mask=shots.acquired,
+        trajectory=np.moveaxis(shots.trajectory * stretch, -1, 1).astype(np.float32),
+        plane=(rows, columns),
+        crop=shots.matrix,
+        sampling=description,
+        warnings=warnings,
+    )

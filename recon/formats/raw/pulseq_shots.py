@@ -1,0 +1,56 @@
+"""The shots of a Pulseq sequence that lie on no grid. Each ADC is one."""
+
+import numpy as np
+
+from recon.errors import ReconError
+from recon.formats.off_grid.shots import THREE_D
+from recon.formats.raw.lines import Matrix
+from recon.formats.raw.pulseq_file import Played
+from recon.formats.raw.pulseq_grid import LEAST_ENCODING, OFF_LINE, Grid, OffGridError, Segment, phase_axis
+
+SAME_PATH = 0.137  # in cycles. It divides no round number, where rounding errors would tell equal paths apart.
+
+
+def shots_of(played: Played, adcs: list[int]) -> Grid:
+    """The first offset of a segment numbers its path in the plane, so that a path that comes again is known."""
+    starts = np.cumsum([0, *played.lengths])
+    spans = {adc: slice(starts[adc], starts[adc + 1]) for adc in adcs}
+    extents = {adc: np.ptp(played.k[:, span], axis=1) for adc, span in spans.items()}
+    widest = np.max(list(extents.values()), 0)
+    spans = {adc: span for adc, span in spans.items() if extents[adc].max() > widest.max() / 100}  # The rest are FIDs.
+    overall = np.ptp(np.concatenate([played.k[:, span] for span in spans.values()], 1), axis=1)
+    normal = min(
+        (2, 1, 0), key=lambda axis: (round(widest[axis] / widest.max(), 2), round(overall[axis] / overall.max(), 1))
+    )
+    plane = [axis for axis in range(3) if axis != normal]
+    lengths = played.field_of_view
+    if not lengths[plane].all():
+        raise ReconError("is a radial or spiral Pulseq scan whose sequence does not define its FOV")
+    if widest[normal] * lengths[plane].max() > 1:
+        raise ReconError(THREE_D)
+
+    heights = np.array([played.k[normal, span].mean() for span in spans.values()])
+    partitions = np.zeros(len(spans), int)
+    grid = image = 1
+    thickness = played.thickness or lengths[normal] or 1e-3
+    if np.ptp(heights) * (lengths[normal] or lengths.max()) > LEAST_ENCODING:
+        try:
+            stack = phase_axis(heights, lengths[normal], OFF_LINE / lengths.max(), pixel=np.inf)
+        except OffGridError:
+            raise ReconError(THREE_D) from None
+        partitions, grid, image, thickness = stack.offsets, stack.grid, stack.image, stack.voxel
+
+    paths: dict[bytes, int] = {}
+    segments = []
+    for (adc, span), partition in zip(spans.items(), partitions.tolist(), strict=True):
+        trajectory = played.k[plane, span].T * lengths[plane]
+        landmarks = (trajectory[[0, len(trajectory) // 2, -1]] / SAME_PATH).round().astype(int)
+        path = paths.setdefault(landmarks.tobytes(), len(paths))
+        from_the_echo = np.arange(len(trajectory)) - np.linalg.norm(trajectory, axis=1).argmin()
+        segments.append(Segment(span, adc, from_the_echo, offset=(path, partition), trajectory=trajectory))
+
+    reach = max(np.linalg.norm(played.k[plane, span], axis=0).max() for span in spans.values())
+    rows, columns = (2 * np.ceil(reach * lengths[plane] - 0.25)).astype(int).tolist()
+    voxel_size = (1000 * lengths[plane[0]] / rows, 1000 * lengths[plane[1]] / columns, 1000 * thickness)
+    matrix = Matrix(grid=(rows, columns, grid), image=(rows, columns, image), voxel_size=tuple(map(float, voxel_size)))
+    return Grid(segments, matrix, axes=(plane[0], plane[1], normal))

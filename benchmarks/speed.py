@@ -156,7 +156,7 @@ def seconds(device, work=None):
 
 
 def flops_of_work():
-    return count_flops(_side["work"])
+    return count_flops(_side["work"], has_backward=True)
 
 
 def compare(case, device, rounds):

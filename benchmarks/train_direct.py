@@ -52,7 +52,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     train, val = (
-        [open_volume(path, name) for name, path in find_files(args.data / split, (".h5",)).items()]
+        [open_volume(path, name) for name, path in find_files(str(args.data / split), (".h5",)).items()]
         for split in ("train.txt", "val.txt")
     )
     slices = [(volume, index) for volume in train for index in range(volume.slices)]

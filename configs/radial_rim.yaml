@@ -4,7 +4,7 @@ OUTPUT_DIR: output/radial_rim
 DATA:
   TRAIN_STRIP_ROWS: 0  # every spoke crosses every row
 SIMULATED:
-  VOLUMES: [150, 4, 4]
+  VOLUMES: [300, 4, 4]
   SIZES: [64]
   COILS: [4]
 MASK:
@@ -13,7 +13,5 @@ MASK:
 MODEL:
   ARGS:
     steps: 8
-TRAIN:
-  BATCH_SIZE: 2
 SOLVER:
-  MAX_EPOCH: 2
+  MAX_EPOCH: 3

@@ -23,7 +23,7 @@ def save(name, panels, columns, size):
 
 
 def masks():
-    for name in (name for name in MASKS.entries if name != "mixed"):
+    for name in (name for name in MASKS.names if name != "mixed"):
         frames = Masking(name, ((4, 0.08),)).draw_frames(0, (160, 160), 16)[0]
         over_time = len(frames) > 1 and frames.shape[1] == 1
         yield f"{name}, {1 / frames.mean():.1f}×" + over_time * " (time ↓)", frames[:, 0] if over_time else frames[0]

@@ -5,9 +5,8 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +31,16 @@ def parameter_table(model: nn.Module) -> str:
     return parameter_count_table(model, max_depth=1)
 
 
-def count_flops(work: Callable[[], object]) -> int:
+def count_flops(work: Callable[[], object], has_backward: bool = False) -> int:
     """Those of convolutions and matrix products. A multiplication and an addition count as two."""
 
     def in_place_product(total: torch.Size, a: torch.Size, b: torch.Size, **others: object) -> int:
         return 2 * a.numel() * b[1]
 
     counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place_product})
-    # Under no_grad the counter fails on a view of a weight. Saving only shapes keeps the memory just as low.
-    saving_shapes = torch.autograd.graph.saved_tensors_hooks(
-        lambda x: partial(torch.zeros, x.shape, dtype=x.dtype, device=x.device), lambda zeros: zeros()
-    )
-    with torch.compiler.set_stance("force_eager"), saving_shapes, counter:
+    # Under no_grad the counter fails on a view of a weight. Saving nothing keeps the memory just as low.
+    saving_nothing = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
+    with torch.compiler.set_stance("force_eager"), nullcontext() if has_backward else saving_nothing, counter:
         work()
     return counter.get_total_flops()
 

@@ -209,8 +209,8 @@ def test_a_continuous_scan_is_cut_into_frames(image_of, run):
     image = image_of(*words, "--no-delay-correction")
     assert relative_error(image, IMAGE[:, None] * (1 + np.arange(3) / 20)[:, None, None]) < 0.03
     assert relative_error(image_of(*words, "--no-delay-correction", "--windows", 2, "--augment"), image) < 0.01
-    keys = "TRAJECTORY=t.npy TRAJECTORY_UNITS=cycles MATRIX=32,32 SHOTS_PER_FRAME=32 DELAY_CORRECTION=False TEST=a.npy"
-    out = run("MODEL.MODEL_NAME=cg_sense", *(f"DATA.{key}" for key in keys.split()))
+    keys = ["DATA.TRAJECTORY=t.npy", "DATA.TRAJECTORY_UNITS=cycles", "DATA.MATRIX=32,32", "DATA.SHOTS_PER_FRAME=32"]
+    out = run("MODEL.MODEL_NAME=cg_sense", "DATA.TEST=a.npy", "DATA.DELAY_CORRECTION=False", *keys)
     assert relative_error(helpers.reconstruction(out, "a.h5"), image) < 1e-4
 
 

@@ -30,7 +30,7 @@ STIFFNESS = 0.1
 LEAST_STIFFNESS = 1e-3
 
 # Off the grid, the operator's eigenvalues spread between 0 and 2. The small ones hold data too, but take longer.
-OFF_GRID_STIFFNESS = 0.04
+OFF_GRID_STIFFNESS = 0.06
 OFF_GRID_STEPS = 3  # times as many
 
 # The correction of the maps.

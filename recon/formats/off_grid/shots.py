@@ -14,6 +14,7 @@ from recon.physics import ifftc
 
 SAME_PLACE = 0.05  # in cycles per field of view
 GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
+MARGIN = 0.15  # in fields of view. The faint rim of an object lies outside the box that its bulk fits.
 FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
 MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
 THREE_D = (
@@ -131,7 +132,8 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     shots = replace(shots, trajectory=shots.trajectory + (directions @ delays)[..., None, :])
     if options.shots_per_frame:
         shots = _in_frames(shots, options.shots_per_frame)
-    growth = np.zeros(2) if keeps_matrix else np.ceil((box - 1) * shots.matrix / GRID_MULTIPLE) * GRID_MULTIPLE
+    beyond = np.where(box > 1, np.minimum(box - 1 + MARGIN, 1), 0)
+    growth = np.zeros(2) if keeps_matrix else np.ceil(beyond * shots.matrix / GRID_MULTIPLE) * GRID_MULTIPLE
     rows, columns = (shots.matrix + growth).astype(int).tolist()
     check_shape((*shots.kspace.shape[:3], rows, columns))
 

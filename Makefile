@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
 
-# The rest start launchers, servers, compilers or installs.
+# The rest take long, or start launchers, servers, compilers or installs.
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 

@@ -292,6 +292,7 @@ def test_dicom_has_time_points_and_leaves_no_older_files(tool, tmp_path):
 @pytest.mark.parametrize(
     "words", [[], ZERO_FILLED, ["-m", "cg_sense"], ["-m", "grappa", "--compress", 3], ["--augment"]]
 )
+@pytest.mark.slow
 def test_the_phase_between_echoes_is_the_field_map(tool, image_of, tmp_path, words):
     u, v = np.linspace(-1, 1, 40)[:, None], np.linspace(-1, 1, 48)
     field = 2 * u + v**2 - 0.5

@@ -27,6 +27,7 @@ def replace_keeping_the_date(path, write_anew):
 
 
 @pytest.mark.parametrize("change", ["masks", "maps", "data", "source", "simulator", "code", "nothing"])
+@pytest.mark.slow
 def test_a_stopped_test_keeps_only_what_is_still_true(run, tmp_path, monkeypatch, capsys, change):
     def save_masks(shift):
         np.save(tmp_path / "masks.npy", np.roll(np.arange(32) % 4 == 0, shift) | (abs(np.arange(32) - 16) < 2))

@@ -240,6 +240,7 @@ def test_an_object_larger_than_the_field_of_view(image_of, kind):
 
 
 @pytest.mark.parametrize("kind", ["uniform_spokes", "spiral_arms"])
+@pytest.mark.slow
 def test_every_method_without_training_beats_gridding(run, kind):
     words = [
         f"MASK.TYPE={kind}",
@@ -255,6 +256,7 @@ def test_every_method_without_training_beats_gridding(run, kind):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_every_network_learns_or_refuses(run, refused, name):
     words = [*named(name), "MASK.TYPE=golden_angle", "SOLVER.MAX_STEPS=1", "DATA.VAL=[]", "TEST.ENABLE=False"]
     if getattr(getattr(make(name), "needs", None), "cartesian", False):
@@ -273,11 +275,13 @@ def test_every_network_learns_or_refuses(run, refused, name):
         "SSDU.ENABLE=True SSDU.LOSS_NAMES=ssdu,l1 DATA.TRAIN_SUPERVISED=simulated DATA.TRAIN_STRIP_ROWS=8",
     ],
 )
+@pytest.mark.slow
 def test_the_options_of_training(run, words):
     out = run(*RIM, "MASK.TYPE=spiral_arms", "SOLVER.MAX_EPOCH=1", *words.split())
     assert all(np.isfinite(record["loss"]) for record in records(out)) and scores(out)["mean"]["psnr"] > 10
 
 
+@pytest.mark.slow
 def test_self_supervision_holds_out_whole_shots(run, tool, tmp_path):
     (tmp_path / "scans").mkdir()
     for seed in range(2):
@@ -321,6 +325,7 @@ def test_the_shipped_config_resumes_exactly_on_two_processes(tmp_path, monkeypat
     soak.assert_same_run(tmp_path / "stopped", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_real_scans_need_no_options(real_data, tool, image_of):
     printed = tool("check", real_data / "radial", "--strict")
     assert "25 spokes of 256 samples, delayed by -0.2" in printed and "256 spokes" in printed

@@ -135,6 +135,7 @@ def test_a_slice_without_calibration_is_named(tool, tmp_path):
 
 @pytest.mark.parametrize("model", ["pretrained", "cg_sense", "grappa"])
 @pytest.mark.parametrize("fault", ["no centre line", "no centre line at 2x", "peak off centre"])
+@pytest.mark.slow
 def test_calibration_beside_the_centre(image_of, tmp_path, device, model, fault):
     full = head(64)
     data = full * (True if fault == "no centre line" else line_mask(64, 2, 18))
@@ -205,6 +206,7 @@ def test_real_scans_raise_no_alarm(real_data, tool):
         ("peak_off_centre.h5", 0.09, ["--centre-kspace"]),
     ],
 )
+@pytest.mark.slow
 def test_built_cases(real_data, image_of, name, limit, words):
     image = image_of(real_data / "cases/built" / name, "--strict", *words)
     assert shape_error(image.squeeze(), np.load(real_data / f"cases/built/{name}.expected.npy").squeeze()) < limit

@@ -15,11 +15,13 @@ from recon.physics import ifftc
 SAME_PLACE = 0.05  # in cycles per field of view
 GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
 MARGIN = 0.15  # in fields of view. The faint rim of an object lies outside the box that its bulk fits.
+PEAK_RADIUS = 6  # The strongest samples lie within so many cycles of the centre, even on a small matrix.
 FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
 MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
 THREE_D = (
     "has a 3-D trajectory that is no stack of equal stars or spirals; only those and 2-D ones can be reconstructed"
 )
+MISPLACED_PEAK = "its strongest samples are not at the centre of its trajectory, so the two may not belong together"
 DISAGREEMENT = (
     "its shots disagree where they cross the centre of k-space, so its trajectory may be another, "
     "or in another order; or its contrast changes from shot to shot"
@@ -86,19 +88,46 @@ def _in_frames(shots: Shots, length: int) -> Shots:
     return Shots(cut(shots.kspace, 2), cut(shots.trajectory, 1), cut(shots.acquired, 1), shots.matrix)
 
 
-def _centre_of(shots: Shots) -> tuple[Centre | None, bool]:
-    """That of the strongest slice's first frame, and whether that frame's strongest sample lies near it."""
-    first_frames = torch.as_tensor(np.array(x) if isinstance(x := shots.kspace[:, :, 0], np.ndarray) else x).detach()
-    index = int(first_frames.abs().nan_to_num(0, 0, 0).amax((1, 2, 3)).argmax())
+def _strongest_frame(shots: Shots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The samples, the trajectory and the mask of the strongest slice's first frame."""
+    first_frames = shots.kspace[:, :, 0]
+    if isinstance(first_frames, torch.Tensor):
+        first_frames = first_frames.numpy(force=True)
+    index = int(np.argmax([np.abs(np.nan_to_num(frame, posinf=0, neginf=0)).max() for frame in first_frames]))
     trajectory, acquired = (x[index % len(x), 0] for x in (shots.trajectory, shots.acquired))
-    kspace = np.where(acquired, first_frames[index].numpy(force=True), 0)
+    return np.where(acquired, first_frames[index], 0), trajectory, acquired
+
+
+def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
+    """The box that holds the object, the gradient delays, and any warning."""
+    box = np.ones(2)
+    delays = np.zeros((2, 2))
+    kspace, trajectory, acquired = _strongest_frame(shots)
     if not kspace.any() or not np.isfinite(kspace).all():  # Whoever reads that slice reports it.
-        return None, True
+        return box, delays, ()
     radius = np.linalg.norm(trajectory, axis=-1).ravel()
     strongest = np.argsort(np.abs(kspace).sum(0), None)[-5:]
-    has_peak = bool(np.median(radius[strongest]) < max(6, radius.max() / 4))
+    if np.median(radius[strongest]) > max(PEAK_RADIUS, radius.max() / 4):
+        return box, delays, (MISPLACED_PEAK,)
     centre = Centre.of(kspace, trajectory, acquired)
-    return centre if len(centre.points) >= FEWEST_POINTS and centre.samples.any() else None, has_peak
+    if len(centre.points) < FEWEST_POINTS or not centre.samples.any():
+        return box, delays, ()
+
+    box = find_box(centre)
+    if finds_delays:
+        delays = find_delays(centre, box)
+    # Spokes that miss each other look like a larger object.
+    if delays.any() and ((true_box := find_box(centre.delayed(delays))) != box).any():
+        box = true_box
+        delays = find_delays(centre, box)
+    _, noise = centre.delayed(delays).fit(box)
+    return box, delays, (DISAGREEMENT,) if noise > MOST_NOISE else ()
+
+
+def _plane(matrix: tuple[int, int], box: np.ndarray) -> tuple[int, int]:
+    beyond = np.where(box > 1, np.minimum(box - 1 + MARGIN, 1), 0)
+    rows, columns = (matrix + np.ceil(beyond * matrix / GRID_MULTIPLE) * GRID_MULTIPLE).astype(int).tolist()
+    return rows, columns
 
 
 def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> LoadedScan:
@@ -108,48 +137,25 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     shots = replace(shots, acquired=shots.acquired & is_within)
     if not shots.acquired.any((2, 3)).all():
         raise ReconError("has a slice or a frame without any sample within its matrix")
-    centre, has_peak = _centre_of(shots)
-    warnings: tuple[str, ...] = ()
-    if not has_peak:
-        warnings = (
-            "its strongest samples are not where its trajectory has the centre, so the two may not belong together",
-        )
 
-    box = np.ones(2)
-    delays = np.zeros((2, 2))
-    if centre:
-        box = find_box(centre)
-        if options.delay_correction:
-            delays = find_delays(centre, box)
-        # Spokes that miss each other look like a larger object.
-        if delays.any() and ((true_box := find_box(centre.delayed(delays))) != box).any():
-            box = true_box
-            delays = find_delays(centre, box)
-        if has_peak and centre.delayed(delays).fit(box)[1] > MOST_NOISE:
-            warnings = (DISAGREEMENT,)
-
+    box, delays, warnings = _examined(shots, finds_delays=options.delay_correction)
     directions = spoke_directions(shots.trajectory, shots.acquired)
     shots = replace(shots, trajectory=shots.trajectory + (directions @ delays)[..., None, :])
     if options.shots_per_frame:
         shots = _in_frames(shots, options.shots_per_frame)
-    beyond = np.where(box > 1, np.minimum(box - 1 + MARGIN, 1), 0)
-    growth = np.zeros(2) if keeps_matrix else np.ceil(beyond * shots.matrix / GRID_MULTIPLE) * GRID_MULTIPLE
-    rows, columns = (shots.matrix + growth).astype(int).tolist()
-    check_shape((*shots.kspace.shape[:3], rows, columns))
+    plane = shots.matrix if keeps_matrix else _plane(shots.matrix, box)
+    stretch = np.divide(plane, shots.matrix)
 
-    # The transform's scale goes with the size of its grid, and the image must not.
-    stretch = np.divide((rows, columns), shots.matrix)
-    description = "{} {} of {} samples".format(
-        shots.kspace.shape[3], "spokes" if directions.any() else "shots", shots.kspace.shape[4]
-    )
+    count, length = shots.kspace.shape[3:]
+    description = f"{count} {'spokes' if directions.any() else 'shots'} of {length} samples"
     if delays.any():
         description += ", delayed by {:+.2f} and {:+.2f} cycles".format(*delays.diagonal())
     return LoadedScan(
         kspace=shots.kspace,
-        gain=float(stretch.prod() ** -0.5),
+        gain=float(stretch.prod() ** -0.5),  # The transform's scale goes with its grid, and the image's must not.
         mask=shots.acquired,
         trajectory=np.moveaxis(shots.trajectory * stretch, -1, 1).astype(np.float32),
-        plane=(rows, columns),
+        plane=plane,
         crop=shots.matrix,
         sampling=description,
         warnings=warnings,

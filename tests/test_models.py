@@ -203,6 +203,7 @@ def weights_behind(x):
 
 
 @pytest.mark.parametrize("names", configs_by_model(), ids=lambda names: names[0])
+@pytest.mark.slow
 def test_shipped_models_take_a_step_at_full_size(names):
     """Each distinct model runs once, and the loss of every config that builds it is taken from that result."""
     cfg, meta = shipped(names[0]), torch.device("meta")

@@ -56,6 +56,7 @@ def test_a_run_leaves_what_the_docs_promise(run):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_models_learn_and_their_checkpoints_stand_alone(run, tmp_path, name):
     path = write_scan(tmp_path / "a.h5", slices=4)
     data = ["DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, "MASK.CENTER_FRACTIONS", 0.15]

@@ -16,6 +16,7 @@ from recon.losses.criterion import Criterion
 from recon.pipeline import non_finite, predict
 from recon.stopping import StopRequest
 from recon.structures import Pipeline, Sample, Volume, derive_seed
+from recon.survey import middles
 
 DEFAULT_STEPS = 100
 LEARNING_RATE = 2e-4
@@ -66,7 +67,8 @@ def adapt(
 
     @torch.no_grad()
     def validate() -> float:
-        return fmean(loss_of(validation_sample(index)).item() for index in _spread(volume.slices))
+        indices = middles(volume.slices, min(VALIDATION_SLICES, volume.slices))
+        return fmean(loss_of(validation_sample(index)).item() for index in indices)
 
     best_loss = validate()
     best_step = 0
@@ -90,9 +92,3 @@ def adapt(
             break
     model.load_state_dict(best_weights)
     return model, best_step
-
-
-def _spread(slices: int) -> list[int]:
-    """The middles of equal parts of a volume."""
-    count = min(VALIDATION_SLICES, slices)
-    return [slices * (2 * part + 1) // (2 * count) for part in range(count)]

@@ -17,7 +17,7 @@ from recon.errors import ReconError, about, suggest
 from recon.files.sources import output_names
 from recon.formats import in_memory, opening
 from recon.formats.in_memory import ArrayLike
-from recon.formats.options import NAMES, ReadOptions
+from recon.formats.options import NAMES, OFF_THE_GRID, ReadOptions
 from recon.formats.outputs import affine_of
 from recon.formats.scans import target_of
 from recon.inference import CPU, Reconstructor, acquired_dataset
@@ -30,7 +30,6 @@ from recon.pipeline import check_maps, is_maps_folder, prepare_volume
 from recon.plausibility import examined
 from recon.structures import Needs, Pipeline, Sample, Volume
 
-OFF_GRID = ("trajectory", "matrix", "trajectory_units", "shots_per_frame", "delay_correction")
 Maps = ArrayLike | str | os.PathLike[str] | None
 
 
@@ -89,7 +88,7 @@ class Scan:
     def shape(self) -> tuple[int, ...]:
         """That of `kspace`, without reading it."""
         slices, coils, frames, *plane = self._shown.shape
-        plane = self._volume.read(0).kspace.shape[2:] if self._volume.trajectory else plane
+        plane = self._volume.read(0).kspace.shape[2:] if self._volume.off_grid else plane
         return (slices, coils, *plane) if frames == 1 else (slices, coils, frames, *plane)
 
     @property
@@ -130,7 +129,7 @@ class Scan:
 
         # Off the grid, the volume's samples are scaled for its plane, which may be larger than the scan's matrix.
         gain = np.sqrt(np.prod(self._stretch), dtype=np.float32)
-        return self._stacked(acquired) * gain if self._volume.trajectory else self._stacked(acquired)
+        return self._stacked(acquired) * gain if self._volume.off_grid else self._stacked(acquired)
 
     @cached_property
     def trajectory(self) -> np.ndarray | None:
@@ -143,7 +142,7 @@ class Scan:
             stored = self._volume.read(index).trajectory
             return None if stored is None else np.broadcast_to(stored, (2, self._volume.frames, *stored.shape[2:]))
 
-        if not self._volume.trajectory:
+        if not self._volume.off_grid:
             return None
         return np.moveaxis(self._stacked(points), 1, -1) / self._stretch
 
@@ -329,8 +328,8 @@ def _volume_and_pipeline(
         raise ReconError(f"model must be a torch.nn.Module, not a {type(model).__name__}; see recon.load_model")
     if isinstance(data, str | os.PathLike):
         raise ReconError(f"{data}: is a path; open it with recon.read first")
-    off_grid = {name: options[name] for name in OFF_GRID if options.get(name) is not None}
-    options = {name: value for name, value in options.items() if name not in OFF_GRID}
+    off_grid = {name: options[name] for name in OFF_THE_GRID if options.get(name) is not None}
+    options = {name: value for name, value in options.items() if name not in OFF_THE_GRID}
     if off_grid and (isinstance(data, Scan) or "trajectory" not in off_grid):
         raise ReconError(f"{next(iter(off_grid))} is for bare k-space with its trajectory, or for recon.read")
     if isinstance(data, Scan):

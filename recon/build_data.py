@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from typing import Any
 
 from recon.build import size_of
-from recon.config import Config, masking
+from recon.config import Config, flatten, masking
 from recon.datasets.augment import Augmentation
 from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
@@ -88,7 +87,8 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
 
 
 def _read_options(cfg: Config) -> ReadOptions:
-    values: dict[str, Any] = {name: reduce(getitem, key.split("."), cfg) for name, key in READ_KEYS.items()}
+    keys = flatten(cfg)
+    values = {name: keys[key] for name, key in READ_KEYS.items()}
     values["matrix"] = tuple(values["matrix"])
     return ReadOptions(**values)
 

@@ -48,7 +48,7 @@ def judged(
 ) -> Volume:
     """NaN and infinity are left to whoever reads that slice."""
     volume = volume.with_warning(*_of_geometry(volume), *_of_gaps(found), *_of_spikes(found))
-    if found.strongest is None or volume.trajectory or min(volume.plane) < LEAST_SIDE:
+    if found.strongest is None or volume.off_grid or min(volume.plane) < LEAST_SIDE:
         return volume
     if options.content != "kspace":
         _refuse_other_trajectories(found)

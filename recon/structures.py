@@ -73,7 +73,7 @@ class Volume:
     noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
     series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
     contrasts: tuple[int, ...] = ()  # the echo or set of each stack, where it is known; those of one are repetitions
-    trajectory: str = ""  # for a scan off the grid, what was found of it; the plane is then that of the image
+    off_grid: str = ""  # for a radial or spiral scan, a description of its shots; the plane is then that of the image
     is_3d: bool = False  # the slices lie along the readout of a 3-D scan
     peak_offset: tuple[int, int] | None = None  # from the centre to the peak of k-space, where that is far
     format: str = ""

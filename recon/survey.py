@@ -41,7 +41,12 @@ class Survey:
 def spread_slices(volume: Volume) -> list[int]:
     """A few slices from all over a volume, where reading it whole would take too long."""
     count = min(max(BUDGET // int(np.prod(volume.shape[1:])), 1), MOST_SLICES, volume.slices)
-    return [(2 * part + 1) * volume.slices // (2 * count) for part in range(count)]
+    return middles(volume.slices, count)
+
+
+def middles(slices: int, count: int) -> list[int]:
+    """Those of so many equal parts of a volume."""
+    return [(2 * part + 1) * slices // (2 * count) for part in range(count)]
 
 
 def survey(volume: Volume, indices: Sequence[int]) -> Survey:
@@ -61,7 +66,7 @@ def survey(volume: Volume, indices: Sequence[int]) -> Survey:
 
         result.largest = max(result.largest, by_coil.max() ** 0.5)
         result.coil_energy += by_coil.sum((1, 2, 3))
-        if volume.trajectory:  # The rest is about a grid. Its reader has examined the centre of its shots.
+        if volume.off_grid:  # The rest is about a grid. Its reader has examined the centre of its shots.
             continue
         for frame in power:
             spikes = find_spikes(frame)

@@ -57,8 +57,8 @@ def _facts(volume: Volume, found: Survey) -> dict[str, str]:
         "scale": f"largest sample {found.largest:.3g}",
         "peak offset": "{:+d}, {:+d} samples".format(*found.peak_offset),
     }
-    if volume.trajectory:
-        facts |= {"sampling": volume.trajectory, "calibration": "from the centre of the shots", "peak offset": ""}
+    if volume.off_grid:
+        facts |= {"sampling": volume.off_grid, "calibration": "from the centre of the shots", "peak offset": ""}
     return {label: text for label, text in facts.items() if text}
 
 

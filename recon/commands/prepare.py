@@ -170,7 +170,7 @@ def _rewrite_file(
 ) -> None:
     """Keeps only the readout rows of the output, and stores any maps."""
     volume = opening.open_volume(path, name, options)
-    if volume.trajectory:
+    if volume.off_grid:
         raise ReconError("is radial or spiral, which fastMRI's layout cannot hold; use the file as it is")
     if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")

@@ -60,8 +60,8 @@ def main(words: Sequence[str]) -> None:
             outputs.write(destination, kind, result)
 
         notes = [f"{result.acceleration:.2f}x"]
-        if volume.trajectory:
-            notes.append(volume.trajectory)
+        if volume.off_grid:
+            notes.append(volume.off_grid)
         if volume.inferred_axes:
             notes.append(f"axes {volume.inferred_axes}")
         if volume.read_maps:

@@ -76,7 +76,7 @@ class Dataset:
         with about(label):
             data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)
             masking = None if volume.undersampled else self.masking
-            if volume.trajectory or (masking and masking.is_off_grid):
+            if volume.off_grid or (masking and masking.is_off_grid):
                 data, region, grid = self._off_grid(volume, data, masking, seed, grid)
             else:
                 data, region, grid = self._on_grid(volume, data, masking, seed, grid, has_maps=maps is not None)
@@ -92,7 +92,7 @@ class Dataset:
             maps=_as_batch(maps),
             calibration=_as_batch(data.calibration),
             trajectory=_as_batch(data.trajectory),
-            is_on_grid=not volume.trajectory,
+            is_on_grid=not volume.off_grid,
             neighbours=neighbours,
         )
 

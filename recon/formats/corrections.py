@@ -7,20 +7,19 @@ import numpy as np
 
 from recon.encoding.fourier import PLANE
 from recon.errors import ReconError
-from recon.formats.options import ReadOptions, as_flag
+from recon.formats.options import OFF_THE_GRID, ReadOptions, as_flag
 from recon.formats.scans import half_turn, with_found_sampling
 from recon.geometry import Geometry
 from recon.structures import Slice, Volume
 from recon.survey import find_spikes, power_of, spread_slices, survey
 
 ON_THE_GRID = ("centre_kspace", "shift_rows", "shift_columns", "remove_spikes")
-OFF_THE_GRID = ("trajectory_units", "matrix", "shots_per_frame", "delay_correction")
 
 
 def corrected(volume: Volume, options: ReadOptions) -> Volume:
-    for name in ON_THE_GRID if volume.trajectory else OFF_THE_GRID:
+    for name in ON_THE_GRID if volume.off_grid else OFF_THE_GRID:
         if name in options.given():
-            kind = "radial or spiral" if volume.trajectory else "Cartesian"
+            kind = "radial or spiral" if volume.off_grid else "Cartesian"
             raise ReconError(f"{as_flag(name, getattr(options, name))} does not apply to a {kind} scan")
     if options.voxel_size:  # Positions that went with a wrong size are no better.
         volume = replace(volume, geometry=Geometry.of_size(options.voxel_size))

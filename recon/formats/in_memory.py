@@ -89,7 +89,7 @@ def _read_shots(volume: Volume, mask: np.ndarray, index: int) -> Slice:
 
 def with_mask(volume: Volume, mask: Any) -> Volume:
     slices, _, frames, rows, columns = volume.shape
-    if volume.trajectory:
+    if volume.off_grid:
         return replace(volume, read=partial(_read_shots, volume, _of_shots(mask, volume.read(0).kspace.shape[2:])))
     given = _as_numpy(mask)
     is_for_each_slice = given.ndim == 3 and frames == 1

@@ -13,6 +13,7 @@ from recon.formats.off_grid.units import UNITS
 from recon.registry import path_of
 
 CONTENTS = ("auto", "kspace", "images")
+OFF_THE_GRID = ("trajectory", "matrix", "trajectory_units", "shots_per_frame", "delay_correction")
 
 
 @dataclass(frozen=True)

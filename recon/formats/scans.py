@@ -86,7 +86,7 @@ class LoadedScan:
     trajectory: np.ndarray | None = None  # [1 or slice, 2, 1 or time, shot, sample], in cycles across the plane
     plane: tuple[int, int] | None = None
     gain: float = 1  # It keeps the scale of the image on a plane that is larger than the scan's matrix.
-    sampling: str = ""
+    off_grid: str = ""  # as in Volume
     geometry: Geometry | None = None
     noise: np.ndarray | None = None  # the covariance of the coils
     series: int = 1
@@ -151,12 +151,12 @@ def volume_of_scan(scan: LoadedScan, name: str, path: Path | None, read: Callabl
         noise=scan.noise,
         series=scan.series,
         contrasts=scan.contrasts,
-        trajectory=scan.sampling,
+        off_grid=scan.off_grid,
         is_3d=scan.is_3d,
         warnings=scan.warnings,
         inferred_axes=scan.inferred_axes,
     )
-    return replace(volume, undersampled=True) if volume.trajectory else with_found_sampling(volume)
+    return replace(volume, undersampled=True) if volume.off_grid else with_found_sampling(volume)
 
 
 def open_scan(load: Loader, path: Path, *options: object) -> Volume:

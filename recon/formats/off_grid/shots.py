@@ -157,6 +157,6 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
         trajectory=np.moveaxis(shots.trajectory * stretch, -1, 1).astype(np.float32),
         plane=plane,
         crop=shots.matrix,
-        sampling=description,
+        off_grid=description,
         warnings=warnings,
     )

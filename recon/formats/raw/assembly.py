@@ -24,7 +24,7 @@ DISAGREEMENT = (
 def assemble(path: Path, raw: RawScan) -> LoadedScan:
     """It uses up `raw.lines`, so that the samples are not held twice."""
     coils = count_coils(raw.of_kind(Kind.IMAGE))
-    raw.earlier_noise = [line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise
+    raw.earlier_noise = raw.noise()  # This keeps it once the lines are used up.
     is_separate = _repeats(raw.of_kind(Kind.IMAGE)) if raw.is_separate is None else raw.is_separate
     own = [line for line in raw.of_kind(Kind.IMAGE) if not (is_separate and line.is_reference)]
     if not own:
@@ -64,7 +64,7 @@ def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]],
     contrasts = _indices(counters[-2:] for counters in series)
     return replace(
         scan,
-        noise=_covariance([line.data for line in raw.of_kind(Kind.NOISE)] or raw.earlier_noise, coils),
+        noise=_covariance(raw.noise(), coils),
         series=len(series),
         contrasts=tuple(contrasts[counters[-2:]] for counters in series),
         warnings=raw.warnings + scan.warnings,

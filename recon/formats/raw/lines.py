@@ -98,6 +98,9 @@ class RawScan:
     def is_off_grid(self) -> bool:
         return any(line.trajectory is not None for line in self.lines)
 
+    def noise(self) -> list[np.ndarray]:
+        return [line.data for line in self.of_kind(Kind.NOISE)] or self.earlier_noise
+
     def of_kind(self, kind: Kind) -> list[Line]:
         return [line for line in self.lines if line.kind == kind]
 

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -202,7 +202,8 @@ def check_matlab_file(path: Path) -> None:
         try:
             faulthandler.disable()
             for name in variable_names(path, "mat"):
-                read_variable(path, "mat", name)
+                with suppress(ReconError):  # The variable that will be read may come after this one.
+                    read_variable(path, "mat", name)
         finally:
             os._exit(0)
     _, status = os.waitpid(child, 0)

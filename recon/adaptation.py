@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
+from recon.digests import derive_seed
 from recon.errors import ReconError
 from recon.losses.criterion import Criterion
 from recon.pipeline import non_finite, predict
 from recon.progress import counted
 from recon.stopping import StopRequest
-from recon.structures import Pipeline, Sample, Volume, derive_seed
+from recon.structures import Pipeline, Sample, Volume
 from recon.survey import middles
 
 LEARNING_RATE = 2e-4

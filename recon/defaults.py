@@ -408,7 +408,7 @@ _C.TEST.AUGMENT_TEST = False
 # First fit the model to each volume's acquired samples by self-supervision, for at most so many steps. 0: not at all.
 _C.TEST.ADAPT_STEPS = 0
 # How pretrained and the methods without weights may spare work, where the image loses nothing; see docs/pipeline.md.
-_C.TEST.SHORTCUTS = ["remove_oversampling", "compress", "whiten"]
+_C.TEST.SHORTCUTS = list(SHORTCUTS)
 # Give `error` to a model that has none of its own, by reconstructing its result again under two other masks.
 _C.TEST.ESTIMATE_ERROR = False
 # Also save `error_bound`, which is `error` times this. 0: none.

@@ -21,6 +21,7 @@ from recon.build_sets import EvaluationSet, robustness_sets, test_sets
 from recon.checkpoint import Checkpoint
 from recon.config import Config, for_job, resolve_model
 from recon.datasets import people
+from recon.digests import digest
 from recon.error_bound import calibrated_factor
 from recon.errors import ReconError, summarise
 from recon.files.local import write_text
@@ -37,7 +38,7 @@ from recon.models.base import needs_of
 from recon.named_images import NAMES
 from recon.progress import progress_bar
 from recon.stopping import Suspended
-from recon.structures import Reconstruction, Volume, digest
+from recon.structures import Reconstruction, Volume
 
 UNFINISHED = ".test_unfinished"  # This file holds a random name for the test that is under way.
 

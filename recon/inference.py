@@ -17,6 +17,7 @@ from recon.cropping import centre, cut
 from recon.datasets.dataset import Dataset
 from recon.datasets.frames import is_streamed, parts_of, sample_to_take_apart
 from recon.datasets.shortcuts import may_compress
+from recon.digests import derive_seed
 from recon.errors import about
 from recon.loader import Index, reading, to_device
 from recon.metrics.expected import of_poor_quality
@@ -36,7 +37,6 @@ from recon.structures import (
     Reconstruction,
     Sample,
     Volume,
-    derive_seed,
 )
 from recon.team import Team
 

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from recon import distributed, stopping
+from recon.digests import derive_seed
 from recon.errors import summarise
 from recon.formats.arena import Arena
-from recon.structures import Sample, Volume, derive_seed
+from recon.structures import Sample, Volume
 from recon.workers import Pool, ReadBatch
 
 Index = tuple[int, int]  # a volume's place in its data set, and a slice

@@ -13,12 +13,13 @@ from torch import nn
 from recon.build_sets import EvaluationSet
 from recon.checkpoint import Checkpoint
 from recon.config import Config, flatten, masking
+from recon.digests import digest
 from recon.errors import about
 from recon.files import watch
 from recon.logs import git_hash
 from recon.masks.masking import evaluation_seed, mask_function
 from recon.registry import definition_of, imported, is_import_path
-from recon.structures import Volume, digest
+from recon.structures import Volume
 from recon.version import __version__
 
 # Every key counts, a new one too, unless it starts with one of these.

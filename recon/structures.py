@@ -1,6 +1,5 @@
 """The records that pass between the layers, in the order in which data meets them."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -32,16 +31,6 @@ Classes = Mapping[str, tuple[str, ...]]  # their names, for each task
 ALL_FRAMES = slice(None)
 WINDOW_SAMPLES = 2**19  # A window of frames holds at most so many, or one frame.
 SHORTCUTS = ("remove_oversampling", "compress", "whiten")  # Each is named after the option that overrides it.
-
-
-def digest(*parts: object) -> str:
-    """A hash of plain values that is the same in any process and on any machine."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def derive_seed(*identity: int | str) -> int:
-    """A 32-bit seed that depends on its arguments alone."""
-    return int.from_bytes(bytes.fromhex(digest(*identity))[:4], "little")
 
 
 @dataclass(frozen=True)

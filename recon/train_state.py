@@ -17,6 +17,7 @@ from recon.config import Config, flatten, resolve
 from recon.config_parsing import Setting
 from recon.datasets.dataset import Dataset
 from recon.defaults import PATH_LISTS
+from recon.digests import derive_seed
 from recon.errors import ReconError
 from recon.files import storage
 from recon.files.local import write_text
@@ -30,7 +31,7 @@ from recon.models.base import needs_of
 from recon.multigrid import Multigrid
 from recon.optimizer import Schedule
 from recon.solver import Solver
-from recon.structures import Pipeline, derive_seed
+from recon.structures import Pipeline
 from recon.version import __version__
 from recon.writers import Writers
 

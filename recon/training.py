@@ -16,6 +16,7 @@ from recon import batch_norm, checkpoint, distributed, meters
 from recon.build import build_task_scorer
 from recon.config import for_job
 from recon.datasets.dataset import Dataset
+from recon.digests import derive_seed
 from recon.evaluation import eval_epoch
 from recon.inference import Reconstructor
 from recon.job import running
@@ -29,7 +30,7 @@ from recon.pipeline import predict, seed_everything
 from recon.progress import progress_bar
 from recon.solver import Objective, Requests, StepResult
 from recon.stopping import Suspended
-from recon.structures import Sample, derive_seed
+from recon.structures import Sample
 from recon.train_state import TrainState, start_or_resume
 
 

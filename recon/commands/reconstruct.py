@@ -15,6 +15,7 @@ from recon.choices import ADAPT_STEPS, IMAGE_FORMATS
 from recon.commands.batch import Files, heed, on_all_ranks, read_options, share_out, slices_of
 from recon.commands.journal import Note
 from recon.config import KEYS
+from recon.digests import digest
 from recon.errors import ReconError
 from recon.files import watch
 from recon.files.local import remove_partial_files
@@ -28,7 +29,7 @@ from recon.model_loading import find_model
 from recon.models.base import needs_of, pipeline_of
 from recon.pipeline import check_maps, is_maps_folder, prepare_volume
 from recon.plausibility import examined
-from recon.structures import CLASSIFICATION, SEGMENTATION, Pipeline, Reconstruction, Volume, digest
+from recon.structures import CLASSIFICATION, SEGMENTATION, Pipeline, Reconstruction, Volume
 from recon.team import Team
 from recon.version import __version__
 

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from recon.commands.conversion import Content, convert
 from recon.datasets import people
+from recon.digests import derive_seed
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_files
 from recon.formats import nifti
@@ -18,7 +19,7 @@ from recon.formats.scans import check_shape
 from recon.labels import volumes as label_volumes
 from recon.logs import logger
 from recon.simulation.volumes import acquire, slice_position
-from recon.structures import Slice, Volume, derive_seed
+from recon.structures import Slice, Volume
 
 BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the brightness 1.
 

@@ -15,12 +15,12 @@ from types import FrameType
 from recon import distributed
 from recon.commands import grid, parsers, report
 from recon.config import Config, config_from, resolve_model
+from recon.digests import digest
 from recon.errors import ReconError, about, listed, printable
 from recon.files import storage
 from recon.files.local import write_json, write_text
 from recon.reporting.runs import SWEEP
 from recon.stopping import OUTCOME_FILE, SIGNALS
-from recon.structures import digest
 
 FINISHED = ".swept"  # This file holds a hash of the config under which its run has finished.
 SLURM_SCRIPT = """#!/usr/bin/env bash

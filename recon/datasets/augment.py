@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recon.datasets.targets import moved
+from recon.digests import derive_seed
 from recon.physics import fftc, ifftc
-from recon.structures import Sample, derive_seed
+from recon.structures import Sample
 
 # How often each fires, as a share of the scheduled probability.
 TRANSFORMS = {"flip": 0.5, "quarter_turn": 0.5, "shift": 1.0, "rotate": 0.5, "shear": 1.0, "zoom": 1.0}

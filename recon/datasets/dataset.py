@@ -12,10 +12,11 @@ from recon.coils.calibration import rescued_calibration
 from recon.datasets.augment import Augmentation
 from recon.datasets.learned_masks import with_learned_mask
 from recon.datasets.ssdu import HoldOut
+from recon.digests import derive_seed
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
 from recon.masks.sampling import calgary_disc, own_sampling
-from recon.structures import Needs, Sample, Slice, Volume, derive_seed
+from recon.structures import Needs, Sample, Slice, Volume
 
 Size = tuple[int, int]
 Sampled = tuple[Slice, np.ndarray, Size]  # a slice with its mask, its calibration region, and the size of its image

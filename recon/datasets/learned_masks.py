@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from recon.digests import derive_seed
 from recon.errors import ReconError
 from recon.noise import Draws
-from recon.structures import Sample, derive_seed
+from recon.structures import Sample
 
 
 def with_learned_mask(sample: Sample, sampler: nn.Module | None) -> Sample:

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from recon.datasets.dataset import Dataset
+from recon.digests import digest
 from recon.errors import summarise
 from recon.files.local import write_json, write_text
 from recon.files.sources import output_stems
@@ -23,7 +24,7 @@ from recon.metrics import pictures
 from recon.metrics.quality import Scores
 from recon.metrics.scores import VolumeScores, scored_part, target_of
 from recon.metrics.tasks import prediction_rows
-from recon.structures import SEGMENTATION, Reconstruction, Volume, digest
+from recon.structures import SEGMENTATION, Reconstruction, Volume
 
 SCORES = "scores.json"
 CONFIG = "config.yaml"

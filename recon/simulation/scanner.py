@@ -8,6 +8,7 @@ import torch
 from numpy.random import Generator, default_rng
 from scipy import ndimage
 
+from recon.digests import derive_seed
 from recon.encoding import non_cartesian
 from recon.physics import fftc, ifftc
 from recon.simulation import protocols, varied
@@ -16,7 +17,7 @@ from recon.simulation.phantom import Canvas, chest, head, jumble
 from recon.simulation.protocols import Protocol, Sampling
 from recon.simulation.receiver import phasor
 from recon.simulation.varied import FieldOfView, log_uniform, one_of
-from recon.structures import Slice, Volume, derive_seed
+from recon.structures import Slice, Volume
 
 ANATOMIES = {brain: 0.46, head: 0.04, chest: 0.12, abdomen: 0.13, joint: 0.15, jumble: 0.1}
 NOISE_RANGES = {(0.0006, 0.004): 0.18, (0.004, 0.04): 0.68, (0.04, 0.12): 0.14}  # in each coil, for tissue of 1

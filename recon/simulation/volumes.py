@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 from numpy.random import default_rng
 
+from recon.digests import derive_seed
 from recon.physics import fftc
 from recon.simulation.phantom import Canvas, chest, head
 from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.simulation.scanner import scanner_volume
 from recon.simulation.varied import varied_slice
-from recon.structures import Slice, Volume, derive_seed
+from recon.structures import Slice, Volume
 
 NOISE_RANGE = (0.002, 0.03)  # the standard deviation in each coil, for tissue of brightness 1
 

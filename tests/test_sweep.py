@@ -72,6 +72,7 @@ def test_the_commands_of_the_paper_page(tool, tmp_path):
     report = tmp_path / "output/comparison/report"
     rows = [line for line in (report / "tables.md").read_text().splitlines() if re.match(r"\| \S+ \| 2 \| 2 \|", line)]
     assert [row.split()[1] for row in rows] == ["U-Net", "RIM", "VarNet"] * 4  # at 4× and 8×, also in the foreground
+    assert "The unit is the person" in (report / "tables.md").read_text()
     assert {path.name for path in report.glob("*.pdf")} == {"figure_test_4x.pdf", "figure_test_8x.pdf"}
     oracle("pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex", cwd=tmp_path)
     assert "test 8x, FLAIR" in oracle("pdftotext", "table.pdf", "-", cwd=tmp_path).replace("_", " ")

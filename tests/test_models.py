@@ -236,7 +236,7 @@ def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
     batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
     solver.step([batch], 1, lr=build.build_schedule(cfg, 100)(0))
     assert any((new != old).any() for new, old in zip(model.parameters(), before, strict=True))
-    assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name.startswith("pretrained_stage_")  # That recipe is for one core.
+    assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name == "pretrained_stage_2.yaml"  # That recipe is for one core.
 
 
 @pytest.mark.parametrize("name", ["pretrained", "rim", "varnet", "promptmr", "joint_icnet", "cg_sense", "grappa"])

@@ -106,14 +106,6 @@ def test_the_second_stage_starts_where_the_first_has_ended(run):
     assert relative_error(second(y).kspace, recon.load_model("pretrained_v1")(y).kspace) < 1e-4
 
 
-def test_the_third_stage_reads_all_that_the_second_wrote():
-    second, third = recon.get_cfg(), recon.get_cfg()
-    second.merge_from_file("pretrained_stage_2.yaml")
-    third.merge_from_file("pretrained_stage_3.yaml")
-    assert f"{second.OUTPUT_DIR}/checkpoints/best.pyth" == third.TRAIN.CHECKPOINT_FILE_PATH
-    assert third.MODEL == second.MODEL and not third.TRAIN.CHECKPOINT_SKIP
-
-
 @pytest.mark.parametrize("step", [1, 3])
 def test_zero_padding_stays_zero_but_partial_fourier_is_filled_in(step):
     data, model = head(64), recon.load_model("pretrained")

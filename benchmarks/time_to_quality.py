@@ -16,7 +16,6 @@ import soak
 from recon import cli
 
 HERE = Path(__file__).parent
-RATES = (0.001, 0.003, 0.01)
 # Most of our steps are taken on narrow strips, and the last on the wider ones of the config.
 NARROW = "DATA.TRAIN_STRIP_ROWS=8 SOLVER.MAX_EPOCH=8 SOLVER.BASE_LR=0.004 SOLVER.LR_POLICY=constant"
 
@@ -27,6 +26,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("overrides", nargs="*", help="KEY VALUE, for our side")
     parser.add_argument("--seconds", type=int, default=1200, help="the peer's budget")
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.003, 0.01], help="the peer's")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
@@ -36,7 +36,7 @@ def main():
     (args.work / "val.txt").write_text("\n".join(held_out))
     (args.work / "train.txt").write_text("\n".join(name for name in names if name not in held_out))
 
-    for rate in RATES:
+    for rate in args.rates:
         path = args.work / f"direct_{args.device}_{args.seconds}_{rate}.jsonl"
         if not path.exists():
             options = [f"--lr={rate}", f"--seconds={args.seconds}", f"--device={args.device}"]

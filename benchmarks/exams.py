@@ -28,6 +28,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import helpers
 import raw_files
 
+ROUNDS = 3
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
 
 
@@ -62,7 +63,11 @@ def by_coils(folder, release):
         one, three = (folder / f"{coils}_coils_{count}.h5" for count in (1, 3))
         target = write_exam(one, coils, 1)
         write_exam(three, coils, 3)
-        times = np.array([[reconstruct(scan, code=code)[0] for scan in (one, three)] for code in (release, None)])
+        rounds = [
+            [[reconstruct(scan, code=code)[0] for scan in (one, three)] for code in (release, None)]
+            for _ in range(ROUNDS)
+        ]
+        times = np.median(rounds, 0)
         times[:, 1] = (times[:, 1] - times[:, 0]) / 2
         scores = [score(one, target)]
         reconstruct(one, "--compress", "0")

@@ -4,11 +4,10 @@ Everything is complex64. K-space and coil images are [batch, coil, time, readout
 sets of coil maps where they have the coils: [batch, set, time, readout, phase], usually with one set.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce, wraps
-from itertools import starmap
 from typing import Any, TypeVar
 
 import torch
@@ -66,8 +65,9 @@ def image_scale(kspace: Tensor) -> Tensor:
     """
     parts = torch.view_as_real(kspace).flatten(1)
     peak = parts.amax(1).maximum(-parts.amin(1))
-    unit = kspace * per_sample(nonzero(peak).reciprocal(), kspace)  # This keeps the fourth powers within float32.
-    energy = rss(torch.fft.ifft2(unit, norm="ortho")).flatten(1).square()
+    factor = per_sample(nonzero(peak).reciprocal(), kspace)  # This keeps the fourth powers within float32.
+    images = (torch.fft.ifft2(some_coils * factor, norm="ortho") for some_coils in split(kspace, 1))
+    energy = reduce(torch.add, (rss(each).flatten(1).square() for each in images))
     return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
 
 
@@ -253,8 +253,7 @@ class Measurement:
     def combine(self, coil_images: Tensor) -> Tensor:
         """Sᴴv: from coil images to an image."""
         maps = split(self._conjugate_maps, 2)
-        tiles = zip(maps, coil_images.split([each.shape[2] for each in maps], 1), strict=True)
-        return reduce(torch.add, starmap(_combine, tiles))
+        return _combine(maps, coil_images.split([each.shape[2] for each in maps], 1))
 
     def project(self, coil_images: Tensor) -> Tensor:
         """EᴴE v: what the acquired samples hold of coil images, as coil images."""
@@ -281,9 +280,8 @@ class Measurement:
     def normal(self, x: Tensor) -> Tensor:
         """AᴴA x: from an image to an image."""
         growth = 4 if self.non_cartesian else 1  # Its FFTs have twice the size.
-        tiles = zip(split(maps_of(self), 2, growth), split(self._conjugate_maps, 2, growth), strict=True)
-        parts = (_combine(conjugate, self.project(_expand(maps, x))) for maps, conjugate in tiles)
-        return reduce(torch.add, parts)
+        projected = (self.project(_expand(maps, x)) for maps in split(maps_of(self), 2, growth))
+        return _combine(split(self._conjugate_maps, 2, growth), projected)
 
     def gradient(self, x: Tensor) -> Tensor:
         """Aᴴ(A x − y): the gradient of ½‖A x − y‖², shaped like the image `x`."""
@@ -388,5 +386,10 @@ def _expand(maps: Tensor, x: Tensor) -> Tensor:
     return _sum(maps * x.unsqueeze(2), 1)
 
 
-def _combine(conjugate_maps: Tensor, coil_images: Tensor) -> Tensor:
-    return _sum(conjugate_maps * coil_images.unsqueeze(1), 2)
+def _combine(conjugate_maps: Iterable[Tensor], coil_images: Iterable[Tensor]) -> Tensor:
+    """Both come a few coils at a time. Only the last tile may have fewer than the first."""
+    tiles = zip(conjugate_maps, (images.unsqueeze(1) for images in coil_images), strict=True)
+    products = torch.mul(*next(tiles))
+    for maps, images in tiles:
+        products[:, :, : maps.shape[2]].addcmul_(maps, images)
+    return _sum(products, 2)

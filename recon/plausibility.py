@@ -128,15 +128,18 @@ def _refuse_other_trajectories(found: Survey) -> None:
 def _of_images(found: Survey) -> list[str]:
     """Images give a central peak when they are transformed. So does the k-space of a small object in the centre."""
     assert found.strongest is not None
-    data = np.nan_to_num(found.strongest.kspace[:, 0]).astype(complex)
-    if not data.any():
+    energy = np.zeros(found.energy.shape)
+    transformed_energy = np.zeros(found.energy.shape)
+    for coil in found.strongest.kspace[:, 0]:
+        samples = np.nan_to_num(coil).astype(complex)
+        energy += np.abs(samples) ** 2
+        transformed_energy += np.abs(fftc(samples)) ** 2
+    if not energy.any() or central_share(transformed_energy**0.5, PLANE) < 0.5:
         return []
-    transformed = fftc(data)
-    own, other = (_concentration((np.abs(x) ** 2).sum(0)) for x in (data, transformed))
-    if central_share(transformed, PLANE) < 0.5 or other < max(0.5, own):
+    if _concentration(transformed_energy) < max(0.5, _concentration(energy)):
         return []
     advice = "say which with --content or DATA.ARRAY.CONTENT"
-    if central_share(data, PLANE) > COMPACT:
+    if central_share(energy**0.5, PLANE) > COMPACT:
         return [f"may be images and not k-space, or show a very small object; {advice}"]
     raise ReconError(f"looks like images, not k-space; {advice}")
 

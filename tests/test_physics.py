@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from recon import Measurement, ReconError, tiling
 from recon.coils.maps import normalise
 from recon.cropping import centre, cut, overlap
-from recon.physics import fftc, ifftc, rss
+from recon.physics import fftc, ifftc, image_scale, rss
 
 sizes = st.integers(1, 12)
 problems = st.tuples(sizes, sizes, st.integers(1, 4), st.integers(1, 2), st.integers(1, 2), st.booleans())
@@ -59,12 +59,20 @@ def test_gradient_is_that_of_the_likelihood(shape):
     assert relative_error(y.gradient(x), x.grad) < 1e-5
 
 
-def test_tiles_change_nothing(monkeypatch):
-    y, x = problem(7, 9, 4, 2, 1, True)
-    whole = y.normal(x)
-    monkeypatch.setattr(tiling, "TILE_BYTES", 100)
-    assert len(tiling.split(y.maps, 2)) == 4
-    assert relative_error(y.normal(x), whole) < 1e-6
+@pytest.mark.parametrize("counts", [[1] * 5, [2, 2, 1]])
+def test_tiles_change_nothing(counts, monkeypatch):
+    y, x = problem(7, 9, 5, 2, 1, True)
+
+    def results():
+        image = x.clone().requires_grad_()
+        normal = y.normal(image)
+        normal.abs().sum().backward()
+        return normal.detach(), image.grad, y.combine(y.coil_images), image_scale(y.kspace)
+
+    whole = results()
+    monkeypatch.setattr(tiling, "TILE_BYTES", counts[0] * y.maps[:, :, 0].nbytes + 1)
+    assert [tile.shape[2] for tile in tiling.split(y.maps, 2)] == counts
+    torch.testing.assert_close(results(), whole)
 
 
 @pytest.mark.parametrize("shape", [(7, 9), (8, 6), (7, 6)])

@@ -10,7 +10,7 @@ from recon import coils, stages
 from recon.encoding.fourier import PHASE, READOUT
 from recon.noise import grid_radius, outer_covariance
 from recon.padding import with_padding_acquired
-from recon.physics import Measurement, ifftc, is_complete, nonzero, rss
+from recon.physics import Measurement, derived, ifftc, is_complete, nonzero, rss
 from recon.structures import ERROR, UNCERTAINTY, Estimate, Example, Needs, Pipeline, Sample
 
 MANY_COILS = 16  # Up to so many are all kept.
@@ -36,7 +36,8 @@ class Remainder:
     """What it takes to go from the virtual coils of one slice back to its real ones."""
 
     unmixing: Tensor  # [1, readout, coil, virtual coil]
-    images: Tensor  # what the virtual coils leave of the zero-filled coil images
+    lines: Tensor  # what the virtual coils leave of the acquired columns, transformed along the readout
+    columns: Tensor  # bool, which those are
     noise_power: Tensor  # of the samples that were not acquired, beside the virtual coils' share
     first_row: int  # of the output
 
@@ -49,7 +50,8 @@ class Remainder:
         virtual = estimate.coil_images(y)
         real = coils.mix_maps(virtual[:, None], unmixing)[:, 0]
 
-        power = rss(real + self.images[..., rows, :]).square()
+        rest = ifftc(_zero_filled(self.lines[..., rows, :], self.columns), (PHASE,))
+        power = rss(real + rest).square()
         if not estimate.iterates[-1].is_complex():  # A magnitude has the noise of the missing samples as its floor.
             floor = estimate.magnitude().square() - rss(virtual).square()
             noise_gain = rss(unmixing, 2).square().mean(-1)[:, None, :, None]
@@ -91,16 +93,23 @@ def with_fewer_coils(example: Example, sample: Sample, pipeline: Pipeline, needs
     else:
         return example
 
-    images = y.kspace.new_zeros(y.kspace.shape)
-    images[..., columns] = ifftc(rest, (READOUT,))
     assert y.window is not None
     remainder = Remainder(
         unmixing=unmixing.expand(1, y.image_shape[0], -1, -1),
-        images=ifftc(images, (PHASE,)),
+        lines=ifftc(rest, (READOUT,)),
+        columns=columns,
         noise_power=missing * noise_power,
         first_row=y.window[0].start,
     )
-    return replace(example, y=stages.mix_coils(y, mixing), mixing=mixing, restore=remainder.restore)
+    virtual = stages.mix_coils(derived(y, kspace=samples), mixing)
+    y = derived(virtual, kspace=_zero_filled(virtual.kspace, columns))
+    return replace(example, y=y, mixing=mixing, restore=remainder.restore)
+
+
+def _zero_filled(lines: Tensor, columns: Tensor) -> Tensor:
+    filled = lines.new_zeros(*lines.shape[:-1], len(columns))
+    filled[..., columns] = lines
+    return filled
 
 
 def _noise_covariance(y: Measurement, samples: Tensor, radius: Tensor, of_noise_scan: Tensor | None) -> Tensor:

@@ -198,23 +198,28 @@ def _context(y: Measurement, noise: Tensor, acquired: Tensor) -> Tensor:
     return to_channels(rss(maps_of(y), 2), (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
 
 
+def _gaussians(size: int, like: Tensor) -> Tensor:
+    """[size, knot], scaled so that going to the knots and back keeps a constant."""
+    pixels = torch.linspace(0, KNOTS, size, device=like.device)
+    distance = pixels[:, None] - torch.linspace(0, KNOTS, KNOTS, device=like.device)
+    gaussians = torch.exp(-distance.square() / KNOT_WIDTH**2) * (KNOTS / KNOT_GAIN / size) ** 0.5
+    return torch.where(distance.abs() < KNOT_REACH, gaussians, 0).to(like.dtype)
+
+
 def _smooth(x: Tensor) -> Tensor:
     """A Gaussian blur over a sixteenth of each axis."""
-    for _ in range(2):  # Each round blurs the last axis and then swaps the two.
-        pixels = torch.linspace(0, KNOTS, x.shape[-1], device=x.device)
-        distance = pixels[:, None] - torch.linspace(0, KNOTS, KNOTS, device=x.device)
-        gaussians = torch.exp(-distance.square() / KNOT_WIDTH**2)
-        basis = torch.where(distance.abs() < KNOT_REACH, gaussians, 0).to(x.dtype)
-        x = (x @ basis @ basis.T * (KNOTS / KNOT_GAIN / len(pixels))).mT
-    return x
+    down, across = (_gaussians(size, x) for size in x.shape[-2:])
+    at_knots = down.T @ (x @ across)
+    return down @ at_knots @ across.T
 
 
 def _corrected_maps(y: Measurement, x: Tensor) -> Tensor:
     """A smooth step of the maps towards the data (JSENSE; Ying and Sheng, 2007). It mends a small calibration."""
     gradient = _smooth(y.residual(y.expand(x))[:, None] * x.conj()[:, :, None])
     energy = _smooth(rss(x).square()) + MAP_RIDGE
-    maps = maps_of(y) - MAP_STEP * gradient / energy[:, None, None]
-    return maps / rss(maps, 2).clamp(min=1)[:, :, None]
+    step = MAP_STEP / energy[:, None, None]
+    maps = gradient.mul_(-step).add_(maps_of(y))
+    return maps.mul_(1 / rss(maps, 2).clamp(min=1)[:, :, None])
 
 
 def _freedom(channels: Tensor, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The methods without weights on real scans, and the time of l1_wavelet beside BART's at equal iterations."""
+"""The methods without weights: their scores on real scans, and their time beside BART's and with more coils."""
 
 import argparse
 import subprocess
@@ -30,10 +30,43 @@ def bart(kspace, sets, folder):
     return time.perf_counter() - began
 
 
-def ours(kspace, sets):
-    model, began = recon.load_model("l1_wavelet", sets=sets), time.perf_counter()
-    recon.reconstruct(kspace, model)
+def ours(kspace, model, **options):
+    began = time.perf_counter()
+    recon.reconstruct(kspace, model, **options)
     return time.perf_counter() - began
+
+
+def simulated(coils):
+    kspace, _, mask, _ = scan(coils, 320, 320, "cpu")
+    return kspace * mask
+
+
+def quality(scans, full):
+    targets = [read(full / name, "reconstruction_rss")[0] for name in scans]
+    print("| Method |", " | ".join(scans), "| Mean |")
+    for name in ("zero_filled", "grappa", "cg_sense", "tv", "l1_wavelet"):
+        images = (recon.reconstruct(kspace, recon.load_model(name)) for kspace in scans.values())
+        scores = list(map(score_volume, images, targets))
+        cells = (f"{s['psnr']:.2f} / {s['ssim']:.3f}" for s in [*scores, mean_scores(scores)])
+        print(f"| `{name}` |", " | ".join(cells), "|")
+
+
+def beside_bart(scans, scratch):
+    # BART's ecalib aborts on the five calibration lines of the smallest scan.
+    wide = {name: kspace for name, kspace in scans.items() if kspace.shape[-1] > 100}
+    for name, kspace in {**wide, "simulated 16×320×320": simulated(16)}.items():
+        for sets in (1, 2):
+            model = recon.load_model("l1_wavelet", sets=sets)
+            times = np.median([(ours(kspace, model), bart(kspace, sets, scratch)) for _ in range(3)], 0)
+            print(f"{name}, {sets} set(s): recon {times[0]:.2f} s, BART {times[1]:.2f} s", flush=True)
+
+
+def growth_with_coils():
+    model = recon.load_model("cg_sense")
+    for coils in (8, 16, 32, 64):
+        kspace = simulated(coils)
+        times = np.median([(ours(kspace, model), ours(kspace, model, shortcuts=())) for _ in range(3)], 0)
+        print(f"cg_sense, {coils}×320×320: {times[0]:.2f} s, and {times[1]:.2f} s without shortcuts", flush=True)
 
 
 def main():
@@ -41,23 +74,10 @@ def main():
     parser.add_argument("scans", type=Path, help="a folder with the undersampled r4/ and the fully sampled full/")
     folder = parser.parse_args().scans
     scans = {path.name: read(path, "kspace")[0] for path in sorted((folder / "r4").glob("*.h5"))}
-    print("| Method |", " | ".join(scans), "| Mean |")
-    for name in ("zero_filled", "grappa", "cg_sense", "tv", "l1_wavelet"):
-        targets = (read(folder / "full" / file, "reconstruction_rss")[0] for file in scans)
-        scores = list(
-            map(score_volume, (recon.reconstruct(k, recon.load_model(name)) for k in scans.values()), targets)
-        )
-        cells = (f"{s['psnr']:.2f} / {s['ssim']:.3f}" for s in [*scores, mean_scores(scores)])
-        print(f"| `{name}` |", " | ".join(cells), "|")
-
-    kspace, _, mask, _ = scan(16, 320, 320, "cpu")
+    quality(scans, folder / "full")
     with tempfile.TemporaryDirectory() as scratch:
-        # BART's ecalib aborts on the five calibration lines of the smallest scan.
-        wide = {name: data for name, data in scans.items() if data.shape[-1] > 100}
-        for name, data in {**wide, "simulated 16×320×320": kspace * mask}.items():
-            for sets in (1, 2):
-                times = np.median([(ours(data, sets), bart(data, sets, Path(scratch))) for _ in range(3)], 0)
-                print(f"{name}, {sets} set(s): recon {times[0]:.2f} s, BART {times[1]:.2f} s", flush=True)
+        beside_bart(scans, Path(scratch))
+    growth_with_coils()
 
 
 if __name__ == "__main__":

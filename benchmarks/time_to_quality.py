@@ -20,13 +20,41 @@ HERE = Path(__file__).parent
 NARROW = "DATA.TRAIN_STRIP_ROWS=8 SOLVER.MAX_EPOCH=8 SOLVER.BASE_LR=0.004 SOLVER.LR_POLICY=constant"
 
 
+def train_ours(work, seed, overrides):
+    """Prints the steps, the PSNR and the seconds of both stages, with the rewrite of the data."""
+    out = work / "recon"
+    shutil.rmtree(out, ignore_errors=True)
+    began = time.perf_counter()
+    cli.main(["prepare", "rewrite", str(work / "train.txt"), str(out / "short")])
+    steps, seconds = 0, time.perf_counter() - began
+
+    command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", f"RNG_SEED={seed}"]
+    first = [*NARROW.split(), "DATA.VAL=[]"]
+    second = [
+        f"TRAIN.CHECKPOINT_FILE_PATH={out}/0/checkpoints/checkpoint_epoch_00008.pyth",
+        f"DATA.VAL={work}/val.txt",
+    ]
+    for stage, words in enumerate((first, second)):
+        words = [*words, f"DATA.TRAIN={out}/short", f"OUTPUT_DIR={out}/{stage}", *overrides]
+        subprocess.run([*command, *words], check=True, stdout=subprocess.DEVNULL)
+        records = soak.records(out / str(stage))
+        training = [record for record in records if record["split"] == "train"]
+        for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
+            seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
+        steps += training[-1]["step"]
+
+    in_all = time.perf_counter() - began
+    print(f"recon, seed {seed}: {steps} steps, PSNR {records[-1]['psnr']:.2f}, {seconds:.0f} s ({in_all:.0f} s in all)")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("anatomy", help="a folder of NIfTI volumes, named PERSON_...; the last person validates")
     parser.add_argument("work", type=Path)
     parser.add_argument("overrides", nargs="*", help="KEY VALUE, for our side")
     parser.add_argument("--seconds", type=int, default=1200, help="the peer's budget")
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.003, 0.01], help="the peer's")
+    parser.add_argument("--rates", type=float, nargs="*", default=[0.001, 0.003, 0.01], help="the peer's")
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(5), help="ours")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
 
@@ -44,28 +72,9 @@ def main():
         curve = [json.loads(line) for line in path.read_text().splitlines()]
         print(f"DIRECT at {rate}: {curve[-1]['step']} steps, PSNR", *(f"{point['psnr']:.2f}" for point in curve))
 
-    out = args.work / "recon"
-    shutil.rmtree(out, ignore_errors=True)
-    began = time.perf_counter()
-    cli.main(["prepare", "rewrite", str(args.work / "train.txt"), str(out / "short")])
-    seconds = time.perf_counter() - began
-    steps, command = 0, [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", f"DEVICE={args.device}"]
-    first = [*NARROW.split(), "DATA.VAL=[]"]
-    second = [
-        f"TRAIN.CHECKPOINT_FILE_PATH={out}/0/checkpoints/checkpoint_epoch_00008.pyth",
-        f"DATA.VAL={args.work}/val.txt",
-    ]
-    for stage, words in enumerate((first, second)):
-        words = [*words, f"DATA.TRAIN={out}/short", f"OUTPUT_DIR={out}/{stage}", *args.overrides]
-        subprocess.run([*command, *words], check=True, stdout=subprocess.DEVNULL)
-        records = soak.records(out / str(stage))
-        training = [record for record in records if record["split"] == "train"]
-        for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
-            seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
-        steps += training[-1]["step"]
-    print(f"recon: {steps} steps, PSNR {records[-1]['psnr']:.2f}, after {seconds:.0f} s with the rewrite")
-    print(f"That is {seconds / args.seconds:.2f} of the peer's time. Start-up and validation are off both clocks;")
-    print(f"with them, recon took {time.perf_counter() - began:.0f} s.")
+    for seed in args.seeds:
+        train_ours(args.work, seed, [f"DEVICE={args.device}", *args.overrides])
+    print(f"The peer had {args.seconds} s. Start-up and validation are off both clocks, but count in the time in all.")
 
 
 if __name__ == "__main__":

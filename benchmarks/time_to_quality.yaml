@@ -1,4 +1,4 @@
-# Our side of time_to_quality.py: the RIM, the masks and the loss of train_direct.py, trained on strips.
+# Our side of time_to_quality.py: the RIM, masks, scaling and loss of train_direct.py, trained on strips.
 DATA:
   TRAIN_STRIP_ROWS: 40
 MASK:
@@ -8,8 +8,9 @@ MODEL:
   ARGS: {steps: 8, hidden_channels: 16}
 INPUT:
   REMOVE_OVERSAMPLING: True
+  SCALING: kspace
 LOSS:
-  WEIGHTS: [6, 1]  # DIRECT's balance of L1 and SSIM, for its scaling makes the images about six times as bright
+  WEIGHTS: [1, 1]
 TRAIN:
   BATCH_SIZE: 1
   EVAL_PERIOD: 1000

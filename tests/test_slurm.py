@@ -66,6 +66,7 @@ def slurm(monkeypatch):
             wait_for(lambda: "idle" in slurm("sinfo"), 60, pause=0.5)
             yield slurm
             slurm("scancel", "--partition=all")
+            wait_for(lambda: not slurm("squeue", "--noheader"), 60, pause=0.5)  # else a step outlives its daemon
         finally:
             for daemon in reversed(daemons):
                 daemon.terminate()

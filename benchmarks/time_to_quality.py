@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import short_runs
 import soak
 
 from recon import cli
@@ -21,12 +22,13 @@ NARROW = "DATA.TRAIN_STRIP_ROWS=8 SOLVER.MAX_EPOCH=8 SOLVER.BASE_LR=0.004 SOLVER
 
 
 def train_ours(work, seed, overrides):
-    """Prints the steps, the PSNR and the seconds of both stages, with the rewrite of the data."""
+    """Trains both stages and prints the result. The clock counts the rewrite of the data too."""
     out = work / "recon"
     shutil.rmtree(out, ignore_errors=True)
     began = time.perf_counter()
     cli.main(["prepare", "rewrite", str(work / "train.txt"), str(out / "short")])
-    steps, seconds = 0, time.perf_counter() - began
+    seconds = time.perf_counter() - began
+    steps = 0
 
     command = [sys.executable, "-m", "recon", "--cfg", HERE / "time_to_quality.yaml", f"RNG_SEED={seed}"]
     first = [*NARROW.split(), "DATA.VAL=[]"]
@@ -34,13 +36,12 @@ def train_ours(work, seed, overrides):
         f"TRAIN.CHECKPOINT_FILE_PATH={out}/0/checkpoints/checkpoint_epoch_00008.pyth",
         f"DATA.VAL={work}/val.txt",
     ]
-    for stage, words in enumerate((first, second)):
-        words = [*words, f"DATA.TRAIN={out}/short", f"OUTPUT_DIR={out}/{stage}", *overrides]
+    for stage, settings in enumerate((first, second)):
+        words = [*settings, f"DATA.TRAIN={out}/short", f"OUTPUT_DIR={out}/{stage}", *overrides]
         subprocess.run([*command, *words], check=True, stdout=subprocess.DEVNULL)
         records = soak.records(out / str(stage))
         training = [record for record in records if record["split"] == "train"]
-        for step_before, record in zip([0, *(record["step"] for record in training)], training, strict=False):
-            seconds += (record["step"] - step_before) * (record["data_time"] + record["step_time"])
+        seconds += short_runs.seconds(training)
         steps += training[-1]["step"]
 
     in_all = time.perf_counter() - began
@@ -74,7 +75,7 @@ def main():
 
     for seed in args.seeds:
         train_ours(args.work, seed, [f"DEVICE={args.device}", *args.overrides])
-    print(f"The peer had {args.seconds} s. Start-up and validation are off both clocks, but count in the time in all.")
+    print(f"The peer had {args.seconds} s. Start-up and validation are off both clocks, but within our 'in all'.")
 
 
 if __name__ == "__main__":

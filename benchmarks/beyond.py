@@ -1,6 +1,8 @@
 """Heads, learned masks and the diffusion prior, from their shipped configs. Finished runs are not made again.
 
-python benchmarks/beyond.py segmentation|classification|lesions|loupe|diffusion FOLDER
+python benchmarks/beyond.py segmentation|classification|lesions|loupe|diffusion FOLDER [KEY VALUE ...]
+
+Any keys go to every run, and need a folder of their own, as in `segmentation work/2 RNG_SEED 2`.
 """
 
 import argparse
@@ -46,30 +48,34 @@ def heads(folder, task, *words):
         row(name, f"{scores['mean']['psnr']:.2f}", *cells)
 
 
-def lesions(folder):
+def lesions(folder, *words):
     """Two people train, and the third is tested. Nobody is left to validate on, so the last weights count."""
     source = Path(os.environ["RECON_TEST_DATA"]) / "lesions"
     scans = folder / "lesion_scans"
     size = ["--size", 96, 80, "--oversampling", 1]
     recon("prepare", "simulate", source, scans, *size, "--noise", 0.01, "--labels-named", "FLAIR", "lesions")
-    words = ["DATA.TRAIN", scans / "patient[01]?_FLAIR.h5", "DATA.TEST", scans / "patient26_FLAIR.h5", "DATA.VAL", "[]"]
-    words += ["MODEL.SEGMENTATION.CLASSES", "background,lesion", "SOLVER.MAX_EPOCH", 30, "AUG.ENABLE", True]
-    heads(folder / "lesions", "segmentation", *words)
+    sets = ["DATA.TRAIN", scans / "patient[01]?_FLAIR.h5", "DATA.TEST", scans / "patient26_FLAIR.h5", "DATA.VAL", "[]"]
+    training = ["MODEL.SEGMENTATION.CLASSES", "background,lesion", "SOLVER.MAX_EPOCH", 30, "AUG.ENABLE", True]
+    heads(folder / "lesions", "segmentation", *sets, *training, *words)
 
 
-def loupe(folder):
+def loupe(folder, *words):
     fixed = ["MODEL.SAMPLER.NAME", "", "MODEL.SAMPLER.SIZE", "[]", "MASK.TYPE"]
+    points = ["MODEL.SAMPLER.SIZE", "64,64"]
+    unlearned = ["TRAIN.FREEZE", "sampler"]
     masks = {
         "learned lines": [],
+        "lines at equal odds": unlearned,
         "equispaced_fraction": [*fixed, "equispaced_fraction"],
         "random": [*fixed, "random"],
         "gaussian_1d": [*fixed, "gaussian_1d"],
-        "learned points": ["MODEL.SAMPLER.SIZE", "64,64"],
+        "learned points": points,
+        "points at equal odds": [*points, *unlearned],
         "poisson": [*fixed, "poisson"],
     }
     row("Mask", "Achieved", "PSNR", "SSIM")
-    for name, words in masks.items():
-        (scores,) = run(folder / "loupe" / name.replace(" ", "_"), "loupe.yaml", *words).values()
+    for name, own in masks.items():
+        (scores,) = run(folder / "loupe" / name.replace(" ", "_"), "loupe.yaml", *words, *own).values()
         row(
             name,
             f"{scores['acceleration']['mean']:.2f}",
@@ -78,7 +84,7 @@ def loupe(folder):
         )
 
 
-def diffusion(folder):
+def diffusion(folder, *words):
     folder = folder / "diffusion"
     masks = ["TEST.ROBUSTNESS.MASK_TYPES", "random,poisson,golden_angle"]
     trained = ["TRAIN.ENABLE", False, "TEST.CHECKPOINT_FILE_PATH", folder / "sampling/checkpoints/best.pyth"]
@@ -89,7 +95,7 @@ def diffusion(folder):
         "cg_sense": ["MODEL.MODEL_NAME", "cg_sense"],
         "l1_wavelet": ["MODEL.MODEL_NAME", "l1_wavelet"],
     }
-    results = {name: run(folder / name, "diffusion.yaml", *masks, *words) for name, words in methods.items()}
+    results = {name: run(folder / name, "diffusion.yaml", *masks, *words, *own) for name, own in methods.items()}
     print("The scores repeat exactly:", results.pop("again") == results["sampling"])
     row("Method", *results["sampling"])
     for name, sets in results.items():
@@ -105,5 +111,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["segmentation", "classification", *parts])
     parser.add_argument("folder", type=Path)
+    parser.add_argument("words", nargs="*", metavar="KEY VALUE")
     args = parser.parse_args()
-    parts[args.part](args.folder) if args.part in parts else heads(args.folder / args.part, args.part)
+    if args.part in parts:
+        parts[args.part](args.folder, *args.words)
+    else:
+        heads(args.folder / args.part, args.part, *args.words)

@@ -10,6 +10,7 @@ from helpers import RIM, scores, stored
 from hypothesis import given
 from hypothesis import strategies as st
 from internals import VARIANTS, make, predict, sample
+from torch.nn import functional as F
 
 from recon.losses.criterion import Criterion
 from recon.models.loupe import Loupe
@@ -27,6 +28,42 @@ def test_it_spends_its_budget_exactly_and_only_where_it_may(seed, size, training
     mask = sampler(free, budget, torch.rand(free.shape))
     assert set(mask.unique().tolist()) <= {0, 1} and not mask[~free].any()
     assert mask.flatten(1).sum(1).tolist() == budget.tolist()
+
+
+@pytest.mark.parametrize("size", [(48,), (12, 16)])
+def test_draws_follow_the_odds_and_a_test_takes_one_of_them(size):
+    sampler = Loupe(size)
+    expected = torch.linspace(0.1, 0.9, size[-1]).expand_as(sampler.log_odds)
+    sampler.log_odds.data = expected.logit()
+    free = torch.ones(500, *expected.shape, dtype=torch.bool)
+    budget = torch.full((500,), expected.numel() // 2)
+    chances = torch.rand(free.shape, generator=torch.Generator().manual_seed(0))
+    draws = sampler(free, budget, chances)
+    torch.testing.assert_close(draws.mean(0), expected, atol=0.08, rtol=0)
+    tested = sampler.eval()(free, budget, chances)
+    assert (tested == tested[0]).all()
+    assert (draws == tested).flatten(1).all(1).any()
+
+
+@given(st.integers(0, 2**31), st.sampled_from([(64,), (32, 48)]), st.booleans())
+def test_equal_odds_leave_no_large_hole(seed, size, training):
+    torch.manual_seed(seed)
+    sampler = Loupe(size).train(training)
+    free = torch.ones(1, *sampler.log_odds.shape, dtype=torch.bool)
+    mask = sampler(free, torch.tensor([free.numel() // 4]), torch.rand(free.shape))
+    window = (1, 8) if len(size) == 1 else (3, 3)  # Independent draws leave about a tenth of these empty.
+    assert F.max_pool2d(mask.float(), window, stride=1).all()
+
+
+@given(st.integers(0, 2**31))
+def test_the_odds_do_not_drift_all_together(seed):
+    torch.manual_seed(seed)
+    sampler = Loupe((5, 9))
+    sampler.log_odds.data.normal_(0, 3)
+    free = torch.rand(3, 5, 9) < 0.7
+    mask = sampler(free, free.flatten(1).sum(1) // 3, torch.rand(free.shape))
+    (gradient,) = torch.autograd.grad((mask * torch.rand(free.shape)).sum(), sampler.log_odds)
+    assert gradient.sum().abs() < 1e-4 * gradient.abs().sum()
 
 
 def to_learn(data):

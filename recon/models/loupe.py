@@ -10,18 +10,20 @@ from torch.nn import functional as F
 from recon.models.extended import SAMPLERS
 
 SOFTNESS = 2.0  # A place gets a gradient if its key is within about this much of being chosen, or of being dropped.
+GOLDEN_RATIO = 1.6180339887  # Its multiples spread evenly modulo 1.
+PLASTIC_RATIO = 1.3247179572  # Its first two inverse powers do so over a plane.
 
 
 @SAMPLERS.register("loupe")
 class Loupe(nn.Module):
-    """Each line or point has its odds. Training draws from them, and a test takes the likeliest.
+    """Each line or point has its odds. Training draws from them anew for each slice, and a test takes one fixed draw.
 
     Unlike the paper's, every mask is binary and spends its budget exactly, so that the model trains on what it will
     meet. The gradient is that of the paper's sigmoid, passed straight through.
     """
 
-    # Odds must move by several units within a run, where a network's weights move by hundredths.
-    optimiser_group: ClassVar = {"lr_factor": 100.0, "weight_decay": 0.0}
+    # Odds must move by several units within a run, where a network's weights move by tenths at most.
+    optimiser_group: ClassVar = {"lr_factor": 10.0, "weight_decay": 0.0}
 
     def __init__(self, size: Sequence[int]) -> None:
         super().__init__()
@@ -29,10 +31,10 @@ class Loupe(nn.Module):
 
     def forward(self, free: Tensor, budget: Tensor, chances: Tensor) -> Tensor:
         """Chooses `budget` [batch] of the `free` places [batch, 1 or rows, columns]. `chances` are uniform draws."""
-        keys = F.interpolate(self.log_odds[None, None], free.shape[1:], mode="bilinear")[0]
-        if self.training:
-            keys = keys + chances.logit(eps=1e-6)
-        keys = torch.where(free, keys, -1e4).flatten(1)
+        log_odds = F.interpolate(self.log_odds[None, None], free.shape[1:], mode="bilinear")[0]
+        start = chances[:, :1, :1] if self.training else 0.5
+        even_chances = (start + _lattice(free)) % 1
+        keys = torch.where(free, log_odds + even_chances.logit(eps=1e-6), -1e4).flatten(1)
         ranked, order = keys.detach().sort(descending=True, stable=True)
         is_chosen = order.argsort() < budget[:, None]
         if not self.training:
@@ -40,6 +42,18 @@ class Loupe(nn.Module):
 
         threshold = ranked.gather(1, (budget[:, None] - 1).clamp(min=0))
         soft = torch.sigmoid((keys - threshold) / SOFTNESS)
-        # Any sample would help. The rescaling makes them compete, so that one gains only what others lose.
-        soft = soft * budget[:, None] / soft.sum(1, keepdim=True)
+        # Any sample would help. But the budget is fixed, so what one place gains, those near the threshold lose.
+        slope = (soft * (1 - soft)).detach()
+        soft = soft - soft.sum(1, keepdim=True) * slope / slope.sum(1, keepdim=True)
         return (is_chosen + (soft - soft.detach())).reshape(free.shape)
+
+
+def _lattice(places: Tensor) -> Tensor:
+    """Values [rows, columns] that differ widely between neighbours, modulo 1.
+
+    Independent draws would leave clumps and holes, and the coils can fill only small holes.
+    """
+    rows, columns = (torch.arange(size, device=places.device) for size in places.shape[1:])
+    if len(rows) == 1:
+        return columns[None] / GOLDEN_RATIO
+    return rows[:, None] / PLASTIC_RATIO**2 + columns / PLASTIC_RATIO

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recon.masks.points import GOLDEN
 from recon.models.extended import SAMPLERS
 
 SOFTNESS = 2.0  # A place gets a gradient if its key is within about this much of being chosen, or of being dropped.
-GOLDEN_RATIO = 1.6180339887  # Its multiples spread evenly modulo 1.
-PLASTIC_RATIO = 1.3247179572  # Its first two inverse powers do so over a plane.
+PLASTIC = 1.3247179572  # The plastic ratio spreads points evenly over a plane, as the golden ratio does along a line.
 
 
 @SAMPLERS.register("loupe")
@@ -32,8 +32,8 @@ class Loupe(nn.Module):
     def forward(self, free: Tensor, budget: Tensor, chances: Tensor) -> Tensor:
         """Chooses `budget` [batch] of the `free` places [batch, 1 or rows, columns]. `chances` are uniform draws."""
         log_odds = F.interpolate(self.log_odds[None, None], free.shape[1:], mode="bilinear")[0]
-        start = chances[:, :1, :1] if self.training else 0.5
-        even_chances = (start + _lattice(free)) % 1
+        shift = chances[:, :1, :1] if self.training else 0.5  # One draw for each slice shifts its whole lattice.
+        even_chances = (shift + _lattice(free)) % 1
         keys = torch.where(free, log_odds + even_chances.logit(eps=1e-6), -1e4).flatten(1)
         ranked, order = keys.detach().sort(descending=True, stable=True)
         is_chosen = order.argsort() < budget[:, None]
@@ -55,5 +55,5 @@ def _lattice(places: Tensor) -> Tensor:
     """
     rows, columns = (torch.arange(size, device=places.device) for size in places.shape[1:])
     if len(rows) == 1:
-        return columns[None] / GOLDEN_RATIO
-    return rows[:, None] / PLASTIC_RATIO**2 + columns / PLASTIC_RATIO
+        return columns[None] / GOLDEN
+    return rows[:, None] / PLASTIC**2 + columns / PLASTIC

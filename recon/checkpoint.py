@@ -84,7 +84,16 @@ def history(folder: Path) -> list[Path]:
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
     with atomic(path) as partial, partial.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+        torch.save(_on_the_cpu({"format_version": FORMAT_VERSION, **content}), file)
+
+
+def _on_the_cpu(content: Any) -> Any:
+    """So that a plain `torch.load` opens the file on a machine without a GPU."""
+    if isinstance(content, Tensor):
+        return content.cpu()
+    if isinstance(content, Mapping):
+        return {name: _on_the_cpu(value) for name, value in content.items()}
+    return content
 
 
 def prune(folder: Path, keep: int) -> None:

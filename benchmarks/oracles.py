@@ -11,9 +11,9 @@ from unittest.mock import MagicMock, patch
 import torch
 
 import recon
-from recon.peer_weights.direct import UNETS
-from recon.peer_weights.names import renamed
-from recon.physics import reference_image
+from recon.physics.measurement import reference_image
+from recon.weights.peers.direct import UNETS
+from recon.weights.peers.names import renamed
 
 sys.path.append(str(Path(__file__).parent.parent / ".peers"))
 AS_DIRECT = ("recurrent_varnet", "vsharp", "lpdnet", "joint_icnet", "iter_dual_net", "var_split_net", "conj_grad_net")

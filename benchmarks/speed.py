@@ -13,7 +13,7 @@ import oracles
 import torch
 
 import recon
-from recon.build import build_solver
+from recon.builders.components import build_solver
 from recon.coils.maps import normalise
 from recon.masks.masking import Masking
 from recon.meters import count_flops, peak_memory_mib

@@ -12,11 +12,11 @@ import numpy as np
 import oracles
 import torch
 
-from recon.cropping import centre, cut
 from recon.files.sources import find_files
 from recon.formats.opening import open_volume
 from recon.masks.masking import Masking, evaluation_seed
 from recon.metrics.quality import score_volume
+from recon.physics.cropping import centre, cut
 
 MASKING = Masking("equispaced_fraction", ((4, 0.08),))
 STEPS, HIDDEN_CHANNELS = 8, 16

@@ -9,8 +9,8 @@ import torch
 from short_runs import HERE, cells, model, run, seconds
 
 import recon
-from recon import build, build_data, build_sets
-from recon.config import resolve, resolve_model
+from recon.builders import components, sets, sources
+from recon.config.node import resolve, resolve_model
 from recon.models.base import needs_of
 
 UNET = {"channels": 8, "depth": 2}
@@ -42,12 +42,10 @@ def measure(words):
     cfg.merge_from_file(HERE / "short_runs.yaml")
     cfg.merge_from_list(words)
     cfg, device = resolve_model(resolve(cfg)), torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    net = build.build_model(cfg).to(device)
-    pipeline, needs = build.build_pipeline(cfg), needs_of(net)
-    data = build_sets.training_set(
-        cfg, build_data.index_sources(cfg, ["TRAIN", "TRAIN_SUPERVISED"], pipeline, needs), needs
-    )
-    solver, times = build.build_solver(cfg, net, pipeline, device), []
+    net = components.build_model(cfg).to(device)
+    pipeline, needs = components.build_pipeline(cfg), needs_of(net)
+    data = sets.training_set(cfg, sources.index_sources(cfg, ["TRAIN", "TRAIN_SUPERVISED"], pipeline, needs), needs)
+    solver, times = components.build_solver(cfg, net, pipeline, device), []
     for volume in data.volumes[:24]:
         times.append(time.perf_counter())
         solver.step([data.training_sample(volume, index, 0) for index in range(2)], 2, 1e-4)

@@ -6,14 +6,14 @@ The names in `__all__` are the public interface, and the modules among them are 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from recon import stopping as _stopping  # noqa: F401  (It notes the launcher, which must come before any slow import.)
 from recon.errors import ReconError
+from recon.runtime import stopping as _stopping  # noqa: F401  (It notes the launcher, which must come before any slow import.)
 from recon.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from recon import coils, losses, masks, metrics, models, physics, stages
     from recon.api import Scan, load_model, measure, read, reconstruct, reconstruct_images
-    from recon.config import get_cfg
+    from recon.config.node import get_cfg
     from recon.evaluation import test
     from recon.physics import Measurement
     from recon.structures import Estimate, Example
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     **dict.fromkeys(("Scan", "load_model", "measure", "read", "reconstruct", "reconstruct_images"), "api"),
-    "get_cfg": "config",
+    "get_cfg": "config.node",
     "test": "evaluation",
     "Measurement": "physics",
     "Estimate": "structures",

@@ -10,26 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.build import PIPELINE_KEYS, with_options
+from recon.builders.components import PIPELINE_KEYS, with_options
 from recon.coils.virtual import compressed
-from recon.datasets.examples import make_example
 from recon.errors import ReconError, about, suggest
 from recon.files.sources import output_names
 from recon.formats import in_memory, opening
 from recon.formats.in_memory import ArrayLike
 from recon.formats.options import NAMES, OFF_THE_GRID, ReadOptions
 from recon.formats.outputs import affine_of
+from recon.formats.plausibility import examined
 from recon.formats.scans import target_of
-from recon.inference import CPU, Reconstructor, acquired_dataset
-from recon.logs import warn_about
+from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.inference.reconstructor import CPU, Reconstructor, acquired_dataset
 from recon.masks.sampling import own_sampling
 from recon.metrics.expected import of_poor_quality
-from recon.model_loading import Constructor, ModelSource, find_model
 from recon.models.base import needs_of, pipeline_of
 from recon.physics import Measurement
-from recon.pipeline import check_maps, is_maps_folder, prepare_volume
-from recon.plausibility import examined
-from recon.structures import ERROR, Needs, Pipeline, Sample, Volume
+from recon.runtime.logs import warn_about
+from recon.stages.examples import make_example
+from recon.structures import Needs, Pipeline, Sample, Volume
+from recon.structures.names import ERROR
+from recon.weights.loading import Constructor, ModelSource, find_model
 
 Maps = ArrayLike | str | os.PathLike[str] | None
 

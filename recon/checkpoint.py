@@ -16,8 +16,8 @@ from torch.nn import functional as F
 
 from recon.errors import ReconError, about, first_line, listed, summarise
 from recon.files.local import atomic
-from recon.logs import logger
 from recon.models import pretrained
+from recon.runtime.logs import logger
 
 FORMAT_VERSION = 1
 BEST = "best.pyth"

@@ -13,10 +13,10 @@ import recon
 from recon.commands import parsers
 from recon.commands.parsers import TOOLS
 from recon.errors import OUT_OF_MEMORY, ReconError, first_line, is_out_of_memory, suggest
-from recon.stopping import first_to_report, report
+from recon.runtime.stopping import first_to_report, report
 
 if TYPE_CHECKING:
-    from recon.config import Config
+    from recon.config.node import Config
 
 INTERRUPTED = 130  # This is the shell's status for a Ctrl-C.
 
@@ -24,7 +24,7 @@ INTERRUPTED = 130  # This is the shell's status for a Ctrl-C.
 def load_config(words: Sequence[str]) -> "Config | None":
     """The checked config of `--cfg FILE KEY VALUE ...`, or None if it was only to be printed."""
     args = parsers.run_net().parse(words)
-    from recon.config import config_from, for_job, resolve_model
+    from recon.config.node import config_from, for_job, resolve_model
 
     cfg = for_job(config_from(args.cfg, args.overrides))
     if args.print_config:

@@ -4,11 +4,11 @@ import math
 
 from yacs.config import CfgNode
 
-from recon import choices
-from recon.datasets.augment import TRANSFORMS
+from recon import options
 from recon.metrics.quality import EXTRA_METRICS, TASK_METRICS, USUAL_METRICS
 from recon.optimizer import OPTIMIZERS
-from recon.structures import SHORTCUTS
+from recon.stages.augment import TRANSFORMS
+from recon.structures.pipeline import SHORTCUTS
 
 _C = CfgNode()
 
@@ -524,16 +524,16 @@ ITEM_TYPES: dict[str, type] = {
 }
 
 CHOICES: dict[str, tuple[str, ...]] = {
-    "DEVICE": choices.DEVICES,
-    "PRECISION": choices.PRECISIONS,
+    "DEVICE": options.DEVICES,
+    "PRECISION": options.PRECISIONS,
     "DIST_BACKEND": ("auto", "nccl", "gloo"),
     "DATA.ENSEMBLE_METHOD": ("sum", "max"),
-    "DATA.ARRAY.CONTENT": choices.CONTENTS,
-    "DATA.TRAJECTORY_UNITS": ("", *choices.TRAJECTORY_UNITS),
+    "DATA.ARRAY.CONTENT": options.CONTENTS,
+    "DATA.TRAJECTORY_UNITS": ("", *options.TRAJECTORY_UNITS),
     "SIMULATED.KIND": ("head", "lesions", "cine", "varied", "scanner"),
     "AUG.TRANSFORMS": tuple(TRANSFORMS),
     "AUG.SCHEDULE": ("exponential", "linear", "constant"),
-    "INPUT.COMPRESSION": choices.COMPRESSIONS,
+    "INPUT.COMPRESSION": options.COMPRESSIONS,
     "INPUT.SCALING": ("image", "kspace", "none"),
     "INPUT.CALIBRATION": ("widest", "fastmri", "calgary"),
     "INPUT.FFT": ("centred", "unshifted"),
@@ -544,10 +544,10 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "SOLVER.OPTIMIZING_METHOD": tuple(OPTIMIZERS),
     "SOLVER.LR_POLICY": ("cosine", "step", "multistep", "constant"),
     "SOLVER.STEP_UNIT": ("epochs", "steps"),
-    "TRAIN.CHECKPOINT_TYPE": choices.CHECKPOINT_TYPES,
+    "TRAIN.CHECKPOINT_TYPE": options.CHECKPOINT_TYPES,
     "VAL.BEST_METRIC": ("auto", *USUAL_METRICS, "loss", *EXTRA_METRICS, *TASK_METRICS),
     "VAL.BEST_DIRECTION": ("auto", "max", "min"),
-    "TEST.CHECKPOINT_TYPE": choices.CHECKPOINT_TYPES,
+    "TEST.CHECKPOINT_TYPE": options.CHECKPOINT_TYPES,
     "TEST.METRICS": (*USUAL_METRICS, *EXTRA_METRICS),
     "TEST.SHORTCUTS": SHORTCUTS,
     "WANDB.MODE": ("online", "offline"),

@@ -14,31 +14,32 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from recon import checkpoint, distributed, meters, staleness
-from recon.build import build_metrics, build_model, build_pipeline, build_task_scorer
-from recon.build_data import Source, index_sources
-from recon.build_sets import EvaluationSet, robustness_sets, test_sets
+from recon import checkpoint, distributed, meters
+from recon.builders import staleness
+from recon.builders.components import build_metrics, build_model, build_pipeline, build_task_scorer
+from recon.builders.sets import EvaluationSet, robustness_sets, test_sets
+from recon.builders.sources import Source, index_sources
 from recon.checkpoint import Checkpoint
-from recon.config import Config, for_job, resolve_model
+from recon.config.node import Config, for_job, resolve_model
 from recon.datasets import people
-from recon.digests import digest
-from recon.error_bound import calibrated_factor
 from recon.errors import ReconError, summarise
 from recon.files.local import write_text
-from recon.inference import Reconstructor, with_sampler
+from recon.inference.named_images import NAMES
+from recon.inference.reconstructor import Reconstructor, with_sampler
 from recon.job import Job, read_on_main, running, shared_map
 from recon.loader import balance
-from recon.logs import logger, progress_logger
-from recon.metrics import pictures, scores
 from recon.metrics.quality import directions
-from recon.metrics.saved_volumes import BASELINES, SavedVolumes
-from recon.metrics.scores import Scorer, VolumeScores
-from recon.model_loading import bundled_checkpoint, model_from, named_for, read_checkpoint
 from recon.models.base import needs_of
-from recon.named_images import NAMES
-from recon.progress import progress_bar
-from recon.stopping import Suspended
+from recon.results import pictures, scores
+from recon.results.error_bound import calibrated_factor
+from recon.results.saved_volumes import BASELINES, SavedVolumes
+from recon.results.scores import Scorer, VolumeScores
+from recon.runtime.digests import digest
+from recon.runtime.logs import logger, progress_logger
+from recon.runtime.progress import progress_bar
+from recon.runtime.stopping import Suspended
 from recon.structures import Reconstruction, Volume
+from recon.weights.loading import bundled_checkpoint, model_from, named_for, read_checkpoint
 
 UNFINISHED = ".test_unfinished"  # This file holds a random name for the test that is under way.
 

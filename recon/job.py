@@ -13,14 +13,15 @@ from typing import IO, Any, TypeVar, cast
 
 import torch
 
-from recon import distributed, numerics
-from recon.config import Config
+from recon import distributed
+from recon.config.node import Config
 from recon.errors import ReconError, first_line, is_out_of_memory
 from recon.files.local import remove_partial_files
 from recon.files.mirror import Mirror
-from recon.logs import logger, logging_to, versions
-from recon.progress import counted
-from recon.stopping import Interrupted, Outcome, StopRequest, Suspended, waiting
+from recon.physics import numerics
+from recon.runtime.logs import logger, logging_to, versions
+from recon.runtime.progress import counted
+from recon.runtime.stopping import Interrupted, Outcome, StopRequest, Suspended, waiting
 
 T = TypeVar("T")
 LOCK_SECONDS = 2  # The ranks of the last attempt may still be on their way out.

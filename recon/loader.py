@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from recon import distributed, stopping
-from recon.digests import derive_seed
+from recon import distributed
 from recon.errors import summarise
-from recon.formats.arena import Arena
+from recon.runtime import stopping
+from recon.runtime.arena import Arena
+from recon.runtime.digests import derive_seed
+from recon.runtime.workers import Pool, ReadBatch
 from recon.structures import Sample, Volume
-from recon.workers import Pool, ReadBatch
 
 Index = tuple[int, int]  # a volume's place in its data set, and a slice
 Read = Callable[[Volume, int], Sample]

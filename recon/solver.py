@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from recon import distributed
-from recon.batch_norm import SyncNorm
 from recon.errors import ReconError, summarise
+from recon.inference.pipeline import non_finite, overflow_hint, own_objective, predict
 from recon.loader import group_by_shape, to_device
 from recon.losses.criterion import Criterion
-from recon.pipeline import non_finite, overflow_hint, own_objective, predict
+from recon.models.blocks.batch_norm import SyncNorm
 from recon.structures import Example, Pipeline, Sample
 
 # Gradients start near 1, for the input is scaled. From torch's 2**16, fp16 would overflow and skip the first steps.

@@ -10,30 +10,35 @@ import torch
 from fvcore.common.timer import Timer
 from torch import nn
 
-from recon import build, build_data, build_sets, checkpoint, distributed, resuming, writers
-from recon.build_sets import EvaluationSet
+from recon import checkpoint, distributed
+from recon.builders import components
+from recon.builders import sets as build_sets
+from recon.builders import sources as build_data
+from recon.builders.sets import EvaluationSet
 from recon.checkpoint import Checkpoint
-from recon.config import Config, flatten, resolve
-from recon.config_parsing import Setting
+from recon.config import resuming
+from recon.config.node import Config, flatten, resolve
+from recon.config.parsing import Setting
 from recon.datasets.dataset import Dataset
 from recon.defaults import PATH_LISTS
-from recon.digests import derive_seed
 from recon.errors import ReconError
 from recon.files import storage
 from recon.files.local import write_text
-from recon.inheritance import adopt, keeps_acquired
 from recon.job import Job, read_on_main, unless_stopped
-from recon.logs import git_hash, logger
 from recon.meters import TrainMeter
 from recon.metrics.quality import TASK_METRICS, Metrics
-from recon.model_loading import bundled_checkpoint, check_fit, fitted_to, model_to_train, named_for, read_checkpoint
 from recon.models.base import needs_of
-from recon.multigrid import Multigrid
 from recon.optimizer import Schedule
+from recon.runtime import writers
+from recon.runtime.digests import derive_seed
+from recon.runtime.logs import git_hash, logger
+from recon.runtime.writers import Writers
+from recon.schedule import Multigrid
 from recon.solver import Solver
 from recon.structures import Pipeline
 from recon.version import __version__
-from recon.writers import Writers
+from recon.weights.inheritance import adopt, keeps_acquired
+from recon.weights.loading import bundled_checkpoint, check_fit, fitted_to, model_to_train, named_for, read_checkpoint
 
 NOT_HANDED_ON = ("adapt_steps", "estimate_error", "error_factor", "shortcuts")  # They are choices of one test.
 LABEL_PATHS = ("LABELS.SEGMENTATION", "LABELS.CLASSIFICATION")
@@ -157,7 +162,7 @@ def _fingerprint(dataset: Dataset) -> int:
 def _pipeline_to_hand_on(cfg: Config, train_set: Dataset) -> dict[str, Any]:
     """By config key, what new scans need to look like the training data, which `prepare` may have worked on."""
     values = flatten(cfg.to_dict())
-    settings = {key: values[key] for field, key in build.PIPELINE_KEYS.items() if field not in NOT_HANDED_ON}
+    settings = {key: values[key] for field, key in components.PIPELINE_KEYS.items() if field not in NOT_HANDED_ON}
     has_stored_maps = any(volume.read_maps for volume in train_set.volumes)
     settings["DATA.MAPS"] = "file" if has_stored_maps else "calibration"
 
@@ -183,11 +188,11 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     if not any(parameter.requires_grad for parameter in model.parameters()):
         logger.info("%s has no parameters to train", cfg.MODEL.MODEL_NAME)
         return None
-    pipeline = build.build_pipeline(cfg).for_training()
-    build.check_trainable(cfg, model)
+    pipeline = components.build_pipeline(cfg).for_training()
+    components.check_trainable(cfg, model)
     train_set, val_sets = _data(cfg, pipeline, model)
     batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
-    schedule = build.build_schedule(cfg, batches_per_epoch)
+    schedule = components.build_schedule(cfg, batches_per_epoch)
     progress = Progress()
     if saved:
         resuming.check_data(saved, _fingerprint(train_set))
@@ -197,7 +202,7 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
             return None
         resuming.report_changes(cfg, saved)
     multigrid = _multigrid(cfg, train_set)
-    metrics = build.build_validation_metrics(cfg, job.device)
+    metrics = components.build_validation_metrics(cfg, job.device)
     _check_later_needs(cfg, job)
 
     if saved:
@@ -211,7 +216,7 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
         model=model,
         average=_copy_of(cfg, model).to(job.device) if cfg.SOLVER.EMA_DECAY else None,
         pipeline=pipeline,
-        solver=build.build_solver(cfg, model, pipeline, job.device),
+        solver=components.build_solver(cfg, model, pipeline, job.device),
         schedule=schedule,
         multigrid=multigrid,
         train_set=train_set,
@@ -273,7 +278,7 @@ def _starting_model(cfg: Config, saved: Checkpoint | None) -> tuple[Config, nn.M
 
     torch.manual_seed(cfg.RNG_SEED)
     cfg, model = model_to_train(cfg)
-    build.prepare_for_training(cfg, model)
+    components.prepare_for_training(cfg, model)
     if source is None or not list(model.parameters()):
         return cfg, model
     if saved:
@@ -322,7 +327,7 @@ def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
     can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
     if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
         logger.warning("DATA.TRAIN_STRIP_ROWS: samples with a 2-D mask or with held-out points stay whole")
-    return build.build_multigrid(cfg, can_cut_rows=can_cut_rows, can_cut_frames=can_cut_frames)
+    return components.build_multigrid(cfg, can_cut_rows=can_cut_rows, can_cut_frames=can_cut_frames)
 
 
 def _check_later_needs(cfg: Config, job: Job) -> None:
@@ -344,7 +349,7 @@ def _check_later_needs(cfg: Config, job: Job) -> None:
 
 def _copy_of(cfg: Config, model: nn.Module) -> nn.Module:
     """It is built anew, for a deep copy of a compiled module would still call the original."""
-    copy = build.prepare_for_training(cfg, build.build_model(cfg))
+    copy = components.prepare_for_training(cfg, components.build_model(cfg))
     copy.load_state_dict(model.state_dict())
     return copy
 

@@ -12,24 +12,25 @@ import torch
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from recon import batch_norm, checkpoint, distributed, meters
-from recon.build import build_task_scorer
-from recon.config import for_job
+from recon import checkpoint, distributed, meters
+from recon.builders.components import build_task_scorer
+from recon.config.node import for_job
 from recon.datasets.dataset import Dataset
-from recon.digests import derive_seed
 from recon.evaluation import eval_epoch
-from recon.inference import Reconstructor
+from recon.inference.pipeline import predict, seed_everything
+from recon.inference.reconstructor import Reconstructor
 from recon.job import running
 from recon.loader import Read, global_batches, group_by_shape, own_share, reading, to_device
-from recon.logs import logger, progress_logger
-from recon.metrics import scores
 from recon.metrics.quality import TASK_METRICS, Scores, directions, name_of
-from recon.multigrid import Step
+from recon.models.blocks import batch_norm
 from recon.optimizer import update_average
-from recon.pipeline import predict, seed_everything
-from recon.progress import progress_bar
+from recon.results import scores
+from recon.runtime.digests import derive_seed
+from recon.runtime.logs import logger, progress_logger
+from recon.runtime.progress import progress_bar
+from recon.runtime.stopping import Suspended
+from recon.schedule import Step
 from recon.solver import Objective, Requests, StepResult
-from recon.stopping import Suspended
 from recon.structures import Sample
 from recon.train_state import TrainState, start_or_resume
 

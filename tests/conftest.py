@@ -15,7 +15,8 @@ import torch  # noqa: E402
 from helpers import TINY  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-from recon import cli, progress
+from recon import cli
+from recon.runtime import progress
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

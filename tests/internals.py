@@ -7,9 +7,10 @@ import torch
 from helpers import SMALL, line_mask
 
 import recon
-from recon import build, pipeline
-from recon.config import resolve, resolve_model
+from recon.builders import components
+from recon.config.node import resolve, resolve_model
 from recon.formats.opening import open_volume
+from recon.inference import pipeline
 from recon.models.base import pipeline_of
 from recon.simulation.volumes import simulated_volumes
 from recon.solver import Objective
@@ -32,7 +33,7 @@ def make(variant, *words):
     cfg = recon.get_cfg()
     cfg.merge_from_list([*VARIANTS[variant], *words])
     torch.manual_seed(0)
-    model = build.build_model(resolve_model(resolve(cfg)))
+    model = components.build_model(resolve_model(resolve(cfg)))
     for parameter in model.parameters():  # a layer that starts at zero would hide those before it
         parameter.data += 0.01 * torch.randn(parameter.shape)
     return model

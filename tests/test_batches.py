@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recon import choices, cli, progress
+from recon import cli, options
 from recon.commands import batch, parsers
 from recon.distributed import torchrun_options
 from recon.formats import outputs
 from recon.metrics.protocols import PROTOCOLS
-from recon.team import Team
+from recon.runtime import progress
+from recon.runtime.team import Team
 
 QUICK = ("-m", "zero_filled")
 
@@ -57,7 +58,7 @@ assert not {{"torch", "numpy", "h5py"}} & set(sys.modules)
 
 
 def test_the_command_line_offers_every_protocol():
-    assert tuple(PROTOCOLS) == choices.PROTOCOLS
+    assert tuple(PROTOCOLS) == options.PROTOCOLS
 
 
 def test_a_log_shows_the_progress_within_a_file(scans, capsys, monkeypatch, tmp_path):

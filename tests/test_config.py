@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import recon
 from recon import cli, defaults
-from recon.config import flatten, masking, resolve, resolve_model
-from recon.config_parsing import convert, read_layers
+from recon.config.node import flatten, masking, resolve, resolve_model
+from recon.config.parsing import convert, read_layers
 from recon.errors import ReconError
 from recon.models.base import MODELS
 

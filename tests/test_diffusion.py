@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import recon
 from recon.models.diffusion import plug_and_play, sample_posterior
-from recon.physics import derived
+from recon.physics.measurement import derived
 
 DIFFUSION = ["MODEL.MODEL_NAME=diffusion", "MODEL.ARGS={channels: 4, depth: 1, samples: 2, steps: 3, cg_steps: 2}"]
 NOISE = 0.1

@@ -15,11 +15,12 @@ from test_models import gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recon
-from recon import batch_norm, numerics
 from recon.losses.criterion import Criterion
+from recon.models.blocks import batch_norm
 from recon.models.blocks.conv_gru import PixelGRU
 from recon.models.blocks.prompt_unet import Doubling
 from recon.models.blocks.unet import normalise_and_activate
+from recon.physics import numerics
 
 L1 = Criterion({"l1": 1})
 

@@ -13,7 +13,7 @@ from helpers import RIM, kspace, limited, scores, stored, write, write_scan
 from my_lab import Eventful, at_call
 from soak import assert_same_run, outcome, wait_for
 
-from recon import stopping
+from recon.runtime import stopping
 
 pytestmark = pytest.mark.cpu
 

@@ -13,12 +13,14 @@ from internals import VARIANTS, make, predict, sample
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recon
-from recon import build, pipeline, tiling
-from recon.config import flatten, resolve, resolve_model
+from recon.builders import components
+from recon.config.node import flatten, resolve, resolve_model
 from recon.datasets.ssdu import HoldOut
+from recon.inference import pipeline
 from recon.losses.criterion import Criterion
 from recon.models.base import MODELS, needs_of
 from recon.models.blocks.denoisers import DENOISERS
+from recon.physics import tiling
 
 SHIPPED = sorted(path.name for path in (ROOT / "configs").glob("*.yaml"))
 every_model = pytest.mark.parametrize("variant", VARIANTS)
@@ -208,18 +210,18 @@ def test_shipped_models_take_a_step_at_full_size(names):
     """Each distinct model runs once, and the loss of every config that builds it is taken from that result."""
     cfg, meta = shipped(names[0]), torch.device("meta")
     with meta:
-        model = build.build_model(cfg)
+        model = components.build_model(cfg)
     batch = sample(torch.empty(1, 15, 640, 368, dtype=torch.complex64, device=meta), (320, 320))
     batch = replace(on_meta(batch, model), seeds=(0,))
     if cfg.MODEL.SAMPLER.NAME:
         batch = replace(batch, budget=torch.ones(1, dtype=torch.long, device=meta))
     if needs_of(model).own_objective:
-        loss = pipeline.own_objective(model, batch, build.build_pipeline(cfg))[1].sum()
+        loss = pipeline.own_objective(model, batch, components.build_pipeline(cfg))[1].sum()
     else:
         example, estimate = predict(model, batch, with_kspace=True)
         loss = 0
         for name in names:
-            criterion = build.build_criterion(shipped(name), needs_of(model))
+            criterion = components.build_criterion(shipped(name), needs_of(model))
             held_out = None if criterion.weights else example.y.mask
             loss = loss + criterion(estimate, replace(example, held_out=held_out)).sum()
     assert weights_behind(loss) == set(model.parameters())
@@ -231,10 +233,10 @@ def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
     """With a small model in place of their own."""
     cfg, model = shipped(name), make("rim")
     before = [parameter.clone() for parameter in model.parameters()]
-    solver = build.build_solver(cfg, model, build.build_pipeline(cfg), torch.device("cpu"))
+    solver = components.build_solver(cfg, model, components.build_pipeline(cfg), torch.device("cpu"))
     batch = sample(helpers.kspace(1), (20, 20))
     batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
-    solver.step([batch], 1, lr=build.build_schedule(cfg, 100)(0))
+    solver.step([batch], 1, lr=components.build_schedule(cfg, 100)(0))
     assert any((new != old).any() for new, old in zip(model.parameters(), before, strict=True))
     assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name == "pretrained_stage_2.yaml"  # That recipe is for one core.
 

@@ -10,8 +10,8 @@ from internals import make
 
 import recon
 from recon import stages
+from recon.inference.views import flipped
 from recon.models.base import needs_of
-from recon.models.views import flipped
 from recon.physics import density_weights, fftc, nufft, nufft_adjoint
 
 SHAPES = st.tuples(st.integers(2, 21), st.integers(2, 21))

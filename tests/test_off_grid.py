@@ -15,11 +15,11 @@ from scipy.spatial.transform import Rotation
 from sequences import SYSTEM, Sequence
 
 import recon
-from recon.datasets.examples import make_example
 from recon.datasets.ssdu import HoldOut
-from recon.inference import acquired_dataset
+from recon.inference.reconstructor import acquired_dataset
 from recon.masks import draw_trajectory
 from recon.physics import nufft
+from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline
 
 GRIDDING = ["-m", "zero_filled", "--no-delay-correction"]

@@ -14,7 +14,7 @@ from soak import outcome
 from test_models import gradients
 
 import recon
-from recon import numerics, tiling
+from recon.physics import numerics, tiling
 
 TRAINING = [
     *helpers.named("varnet", denoiser="bn_stack"),

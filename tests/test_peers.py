@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 from internals import predict, volume_of
 
 import recon
-from recon import peer_weights
 from recon.datasets.dataset import Dataset
 from recon.errors import ReconError
 from recon.losses.terms import LOSSES
 from recon.masks.masking import Masking, evaluation_seed
 from recon.models.base import pipeline_of
 from recon.models.blocks import denoisers
+from recon.weights import peers as peer_weights
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

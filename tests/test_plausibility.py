@@ -13,7 +13,7 @@ from raw_files import lines_of, write_ismrmrd, write_twix
 
 import recon
 from recon.formats.options import ReadOptions
-from recon.plausibility import examined
+from recon.formats.plausibility import examined
 from recon.simulation.volumes import simulated_volumes
 
 DATA = kspace(2, 4, 40, 49)

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recon
-from recon import adaptation
 from recon.coils.espirit_maps import espirit
 from recon.coils.maps import normalise
+from recon.inference import adaptation
 from recon.masks.masking import Masking
-from recon.padding import with_padding_acquired
+from recon.physics.padding import with_padding_acquired
 from recon.simulation import protocols, scanner
 from recon.simulation.anatomy import abdomen, brain, joint
 from recon.simulation.phantom import Canvas

@@ -16,8 +16,9 @@ from internals import head
 from release_runs import COMMANDS, RUNS, STORED
 
 import recon
-from recon import cli, staleness
-from recon.config import flatten, resolve, resolve_model
+from recon import cli
+from recon.builders import staleness
+from recon.config.node import flatten, resolve, resolve_model
 
 FIXTURES = ROOT / "tests/fixtures"
 INTERFACE = json.loads((STORED / "interface.json").read_text())

@@ -17,12 +17,12 @@ from PIL import Image
 from test_release import FIXTURES
 
 from recon import cli
-from recon.reporting import markup, statistics
-from recon.reporting.comparison import Choices, compare
-from recon.reporting.examples import example_of
-from recon.reporting.runs import find_methods
-from recon.reporting.tables import Cell, Table
-from recon.reporting.view import View
+from recon.results.reporting import markup, statistics
+from recon.results.reporting.comparison import Choices, compare
+from recon.results.reporting.examples import example_of
+from recon.results.reporting.runs import find_methods
+from recon.results.reporting.tables import Cell, Table
+from recon.results.reporting.view import View
 
 HOSTILE = '<img src=x onerror="alert(1)">$\\x$'
 NAMES = ["a_b 5% & c", "=1+1 [x]{y}#~^|`*z*", f"{HOSTILE} \\input{{x}} é中 --"]

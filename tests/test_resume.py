@@ -147,7 +147,7 @@ def test_training_data_may_move_but_not_change(run, refused, tmp_path):
 
 def test_other_changes_are_listed_and_take_effect(run, capsys, monkeypatch):
     run(*RIM)
-    monkeypatch.setattr("recon.resuming.git_hash", lambda: "f00")
+    monkeypatch.setattr("recon.config.resuming.git_hash", lambda: "f00")
     words = ["SOLVER.MAX_EPOCH=3", "SOLVER.WEIGHT_DECAY=0.1", "PRECISION=bf16", "VAL.MASK.ACCELERATIONS=16"]
     out = run(*RIM, *words, "VAL.MASK.CENTER_FRACTIONS=0.04")
     log = capsys.readouterr().out

@@ -17,10 +17,10 @@ from skimage.metrics import structural_similarity
 from test_tools import reference_vif
 
 import recon
+from recon.datasets.labels import boxes
+from recon.datasets.labels.regions import foreground
 from recon.errors import ReconError
 from recon.formats import nifti
-from recon.labels import boxes
-from recon.labels.regions import foreground
 from recon.metrics.quality import score_regions
 
 CG_SENSE = ["MODEL.MODEL_NAME=cg_sense", "MASK.CENTER_FRACTIONS=0.2"]

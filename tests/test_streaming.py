@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from raw_files import lines_of, write_ismrmrd, write_twix
 
 import recon
-from recon import structures
 from recon.formats import mapped
 from recon.formats.opening import open_volume
 
@@ -49,7 +48,7 @@ def cine(sampling, slices=2, frames=5):
 def test_frames_that_are_streamed_give_the_same_images(tmp_path, tool, monkeypatch, suffix, sampling):
     path = write(tmp_path / f"cine{suffix}", cine(sampling, slices=1))
     whole = tool("reconstruct", path, "-o", "whole.h5")
-    monkeypatch.setattr(structures, "WINDOW_SAMPLES", 2 * 4 * ROWS * COLUMNS)
+    monkeypatch.setattr("recon.structures.volume.WINDOW_SAMPLES", 2 * 4 * ROWS * COLUMNS)
     assert len(open_volume(path, path.name).in_windows()) == 3
     streamed = tool("reconstruct", path, "-o", "streamed.h5")
     assert streamed.replace("streamed.h5", "whole.h5") == whole
@@ -59,7 +58,7 @@ def test_frames_that_are_streamed_give_the_same_images(tmp_path, tool, monkeypat
 
 def test_a_correction_reaches_every_frame_of_a_large_slice(tmp_path, image_of, monkeypatch):
     kspace = cine("the same lines")
-    monkeypatch.setattr(structures, "WINDOW_SAMPLES", 1)
+    monkeypatch.setattr("recon.structures.volume.WINDOW_SAMPLES", 1)
     image = image_of(write(tmp_path / "cine.cfl", kspace), "-m", "zero_filled", "--shift-columns")
     expected = np.linalg.norm(helpers.ifft(kspace), axis=1)
     assert relative_error(image, np.fft.fftshift(expected, -1)) < 1e-5
@@ -68,7 +67,7 @@ def test_a_correction_reaches_every_frame_of_a_large_slice(tmp_path, image_of, m
 def test_a_fault_in_a_late_frame_is_found(tmp_path, tool, monkeypatch):
     kspace = cine("the same lines")
     kspace[1, 0, 4, 0, 0] = np.nan
-    monkeypatch.setattr(structures, "WINDOW_SAMPLES", 1)
+    monkeypatch.setattr("recon.structures.volume.WINDOW_SAMPLES", 1)
     path = write(tmp_path / "cine.cfl", kspace)
     assert "NaN or infinity in slices 1" in tool("check", path, fails=True)
     assert "slice 1" in tool("reconstruct", path, "-m", "zero_filled", fails=True)
@@ -78,7 +77,7 @@ def test_a_fault_in_a_late_frame_is_found(tmp_path, tool, monkeypatch):
 @pytest.mark.parametrize("axis", [0, 2])
 def test_more_slices_or_frames_take_no_more_arrays(tmp_path, monkeypatch, suffix, axis):
     """NumPy tells tracemalloc of its arrays. The images are torch's."""
-    monkeypatch.setattr(structures, "WINDOW_SAMPLES", 1)
+    monkeypatch.setattr("recon.structures.volume.WINDOW_SAMPLES", 1)
     one = (helpers.kspace(1, 16, 512, 16) * line_mask(16, 2, 6))[:, :, None]
     model = recon.load_model("zero_filled")
 

@@ -18,15 +18,15 @@ from PIL import Image
 from sklearn import metrics as sklearn
 
 import recon
-from recon.datasets.augment import Augmentation
 from recon.datasets.dataset import Dataset
-from recon.datasets.examples import make_example
-from recon.labels import findings
-from recon.labels.targets import with_labels
+from recon.datasets.labels import findings
+from recon.datasets.labels.targets import with_labels
 from recon.losses.criterion import Criterion
 from recon.masks.masking import Masking
 from recon.metrics import tasks
 from recon.simulation.volumes import simulated_volumes
+from recon.stages.augment import Augmentation
+from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Slice, Volume
 
 CLASSES = ["normal", "lesion", "bleed", "tumour"]

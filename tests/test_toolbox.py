@@ -17,9 +17,9 @@ from soak import assert_same_run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import recon
-from recon import batch_norm
-from recon.multigrid import Multigrid
+from recon.models.blocks import batch_norm
 from recon.optimizer import Schedule, orthogonalise
+from recon.schedule import Multigrid
 
 ONLY_TRAIN = ["TEST.ENABLE=False", "DATA.VAL=[]"]
 

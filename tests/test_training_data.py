@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from internals import make, objective, predict, volume_of
 
 import recon
-from recon.datasets.augment import Augmentation
 from recon.datasets.dataset import Dataset
-from recon.datasets.examples import make_example
 from recon.datasets.ssdu import HoldOut
 from recon.losses.criterion import Criterion
 from recon.masks.masking import Masking
 from recon.models.base import needs_of
 from recon.physics import rss
 from recon.simulation.volumes import simulated_volumes
+from recon.stages.augment import Augmentation
+from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline
 
 LINES = Masking("random", ((2, 0.2),))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recon
-from recon.config import network_options
+from recon.config.node import network_options
 from recon.models.blocks.transformer import WINDOW, WindowAttention
 
 

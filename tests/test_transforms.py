@@ -7,11 +7,11 @@ import torch
 from helpers import relative_error, write_scan
 from internals import volume_of
 
-from recon.cropping import cut
 from recon.datasets.dataset import Dataset
-from recon.datasets.examples import make_example
 from recon.masks.masking import Masking
 from recon.physics import rss
+from recon.physics.cropping import cut
+from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Sample
 
 

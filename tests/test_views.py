@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from internals import make, predict, sample
 
 from recon import Estimate, Measurement
-from recon.models.views import FLIPS, Ensemble, flipped
+from recon.inference.views import FLIPS, Ensemble, flipped
 from recon.models.zero_filled import ZeroFilled
 from recon.structures import Needs, Pipeline
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from recon.coils.espirit_maps import patches
-from recon.cropping import centre_span
-from recon.encoding.fourier import PLANE
 from recon.masks.sampling import find_calibration
-from recon.physics import Measurement, conjugate_gradient, fftc, nonzero, per_sample
+from recon.physics import Measurement, conjugate_gradient, fftc
+from recon.physics.cropping import centre_span
+from recon.physics.encoding.fourier import PLANE
+from recon.physics.measurement import nonzero, per_sample
 
 FEWEST_LINES = 6  # A shorter run may be there by chance.
 NEAR = 1 / 8  # A run must come within this share of the axis of the peak, or it holds little signal.

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from recon.physics import ifftc, nonzero, rss
+from recon.physics import ifftc, rss
+from recon.physics.measurement import nonzero
 
 TAPER_WIDTH = 0.7  # DIRECT's, as a share of half the phase axis. Its trained weights expect it.
 

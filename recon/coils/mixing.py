@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from recon import numerics
-from recon.encoding.fourier import READOUT
 from recon.errors import ReconError, suggest
-from recon.physics import coil_covariance, fftc, ifftc, principal_components
+from recon.physics import fftc, ifftc, numerics
+from recon.physics.encoding.fourier import READOUT
+from recon.physics.measurement import coil_covariance, principal_components
 
 RIDGE = 1e-6  # This share of the mean variance keeps a dead coil from being amplified without bound.
 POOLED_ROWS = 2  # Geometric compression pools so many rows on each side, against the noise of a single one.

@@ -9,14 +9,15 @@ from pathlib import Path
 
 import torch
 
-from recon import distributed, logs
+from recon import distributed
 from recon.errors import OUT_OF_MEMORY, ReconError, about, first_line, is_out_of_memory, listed
 from recon.formats import opening
 from recon.formats.options import NAMES, ReadOptions
 from recon.loader import balance
-from recon.progress import progress
+from recon.runtime import logs
+from recon.runtime.progress import progress
+from recon.runtime.team import Team
 from recon.structures import Volume
-from recon.team import Team
 
 Files = dict[str, Path]
 SliceCount = Callable[[Path], int]

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recon import plausibility
 from recon.commands.batch import for_each, heed, read_options
 from recon.errors import ReconError
-from recon.formats import opening
+from recon.formats import opening, plausibility
+from recon.formats.survey import Survey, survey
 from recon.masks.sampling import find_calibration, find_mask, own_sampling
 from recon.structures import Slice, Volume
-from recon.survey import Survey, survey
 
 PLANES = ("sagittal", "coronal", "axial")
 UPRIGHT = 0.9999  # A normal with a smaller cosine to its nearest axis is oblique.

@@ -13,15 +13,15 @@ import torch
 
 from recon import distributed
 from recon.commands.batch import Files, SliceCount, on_all_ranks, share_out
+from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
 from recon.files.local import atomic, remove_partial_files
 from recon.files.sources import output_names
 from recon.formats import fastmri
-from recon.labels import volumes as label_volumes
-from recon.logs import say
-from recon.progress import counted
+from recon.runtime.logs import say
+from recon.runtime.progress import counted
+from recon.runtime.team import Team
 from recon.structures import Slice, Volume
-from recon.team import Team
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,20 @@ from typing import Any
 
 from torch import Tensor
 
-from recon import checkpoint, staleness
+from recon import checkpoint
+from recon.builders import staleness
 from recon.checkpoint import Checkpoint
-from recon.config import KEYS, TIED_TO_WEIGHTS, flatten
+from recon.config.node import KEYS, TIED_TO_WEIGHTS, flatten
 from recon.errors import ReconError, printable
-from recon.inheritance import keeps_acquired
 from recon.masks.masking import is_mask_file
 from recon.metrics.quality import mean_scores
-from recon.metrics.scores import describe
-from recon.model_loading import CHECKPOINT_SUFFIXES, find_model, read_checkpoint
 from recon.registry import is_import_path
-from recon.reporting.markup import NOTICE
-from recon.reporting.runs import load_run
+from recon.results.reporting.markup import NOTICE
+from recon.results.reporting.runs import load_run
+from recon.results.scores import describe
 from recon.version import __version__
+from recon.weights.inheritance import keeps_acquired
+from recon.weights.loading import CHECKPOINT_SUFFIXES, find_model, read_checkpoint
 
 KEPT_KEYS = (*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE")
 CARD = "card"

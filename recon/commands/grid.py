@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recon.config import ARGS, KEYS, NAME
-from recon.config_parsing import read_overrides
+from recon.config.node import ARGS, KEYS, NAME
+from recon.config.parsing import read_overrides
 from recon.errors import ReconError
 
 MAX_RUNS = 1000

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from recon.digests import digest
 from recon.files.local import write_json
 from recon.files.watch import stamps
+from recon.runtime.digests import digest
 
 FOLDER = ".unfinished"
 WRITING = "writing"

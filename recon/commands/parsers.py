@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from recon import choices
+from recon import options
 from recon.errors import ReconError
 
 SOURCE = "a file, a folder, a pattern or a text list of files"
@@ -43,15 +43,15 @@ def _add_read_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .cfl, .h5 without a header)").add_argument
     add("--variable", default="", help="the variable or dataset that holds the data")
-    add("--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(choices.AXES)}")
-    add("--content", type=str.lower, choices=choices.CONTENTS, default="auto", help="k-space or coil images")
+    add("--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(options.AXES)}")
+    add("--content", type=str.lower, choices=options.CONTENTS, default="auto", help="k-space or coil images")
 
     add = parser.add_argument_group("radial and spiral scans").add_argument
     add("--trajectory", default="", metavar="FILE", help="of an array or a .cfl: (shots, samples, 2), or BART's")
     add(
         "--trajectory-units",
         type=str.lower,
-        choices=choices.TRAJECTORY_UNITS,
+        choices=options.TRAJECTORY_UNITS,
         default="",
         help="default: cycles per field of view",
     )
@@ -72,7 +72,7 @@ def _add_coil_options(group: argparse._ArgumentGroup) -> None:
     """Each is None unless it is given."""
     group.add_argument("--whiten", action=argparse.BooleanOptionalAction, help="decorrelate by the file's noise scan")
     group.add_argument("--compress", type=at_least(0), metavar="COILS", help="compress to so many coils; 0 keeps all")
-    group.add_argument("--compression", type=str.lower, choices=choices.COMPRESSIONS, help="default: svd")
+    group.add_argument("--compression", type=str.lower, choices=options.COMPRESSIONS, help="default: svd")
 
 
 def _names(text: str) -> list[str]:
@@ -102,23 +102,23 @@ def reconstruct() -> Parser:
         action="append",
         default=[],
         type=str.lower,
-        choices=choices.IMAGE_FORMATS,
+        choices=options.IMAGE_FORMATS,
         help="default: h5, png",
     )
     add("--complex", action="store_true", help="keep the phase; NIfTI and DICOM get it beside the magnitude")
     add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
     add("--overwrite", action="store_true", help="replace earlier outputs, but never an input")
-    add("--device", type=str.lower, choices=choices.DEVICES, default="auto")
+    add("--device", type=str.lower, choices=options.DEVICES, default="auto")
 
     add = parser.add_argument_group("the model").add_argument
     methods = "pretrained (the default), pretrained_v1, l1_wavelet, tv, cg_sense, grappa, zero_filled"
     add("-m", "--model", default="pretrained", help=f"a checkpoint, or {methods}")
     add("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
-    add("--checkpoint-type", type=str.lower, choices=choices.CHECKPOINT_TYPES, default="recon")
+    add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--model-name", help="the import path of your own model, or the model of a plain state dict")
     add("--trust", action="append", default=[], metavar="PATH", help="the import path of its head, sampler or denoiser")
     add("--adapt", action="store_true", help="first fit the model to each scan, by self-supervision")
-    add("--adapt-steps", type=at_least(1), metavar="N", help=f"for at most N steps; default: {choices.ADAPT_STEPS}")
+    add("--adapt-steps", type=at_least(1), metavar="N", help=f"for at most N steps; default: {options.ADAPT_STEPS}")
 
     group = parser.add_argument_group("around the model (by default, as its checkpoint was trained)")
     _add_coil_options(group)
@@ -132,7 +132,7 @@ def reconstruct() -> Parser:
     )
     add("--maps", help="calibration estimates coil maps; file reads the scan's own; a folder holds them by its name")
     add("--espirit", type=int, choices=(0, 1, 2), help="estimate so many sets of ESPIRiT maps; 0: the model's own kind")
-    add("--precision", type=str.lower, choices=choices.PRECISIONS, help="of the networks")
+    add("--precision", type=str.lower, choices=options.PRECISIONS, help="of the networks")
     add("--augment", action=argparse.BooleanOptionalAction, help="average four flips, and save their spread")
     add("--strips", type=at_least(1), metavar="N", help="run on N strips of rows, in less memory")
     add("--windows", type=at_least(1), metavar="N", help="run on N windows of time, in less memory")
@@ -161,7 +161,7 @@ def score() -> Parser:
     parser = Parser("recon score", description="Score saved reconstructions against their targets.")
     parser.add_argument("reconstructions", help=RECONSTRUCTIONS)
     parser.add_argument("targets", help=SOURCE)
-    parser.add_argument("--protocol", type=str.lower, choices=choices.PROTOCOLS, default="default")
+    parser.add_argument("--protocol", type=str.lower, choices=options.PROTOCOLS, default="default")
     parser.add_argument("-o", "--output", type=Path, help="a .json file for all the scores")
     parser.add_argument("--metrics", type=_names, default=[], help="more of them as in TEST.METRICS, such as vif,hfen")
     _add_read_options(parser)
@@ -184,7 +184,7 @@ def report() -> Parser:
     parser = Parser("recon report", description="Compare runs in tables, tests and figures.")
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="the OUTPUT_DIR of a run or a sweep; NAME=RUN names it")
-    kinds = ", ".join(choices.REPORT_SUFFIXES)
+    kinds = ", ".join(options.REPORT_SUFFIXES)
     add(
         "-o",
         "--output",
@@ -235,7 +235,7 @@ def export() -> Parser:
     add = parser.add_argument
     add("source", help="a run's OUTPUT_DIR, for its best checkpoint or else its last; or a checkpoint")
     add("-o", "--output", type=Path, help="a .pyth file; default: the source's name, in this folder")
-    add("--checkpoint-type", type=str.lower, choices=choices.CHECKPOINT_TYPES, default="recon")
+    add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--note", default="", help="your own words for the card: the data, its licence, whom to cite")
     add("--card", action="store_true", help="only print the card")
     add("--overwrite", action="store_true", help="replace the output if it exists")
@@ -281,7 +281,7 @@ def _add_split_options(parser: argparse.ArgumentParser) -> None:
     by = parser.add_mutually_exclusive_group().add_argument
     by(
         "--attribute",
-        default=choices.PERSON_ATTRIBUTE,
+        default=options.PERSON_ATTRIBUTE,
         help="the HDF5 attribute that tells the person; default: %(default)s",
     )
     by("--pattern", metavar="REGEX", help=r"instead, what finds the person in a file's name, such as 'patient\d+'")

@@ -9,29 +9,31 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from recon import distributed, staleness
-from recon.build import with_options
-from recon.choices import ADAPT_STEPS, IMAGE_FORMATS
+from recon import distributed
+from recon.builders import staleness
+from recon.builders.components import with_options
 from recon.commands.batch import Files, heed, on_all_ranks, read_options, share_out, slices_of
 from recon.commands.journal import Note
-from recon.config import KEYS
-from recon.digests import digest
+from recon.config.node import KEYS
 from recon.errors import ReconError
 from recon.files import watch
 from recon.files.local import remove_partial_files
 from recon.files.sources import output_names, output_stems
 from recon.formats import opening, outputs
 from recon.formats.options import ReadOptions
-from recon.inference import Reconstructor
-from recon.logs import say
+from recon.formats.plausibility import examined
+from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.inference.reconstructor import Reconstructor
 from recon.metrics.expected import expected_psnr_of, of_poor_quality
-from recon.model_loading import find_model
 from recon.models.base import needs_of, pipeline_of
-from recon.pipeline import check_maps, is_maps_folder, prepare_volume
-from recon.plausibility import examined
-from recon.structures import CLASSIFICATION, SEGMENTATION, Pipeline, Reconstruction, Volume
-from recon.team import Team
+from recon.options import ADAPT_STEPS, IMAGE_FORMATS
+from recon.runtime.digests import digest
+from recon.runtime.logs import say
+from recon.runtime.team import Team
+from recon.structures import Pipeline, Reconstruction, Volume
+from recon.structures.names import CLASSIFICATION, SEGMENTATION
 from recon.version import __version__
+from recon.weights.loading import find_model
 
 DEFAULT_FORMATS = ("h5", "png")
 OF_THE_BATCH = ("words", "files", "overwrite", "device")  # These flags may change when it goes on.

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from recon.choices import REPORT_SUFFIXES
 from recon.datasets import people
 from recon.errors import ReconError, about, printable, suggest
 from recon.files.local import write_bytes
 from recon.files.spreadsheets import as_csv
-from recon.logs import logger
-from recon.reporting import markup, tables
-from recon.reporting.comparison import Choices, SetReport, compare
-from recon.reporting.drawing import as_pdf
-from recon.reporting.examples import Example, example_of, previews_of
-from recon.reporting.images import choose_volume
-from recon.reporting.page import Section, page
-from recon.reporting.runs import Method, find_methods
-from recon.reporting.view import View
+from recon.options import REPORT_SUFFIXES
+from recon.results.reporting import markup, tables
+from recon.results.reporting.comparison import Choices, SetReport, compare
+from recon.results.reporting.drawing import as_pdf
+from recon.results.reporting.examples import Example, example_of, previews_of
+from recon.results.reporting.images import choose_volume
+from recon.results.reporting.page import Section, page
+from recon.results.reporting.runs import Method, find_methods
+from recon.results.reporting.view import View
+from recon.runtime.logs import logger
 
 IN_A_FOLDER = ("report.html", "tables.csv", "tables.tex", "tables.md")
 NO_FIGURE = "no run has saved what its figure needs; test one of them again"

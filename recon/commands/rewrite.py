@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from recon.build import with_options
+from recon.builders.components import with_options
 from recon.coils import espirit
 from recon.coils.virtual import compressed
 from recon.commands.batch import heed, read_options, slices_of
 from recon.commands.conversion import Content, convert
-from recon.cropping import ALL, centre, centre_crop, centre_span, crop_kspace, take_rows
+from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
 from recon.formats import fastmri, opening
 from recon.formats.options import ReadOptions
-from recon.labels import volumes as label_volumes
+from recon.formats.plausibility import examined
+from recon.inference.pipeline import prepare_volume
 from recon.masks.sampling import own_sampling
-from recon.physics import reference_image
-from recon.pipeline import prepare_volume
-from recon.plausibility import examined
+from recon.physics.cropping import ALL, centre, centre_crop, centre_span, crop_kspace, take_rows
+from recon.physics.measurement import reference_image
 from recon.structures import Needs, Pipeline, Slice, Volume
 
 ALWAYS_IN_RECIPE = ("variable", "axes", "content", "reader")  # Stored recipes have these, and are compared as text.

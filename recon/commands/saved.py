@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.cropping import align, cut
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_files, output_names
 from recon.formats import hdf5, opening
 from recon.formats.options import ReadOptions
 from recon.formats.scans import check_allocation
-from recon.logs import logger
+from recon.physics.cropping import align, cut
+from recon.runtime.logs import logger
 from recon.structures import Volume
 
 

@@ -14,11 +14,11 @@ from recon.errors import ReconError, about, printable
 from recon.files.local import write_json
 from recon.formats import fastmri, hdf5, opening
 from recon.formats.options import ReadOptions
+from recon.formats.plausibility import examined
 from recon.formats.scans import target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Metrics, Scores, further_metrics, further_scores, mean_scores
-from recon.metrics.scores import aligned
-from recon.plausibility import examined
+from recon.results.scores import aligned
 from recon.structures import Volume
 
 

@@ -11,13 +11,13 @@ from torch.nn import functional as F
 
 from recon.commands.conversion import Content, convert
 from recon.datasets import people
-from recon.digests import derive_seed
+from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_files
 from recon.formats import nifti
 from recon.formats.scans import check_shape
-from recon.labels import volumes as label_volumes
-from recon.logs import logger
+from recon.runtime.digests import derive_seed
+from recon.runtime.logs import logger
 from recon.simulation.volumes import acquire, slice_position
 from recon.structures import Slice, Volume
 

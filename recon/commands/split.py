@@ -9,12 +9,12 @@ from pathlib import Path
 import h5py
 
 from recon.datasets import people
-from recon.digests import digest
 from recon.errors import ReconError, about, printable
 from recon.files.local import write_bytes
 from recon.files.sources import find_files
 from recon.formats import hdf5, nifti, opening
 from recon.formats.options import ReadOptions
+from recon.runtime.digests import digest
 
 LISTS = ("train.txt", "val.txt", "test.txt")
 UNLISTABLE = re.compile(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]")  # A list is UTF-8, and takes \ for /.

@@ -14,13 +14,13 @@ from types import FrameType
 
 from recon import distributed
 from recon.commands import grid, parsers, report
-from recon.config import Config, config_from, resolve_model
-from recon.digests import digest
+from recon.config.node import Config, config_from, resolve_model
 from recon.errors import ReconError, about, listed, printable
 from recon.files import storage
 from recon.files.local import write_json, write_text
-from recon.reporting.runs import SWEEP
-from recon.stopping import OUTCOME_FILE, SIGNALS
+from recon.results.reporting.runs import SWEEP
+from recon.runtime.digests import digest
+from recon.runtime.stopping import OUTCOME_FILE, SIGNALS
 
 FINISHED = ".swept"  # This file holds a hash of the config under which its run has finished.
 SLURM_SCRIPT = """#!/usr/bin/env bash

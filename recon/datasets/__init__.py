@@ -1,8 +1,5 @@
-"""From volumes to what a model sees and a loss compares.
+"""From volumes to the samples that a model is trained and tested on.
 
-`dataset` reads a slice and makes its random draws, in a loader worker. `examples` applies them on the device.
-`augment` and `ssdu` hold the draws of augmentation and of self-supervision. `centre` fills in the centre of k-space
-where a separate scan calibrates. `learned_masks` lets a sampler choose, and `targets` moves labels with their
-image. `shortcuts` spares a model coils and rows, and `frames` takes cine apart.
-`robustness` degrades a scan for a test, and `people` tells whose a volume is.
+`dataset` reads a slice and makes its random draws, in a loader worker. `ssdu` holds samples out for self-supervision,
+`robustness` degrades a scan for a test, and `labels/` reads what people have marked. `people` tells whose a volume is.
 """

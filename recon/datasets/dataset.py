@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from recon.coils.calibration import rescued_calibration
-from recon.datasets.augment import Augmentation
-from recon.datasets.learned_masks import with_learned_mask
 from recon.datasets.ssdu import HoldOut
-from recon.digests import derive_seed
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
 from recon.masks.sampling import calgary_disc, own_sampling
+from recon.runtime.digests import derive_seed
+from recon.stages.augment import Augmentation
+from recon.stages.learned_masks import with_learned_mask
 from recon.structures import Needs, Sample, Slice, Volume
 
 Size = tuple[int, int]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from recon.digests import digest
 from recon.errors import ReconError
+from recon.runtime.digests import digest
 from recon.structures import Volume
 
 Map = Callable[[Callable[[Volume], str], Sequence[Volume]], list[str]]

@@ -9,9 +9,10 @@ import torch
 from numpy.random import default_rng
 from torch import Tensor
 
-from recon.digests import derive_seed
-from recon.encoding.fourier import PHASE, READOUT
-from recon.physics import fftc, ifftc, image_scale, rss
+from recon.physics import fftc, ifftc, rss
+from recon.physics.encoding.fourier import PHASE, READOUT
+from recon.physics.measurement import image_scale
+from recon.runtime.digests import derive_seed
 from recon.structures import Slice, Volume
 
 POSES = 5  # The body holds each for a fifth of the lines. In the middle one, it lies as in the target.

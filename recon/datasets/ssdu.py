@@ -7,10 +7,10 @@ import torch
 from numpy.random import RandomState
 from torch import Tensor
 
-from recon.digests import derive_seed
 from recon.errors import ReconError
 from recon.masks.lines import pick
 from recon.masks.points import offsets
+from recon.runtime.digests import derive_seed
 from recon.structures import Needs, Sample
 
 PROTECTED = 4  # the side of the central block that always stays in the input

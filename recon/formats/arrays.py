@@ -14,13 +14,13 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from recon.choices import AXES
 from recon.errors import ReconError, first_line, suggest, summarise
 from recon.files.watch import Stamp, stamp
 from recon.formats import bart, hdf5
 from recon.formats.axes import HOW, SURELY_COILS, infer_axes, parse_axes, unshared_detail
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
+from recon.options import AXES
 from recon.physics import fftc
 from recon.structures import Volume
 

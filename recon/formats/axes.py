@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from recon.choices import AXES
-from recon.cropping import centre_crop
 from recon.errors import ReconError, suggest
 from recon.masks.sampling import find_calibration, find_mask
+from recon.options import AXES
 from recon.physics import ifftc
+from recon.physics.cropping import centre_crop
 
 OFF_GRID = {"sample": "readout", "shot": "phase", "spoke": "phase"}
 ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from recon.encoding.fourier import PLANE, half_turn
 from recon.errors import ReconError
 from recon.formats.options import OFF_THE_GRID, ReadOptions, as_flag
 from recon.formats.scans import with_found_sampling
-from recon.geometry import Geometry
+from recon.formats.survey import find_spikes, power_of, spread_slices, survey
+from recon.physics.encoding.fourier import PLANE, half_turn
 from recon.structures import Slice, Volume
-from recon.survey import find_spikes, power_of, spread_slices, survey
+from recon.structures.geometry import Geometry
 
 ON_THE_GRID = ("centre_kspace", "shift_rows", "shift_columns", "remove_spikes")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from recon.files.local import atomic, writing
-from recon.geometry import Geometry
 from recon.structures import Volume
+from recon.structures.geometry import Geometry
 from recon.version import __version__
 
 NOTICE = "For research, not for clinical use"

@@ -15,10 +15,11 @@ from recon.formats import hdf5, origin
 from recon.formats.axes import MOST_COILS, PERHAPS_COILS, unshared_detail
 from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampling
 from recon.formats.xml_header import Header
-from recon.geometry import Geometry
 from recon.masks.lines import centre_lines
 from recon.masks.sampling import find_mask, is_undersampled, simplify
-from recon.structures import Pipeline, Preparation, Slice, Volume
+from recon.structures import Pipeline, Slice, Volume
+from recon.structures.geometry import Geometry
+from recon.structures.volume import Preparation
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
 MAP_NAMES = ("maps", "sensitivity_map")

@@ -11,13 +11,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from recon.choices import PERSON_ATTRIBUTE
-from recon.digests import digest
 from recon.errors import ReconError, first_line, summarise
 from recon.files.local import atomic
-from recon.formats import arena
 from recon.formats.hdf5_links import Group
 from recon.formats.scans import MAX_SLICE_SAMPLES
+from recon.options import PERSON_ATTRIBUTE
+from recon.runtime import arena
+from recon.runtime.digests import digest
 
 PLACEHOLDER = re.compile(r"[x*?\- ]*|anon(ymous|ymi[sz]ed)?|unknown|none|n/?a")  # Anonymisers write these.
 

@@ -17,7 +17,8 @@ from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions, as_flag
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
 from recon.formats.raw import ismrmrd, ismrmrd_file, twix, twix_file
-from recon.structures import FrameReader, Volume
+from recon.structures import Volume
+from recon.structures.volume import FrameReader
 
 # A folder is searched for these. A file that is named directly may have any suffix.
 SUFFIXES = (".h5", ".hdf5", ".mrd", ".ismrmrd", ".dat", ".cfl", ".npy", ".npz", ".mat")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from recon.choices import CONTENTS, TRAJECTORY_UNITS
 from recon.errors import ReconError, suggest
 from recon.formats.axes import parse_axes
+from recon.options import CONTENTS, TRAJECTORY_UNITS
 from recon.registry import path_of
 
 OFF_THE_GRID = ("trajectory", "matrix", "trajectory_units", "shots_per_frame", "delay_correction")

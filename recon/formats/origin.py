@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from recon.errors import ReconError
-from recon.geometry import Geometry
 from recon.structures import Volume
+from recon.structures.geometry import Geometry
 
 ATTRIBUTE = "recon_origin"
 MAX_WARNING = 1000  # characters

@@ -15,17 +15,9 @@ from recon.errors import ReconError, printable
 from recon.files.local import atomic, write_bytes
 from recon.formats import bart, dicom, hdf5
 from recon.formats.overlays import overlay, with_legend
-from recon.geometry import Geometry
-from recon.structures import (
-    CLASSIFICATION,
-    ERROR,
-    ERROR_BOUND,
-    ERROR_GAIN,
-    SEGMENTATION,
-    UNCERTAINTY,
-    Reconstruction,
-    Volume,
-)
+from recon.structures import Reconstruction, Volume
+from recon.structures.geometry import Geometry
+from recon.structures.names import CLASSIFICATION, ERROR, ERROR_BOUND, ERROR_GAIN, SEGMENTATION, UNCERTAINTY
 
 NIFTI = ("nii.gz", "nii")
 # These are by the name of a result's image.

@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from recon.cropping import centre
 from recon.errors import ReconError
 from recon.files.watch import stamp
 from recon.formats import mapped
 from recon.formats.raw.stacks import Stacks
-from recon.geometry import Geometry
 from recon.masks.sampling import is_undersampled, own_masks, simplify
-from recon.physics import ifftc, reference_image
-from recon.structures import ALL_FRAMES, FrameReader, Slice, Volume
+from recon.physics import ifftc
+from recon.physics.cropping import centre
+from recon.physics.measurement import reference_image
+from recon.structures import Slice, Volume
+from recon.structures.geometry import Geometry
+from recon.structures.volume import ALL_FRAMES, FrameReader
 
 MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
 MAX_HEADER_NUMBER = 1e12

@@ -7,13 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recon.cropping import centre_crop, cut
-from recon.encoding.non_cartesian import NonCartesian
 from recon.errors import ReconError, about
 from recon.losses.terms import ARGUMENTS, LOSSES, domain_of
-from recon.physics import fftc, ifftc, nonzero, put_back, rss
+from recon.physics import fftc, ifftc, rss
+from recon.physics.cropping import centre_crop, cut
+from recon.physics.encoding.non_cartesian import NonCartesian
+from recon.physics.measurement import nonzero, put_back
 from recon.registry import as_function
-from recon.structures import ERROR, Estimate, Example, ramp, with_maps_in_use
+from recon.structures import Estimate, Example
+from recon.structures.estimate import ramp, with_maps_in_use
+from recon.structures.names import ERROR
 
 Shares = dict[int, float]  # The weight of each iterate that counts, by its index.
 

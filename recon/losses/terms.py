@@ -16,10 +16,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from recon.encoding.fourier import PLANE
 from recon.errors import ReconError, suggest
 from recon.metrics.filters import laplacian_of_gaussian, sobel, ssim_map
-from recon.physics import Measurement, nonzero, rss
+from recon.physics import Measurement, rss
+from recon.physics.encoding.fourier import PLANE
+from recon.physics.measurement import nonzero
 from recon.registry import Registry
 
 LOSSES: Registry[Callable[..., Tensor]] = Registry("loss")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from recon.cropping import matlab_span
 from recon.masks.kt import GAUSSIAN_FLOOR, GAUSSIAN_WIDTH, spokes
 from recon.masks.lines import MASKS, Pattern, pick, whole
 from recon.masks.points import disc_share, offsets, poisson_within
 from recon.masks.sampling import calgary_disc
+from recon.physics.cropping import matlab_span
 
 CALGARY_SHARE = 0.85  # of the second phase axis
 SKM_TEA_SHARES = (416 / 512, 80 / 160)  # of both axes; the rest is zero padding

@@ -4,8 +4,7 @@ The functions take real arrays or tensors of one shape, (rows, columns) or (slic
 volume as a whole, and its data range is the maximum of the target.
 
 `quality` holds the metrics, `filters` their parts, `own` a user's, and `protocols` the challenges' ways to apply them.
-`expected` deals with a model's own `error`, and `tasks` with its heads. `scores`, `pictures` and `saved_volumes` are
-what a test reports and writes.
+`expected` deals with a model's own `error`, and `tasks` with its heads.
 """
 
 from recon.metrics.expected import expected_psnr

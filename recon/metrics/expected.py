@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from recon.errors import ReconError
 from recon.metrics.quality import Scores, as_volume
-from recon.structures import ERROR, Reconstruction
+from recon.structures import Reconstruction
+from recon.structures.names import ERROR
 
 POOR_PSNR = 30  # Below this, structures of a few pixels are often lost or made up.
 BODY = 0.1  # The body is where the target has at least this share of its maximum.

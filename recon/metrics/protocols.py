@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from recon.cropping import centre_crop
 from recon.errors import ReconError
 from recon.formats.public.cmrxrecon import ranked_part
 from recon.metrics.filters import SSIM_C1, SSIM_C2, ssim_map, vif
 from recon.metrics.quality import Scores, mean_scores, score_volume
+from recon.physics.cropping import centre_crop
 
 CALGARY_MARGIN = 50
 VIF_LEAST = 41  # pixels on a side, for all four of its scales

@@ -14,7 +14,7 @@ from recon.errors import ReconError, suggest
 from recon.metrics.filters import laplacian_of_gaussian, sobel, ssim_map, vif
 from recon.metrics.own import OwnMetric
 from recon.registry import canonical, definition_of, imported, is_import_path, last_name, path_of
-from recon.structures import CLASSIFICATION, SEGMENTATION
+from recon.structures.names import CLASSIFICATION, SEGMENTATION
 
 Scores = dict[str, float]
 Metric = Callable[[Tensor, Tensor], Tensor | float]  # It takes whole volumes whose data range is 1.

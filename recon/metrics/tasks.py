@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from recon.metrics.quality import Scores
-from recon.structures import CLASSIFICATION, SEGMENTATION, UNKNOWN, Reconstruction
+from recon.structures import Reconstruction
+from recon.structures.names import CLASSIFICATION, SEGMENTATION, UNKNOWN
 
 FULLY_SAMPLED = "fully_sampled"
 Tally = dict[str, Any]  # plain values: `classes`, `model`, and perhaps `fully_sampled`

@@ -7,7 +7,8 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.conv_gru import ReplicateConv, replicate_conv
 from recon.physics import Measurement
-from recon.structures import Estimate, ramp
+from recon.structures import Estimate
+from recon.structures.estimate import ramp
 
 
 class IndRNN(nn.Module):

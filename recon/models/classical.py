@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from recon import stages
 from recon.coils.espirit_maps import espirit
 from recon.models.base import require_positive
-from recon.physics import Measurement, fftc, is_complete
+from recon.physics import Measurement, fftc
+from recon.physics.measurement import is_complete
 from recon.structures import Estimate, Needs
 
 GRID = 96  # The maps of a larger image are interpolated from so many points a side.

@@ -17,9 +17,11 @@ from recon.losses.terms import error_nll
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.denoisers import Denoiser, network
-from recon.noise import Draws
-from recon.physics import Measurement, conjugate_gradient, fftc, per_sample, rss
-from recon.structures import ERROR, Estimate, Example, Needs
+from recon.physics import Measurement, conjugate_gradient, fftc, rss
+from recon.physics.measurement import per_sample
+from recon.physics.noise import Draws
+from recon.structures import Estimate, Example, Needs
+from recon.structures.names import ERROR
 
 HIGHEST_LEVEL = 3.0  # It hides a scaled image, whose bright tissue is near 1.
 LOWEST_LEVEL = 0.01

@@ -19,7 +19,8 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.filters import local_mean
 from recon.models.blocks.resnet import conv
-from recon.physics import Measurement, conjugate_gradient, fftc, is_complete, maps_of, nonzero, rss
+from recon.physics import Measurement, conjugate_gradient, fftc, rss
+from recon.physics.measurement import is_complete, maps_of, nonzero
 from recon.structures import Estimate, Needs
 
 SETS = 2  # The second set of maps explains a body that folds over.

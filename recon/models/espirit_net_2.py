@@ -6,7 +6,6 @@ What it adds starts without effect, so that training can go on from the weights 
 import torch
 from torch import Tensor, nn
 
-from recon.encoding.fourier import PHASE, PLANE, READOUT
 from recon.models.base import MODELS
 from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
@@ -21,9 +20,12 @@ from recon.models.espirit_net import (
     padded,
     with_acquired,
 )
-from recon.padding import with_padding_acquired
-from recon.physics import Measurement, fftc, is_complete, maps_of, rss
-from recon.structures import ERROR, Estimate, Needs
+from recon.physics import Measurement, fftc, rss
+from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
+from recon.physics.measurement import is_complete, maps_of
+from recon.physics.padding import with_padding_acquired
+from recon.structures import Estimate, Needs
+from recon.structures.names import ERROR
 
 BLOB_WIDTHS = (1, 3)  # The acquired share is also measured for Gaussian details of these sizes, in pixels.
 HINTS = 5 + len(BLOB_WIDTHS)

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from recon.encoding.fourier import PLANE
 from recon.errors import ReconError
 from recon.models.base import needs_of
-from recon.physics import Measurement, nonzero, rss
+from recon.physics import Measurement, rss
+from recon.physics.encoding.fourier import PLANE
+from recon.physics.measurement import nonzero
 from recon.registry import Registry
-from recon.structures import CLASSIFICATION, SEGMENTATION, Classes, Estimate
+from recon.structures import Estimate
+from recon.structures.names import CLASSIFICATION, SEGMENTATION, Classes
 
 SAMPLERS: Registry[Callable[..., nn.Module]] = Registry("sampler")
 HEADS: dict[str, Registry[Callable[..., nn.Module]]] = {

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recon import numerics
 from recon.coils.espirit_maps import calibration_block, patches
-from recon.cropping import cut
 from recon.errors import ReconError
 from recon.models.base import MODELS, require_positive
-from recon.physics import Measurement, calibration_of, ifftc, nonzero
+from recon.physics import Measurement, ifftc, numerics
+from recon.physics.cropping import cut
+from recon.physics.measurement import calibration_of, nonzero
 from recon.structures import Estimate, Needs
 
 BLOCK = (96, 48)  # The most samples that calibrate.

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
-from recon.physics import Measurement, maps_of, nonzero
+from recon.physics import Measurement
+from recon.physics.measurement import maps_of, nonzero
 from recon.structures import Estimate, Needs
 
 

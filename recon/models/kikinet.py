@@ -4,7 +4,8 @@ from torch import nn
 
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
-from recon.physics import Measurement, fftc, ifftc, put_back
+from recon.physics import Measurement, fftc, ifftc
+from recon.physics.measurement import put_back
 from recon.structures import Estimate, Needs
 
 

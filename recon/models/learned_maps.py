@@ -9,7 +9,8 @@ from recon.coils.maps import normalise
 from recon.models.base import needs_of
 from recon.models.blocks.denoisers import denoise
 from recon.models.blocks.unet import UNet
-from recon.physics import Measurement, maps_of
+from recon.physics import Measurement
+from recon.physics.measurement import maps_of
 from recon.structures import Estimate
 
 

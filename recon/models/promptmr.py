@@ -7,9 +7,10 @@ from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.prompt_unet import History, PromptUNet
-from recon.physics import Measurement, calibration_of, fftc, ifftc, in_frames
+from recon.physics import Measurement, fftc, ifftc
+from recon.physics.measurement import calibration_of, in_frames
+from recon.physics.tiling import join, split
 from recon.structures import Estimate, Needs
-from recon.tiling import join, split
 
 TIME = 2  # The frames along this axis become channels of the networks.
 WIDE_INPUTS = 5

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.conv_gru import ConvGRU, InitialStates, States
-from recon.physics import Measurement, cascade_step
+from recon.physics import Measurement
+from recon.physics.measurement import cascade_step
 from recon.structures import Estimate
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from recon.encoding.fourier import PLANE
 from recon.models.base import MODELS
 from recon.models.classical import Classical
-from recon.physics import Measurement, gridded, image_scale, per_sample
+from recon.physics import Measurement
+from recon.physics.encoding.fourier import PLANE
+from recon.physics.measurement import gridded, image_scale, per_sample
 
 LEVELS = 3
 TINY = 1e-30  # This keeps the reciprocal root of a zero finite.

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.encoding.fourier import half_turn
 from recon.errors import ReconError
-from recon.physics import Measurement, derived
+from recon.physics import Measurement
+from recon.physics.encoding.fourier import half_turn
+from recon.physics.measurement import derived
 from recon.structures import Estimate
 
 # These use no FFT but the measurement's own.

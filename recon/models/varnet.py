@@ -8,7 +8,8 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.models.blocks.unet import NormUNet
 from recon.models.learned_maps import predict_maps
-from recon.physics import Measurement, cascade_step, fftc, ifftc
+from recon.physics import Measurement, fftc, ifftc
+from recon.physics.measurement import cascade_step
 from recon.structures import Estimate, Needs
 
 

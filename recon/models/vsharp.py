@@ -8,7 +8,8 @@ from recon.models.blocks.data_steps import Descent
 from recon.models.blocks.denoisers import Denoiser, denoise, networks
 from recon.models.blocks.unet_3d import Conv3d
 from recon.physics import Measurement
-from recon.structures import Estimate, ramp
+from recon.structures import Estimate
+from recon.structures.estimate import ramp
 
 
 class Multiplier(nn.Sequential):

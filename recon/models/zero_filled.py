@@ -3,7 +3,8 @@
 from torch import nn
 
 from recon.models.base import MODELS
-from recon.physics import Measurement, gridded
+from recon.physics import Measurement
+from recon.physics.measurement import gridded
 from recon.structures import Estimate, Needs
 
 

@@ -8,9 +8,9 @@ import torch
 from numpy.random import Generator, default_rng
 from scipy import ndimage
 
-from recon.digests import derive_seed
-from recon.encoding import non_cartesian
 from recon.physics import fftc, ifftc
+from recon.physics.encoding import non_cartesian
+from recon.runtime.digests import derive_seed
 from recon.simulation import protocols, varied
 from recon.simulation.anatomy import abdomen, brain, fractal, joint
 from recon.simulation.phantom import Canvas, chest, head, jumble

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from numpy.random import default_rng
 
-from recon.digests import derive_seed
 from recon.physics import fftc
+from recon.runtime.digests import derive_seed
 from recon.simulation.phantom import Canvas, chest, head
 from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.simulation.scanner import scanner_volume

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.encoding.fourier import fftc
 from recon.formats import hdf5
 from recon.formats.off_grid.shots import Shots, to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_scan
 from recon.masks.trajectories import GOLDEN_SHARE
+from recon.physics.encoding.fourier import fftc
 from recon.structures import Volume
 
 # So many partitions are acquired, with this one at the centre of k-space, for so many slices.

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.encoding.fourier import half_turn
 from recon.errors import ReconError
 from recon.formats import hdf5
 from recon.formats.scans import check_shape, with_found_sampling
-from recon.geometry import Geometry
 from recon.masks.challenges import calgary_columns
 from recon.masks.sampling import calgary_disc
+from recon.physics.encoding.fourier import half_turn
 from recon.structures import Slice, Volume
+from recon.structures.geometry import Geometry
 
 
 def _read(path: Path, index: int) -> Slice:

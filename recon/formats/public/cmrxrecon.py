@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from recon.cropping import MatlabCrop
 from recon.errors import ReconError
 from recon.formats import arrays, hdf5
 from recon.formats.scans import LoadedScan, check_shape, open_scan, with_found_sampling
 from recon.masks.challenges import cmrxrecon_centre
 from recon.masks.sampling import find_masks, simplify
-from recon.structures import FrameReader, Slice, Volume
+from recon.physics.cropping import MatlabCrop
+from recon.structures import Slice, Volume
+from recon.structures.volume import FrameReader
 
 OWN_VARIABLES = r"kspace_(single_)?(full|sub\d+)|kus"
 # In 2025 the variable is plain `kspace`, so only the name of its file tells.

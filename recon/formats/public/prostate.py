@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.cropping import centre_crop
-from recon.encoding.fourier import READOUT, fftc, ifftc
 from recon.errors import ReconError
 from recon.formats import hdf5
 from recon.formats.scans import check_shape, mean_of_acquired, with_found_sampling
 from recon.formats.xml_header import Header
+from recon.physics.cropping import centre_crop
+from recon.physics.encoding.fourier import READOUT, fftc, ifftc
 from recon.structures import Slice, Volume
 
 TARGET = "reconstruction_rss"

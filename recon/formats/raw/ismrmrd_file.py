@@ -18,7 +18,7 @@ from recon.formats import hdf5, xml_header
 from recon.formats.options import ReadOptions, chosen_measurement
 from recon.formats.scans import check_allocation
 from recon.formats.xml_header import Header
-from recon.progress import counted
+from recon.runtime.progress import counted
 
 RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large as so many samples.
 RECORDS_AT_ONCE = 64  # One read for each would take many times as long.

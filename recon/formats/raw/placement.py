@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from recon.cropping import centre_span
 from recon.formats.raw.lines import Line, Matrix, Pose
-from recon.geometry import Geometry
+from recon.physics.cropping import centre_span
+from recon.structures.geometry import Geometry
 
 PARALLEL = 0.999  # the least cosine between the normals of one stack
 SAME_PLACE = 1e-3  # millimetres

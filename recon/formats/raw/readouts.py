@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from recon.cropping import centre_span, crop_kspace
 from recon.errors import ReconError
 from recon.formats.raw.lines import Kind, Line, RawScan
 from recon.physics import fftc, ifftc
+from recon.physics.cropping import centre_span, crop_kspace
 
 ON_GRID = 0.01  # A sample that is so near to a point of the grid, in steps, lies on it.
 LEAST_GAIN = 0.3  # What the samples see more faintly than this is left out, for it would only amplify noise.

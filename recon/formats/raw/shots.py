@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.cropping import centre_span
 from recon.errors import ReconError
 from recon.formats.off_grid.shots import Shots, to_scan, unstacked
 from recon.formats.options import ReadOptions
@@ -14,6 +13,7 @@ from recon.formats.raw import placement
 from recon.formats.raw.assembly import count_coils, described
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan
 from recon.formats.scans import LoadedScan, check_allocation
+from recon.physics.cropping import centre_span
 
 
 def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon.tiling import join
+from recon.physics.tiling import join
 
 
 def to_channels(*images: Tensor, dim: int | None = None, axes: int = 2) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recon import tiling
 from recon.models.base import require_positive
-from recon.tiling import Bands, bands, convolve, join
+from recon.physics import tiling
+from recon.physics.tiling import Bands, bands, convolve, join
 
 INITIALISER = ((2, 32, 1), (32, 32, 1), (32, 64, 2), (64, 64, 4))  # inputs, outputs and dilation of each layer
 States = list[Bands]  # one for each layer

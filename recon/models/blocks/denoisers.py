@@ -16,7 +16,7 @@ from recon.models.blocks.resnet import ResNet, Stack
 from recon.models.blocks.transformer import Transformer
 from recon.models.blocks.unet import NormUNet, PlainUNet, UNet
 from recon.models.blocks.unet_3d import TemporalNormUNet, TemporalUNet, UNet3D
-from recon.tiling import join, split
+from recon.physics.tiling import join, split
 
 TILES_AT_ONCE = 4  # of a U-Net's first level. With fewer, its deeper levels would be mostly overhead.
 Denoiser = Literal[

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from recon.batch_norm import batch_norms
+from recon.models.blocks.batch_norm import batch_norms
 
 # All networks of a class share one allowance of graphs, for their widths, modes and shapes. torch's own is 8.
 GRAPHS = 64

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from recon.encoding.fourier import PLANE
+from recon.physics.encoding.fourier import PLANE
 
 
 def local_mean(x: Tensor) -> Tensor:

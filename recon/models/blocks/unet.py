@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recon import tiling
 from recon.models.base import require_positive
-from recon.physics import nonzero
+from recon.physics import tiling
+from recon.physics.measurement import nonzero
 
 NORM_EPSILON = 1e-5  # This is torch's default, which the peers' weights were trained with.
 LEAK = 0.2

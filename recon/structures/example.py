@@ -1,0 +1,51 @@
+"""A model's input, beside what a loss compares its output with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from recon.errors import ReconError
+from recon.physics import Measurement, ifftc
+from recon.physics.cropping import Window
+from recon.physics.encoding.non_cartesian import NonCartesian
+from recon.structures.estimate import Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A model's input, and what only a loss may see. A model's own `objective` gets one.
+
+    - `y`: the Measurement.
+    - `target`: the magnitude [batch, time, rows, columns] to reach, at the original scale. `scale` is that of `y`.
+    - `kspace`: all of it, at the scale of `y`, if the scan is fully sampled and a loss or an objective may need it.
+    - `targets`: the labels by task, where there are any. `segmentation` is the int64 class [batch, time, rows, columns]
+      of each pixel of `y.crop`, or −1 if that is unknown. `classification` is bool [batch, time, class].
+
+    Its other fields are not public.
+    """
+
+    y: Measurement
+    finite: Tensor  # bool [batch]: whether all that was read is a number
+    target: Tensor | None  # [batch, time, rows, columns], at the original scale
+    scored: Window  # where the target lies in y.crop(image)
+    peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
+    kspace: Tensor | None = None  # what k-space losses compare with, at the scale of `y`
+    held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
+    held_out_encoding: NonCartesian | None = None  # off the grid, what takes coil images to those points
+    mixing: Tensor | None = None  # the matrix that compressed the coils, if one did
+    restore: Callable[[Measurement, Estimate], Estimate] | None = None  # undoes that, if nobody asked for it
+    targets: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def image(self) -> Tensor:
+        """The fully sampled complex image [batch, set, time, readout, phase], under the maps and the scale of `y`."""
+        if self.kspace is None:
+            raise ReconError("this objective learns from whole images, so it needs fully sampled scans")
+        return self.y.combine(ifftc(self.kspace))
+
+    @property
+    def scale(self) -> Tensor:
+        """That of `y`, shaped [batch, 1, 1, 1] to go with the target."""
+        assert self.y.scale is not None
+        return self.y.scale[:, None, None, None]

@@ -1,0 +1,37 @@
+"""What a model asks of its input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from recon.structures.names import (
+    Classes,
+)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a model reads of a Measurement. A model declares it as its attribute `needs`.
+
+    - `input`: `maps` for one set of coil maps, `espirit` for two soft sets of ESPIRiT maps, `calibration` for the
+      calibration data alone, or `kspace` for none of these. Stored maps take the place of estimated ones.
+    - `adjacent`: how many neighbouring slices it sees at once, along the time axis. The middle one is kept.
+    - `refines_maps`: its weights act on the maps. Under self-supervision, no held-out sample then goes into them.
+    - `cartesian`: it reads `kspace` or `mask` as a grid, and so refuses radial and spiral scans.
+    - `frame_by_frame`: it treats each frame on its own. Outside training it then gets one at a time, which bounds the
+      memory, with calibration data from all of them.
+    - `losses`: terms of its own with their weights, which join LOSS.NAMES wherever there is a target.
+    - `own_objective`: training calls its `objective(example)` for a loss [batch], and neither `forward` nor LOSS.NAMES.
+    - `shortcuts`: it takes any number of coils and rows equally well, so outside training it may get fewer.
+    - `classes`: for each task, the names of the classes in its outputs. The config sets this.
+    """
+
+    input: Literal["maps", "espirit", "calibration", "kspace"] = "maps"
+    adjacent: int = 1
+    refines_maps: bool = False
+    cartesian: bool = False
+    frame_by_frame: bool = False
+    losses: Mapping[str, float] = field(default_factory=dict, hash=False)
+    own_objective: bool = False
+    classes: Classes = field(default_factory=dict, hash=False)
+    shortcuts: bool = False

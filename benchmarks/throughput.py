@@ -69,6 +69,7 @@ def growth(root, device):
             f"DATA.TRAIN={data}",
             f"DATA.TEST={data}",
             "DATA.VAL=[]",
+            "DATA.ALLOW_OVERLAP=True",  # Only the times count.
             "SOLVER.MAX_EPOCH=1",
             f"DEVICE={device.type}",
         ]

@@ -3,8 +3,6 @@ OUTPUT_DIR: output/demo
 LOG_PERIOD: 25
 DATA:
   TRAIN: simulated
-  VAL: simulated
-  TEST: simulated
   TRAIN_STRIP_ROWS: 12
 SIMULATED:
   VOLUMES: [400, 4, 4]

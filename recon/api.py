@@ -14,18 +14,19 @@ from recon.builders.components import PIPELINE_KEYS, with_options
 from recon.coils.virtual import compressed
 from recon.errors import ReconError, about, suggest
 from recon.files.sources import output_names
-from recon.formats import in_memory, opening
+from recon.formats import in_memory, opening, search
 from recon.formats.in_memory import ArrayLike
 from recon.formats.options import NAMES, OFF_THE_GRID, ReadOptions
 from recon.formats.outputs import affine_of
 from recon.formats.plausibility import examined
 from recon.formats.scans import target_of
-from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume, with_espirit_for
 from recon.inference.reconstructor import CPU, Reconstructor, acquired_dataset
 from recon.masks.sampling import own_sampling
 from recon.metrics.expected import of_poor_quality
 from recon.models.base import needs_of, pipeline_of
 from recon.physics import Measurement
+from recon.provenance import contents
 from recon.runtime.logs import warn_about
 from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Sample, Volume
@@ -33,6 +34,7 @@ from recon.structures.names import ERROR
 from recon.weights.loading import Constructor, ModelSource, find_model
 
 Maps = ArrayLike | str | os.PathLike[str] | None
+RANDOM_WEIGHTS = "recon_random_weights"  # This attribute of a model is a hash of the weights that it was built with.
 
 
 def load_model(
@@ -50,14 +52,29 @@ def load_model(
     - a checkpoint, whose `checkpoint_type` is recon, fastmri or direct;
     - `pretrained`, the best checkpoint that ships, or `pretrained_v1`, that of the first release;
     - a plain state dict, or a file of one, with its model as `model_name`;
-    - the name, the import path or the class of a model, which then has fresh weights.
+    - the name, the import path or the class of a model, which then has random weights. `reconstruct` refuses it until
+      it has been trained or given others.
 
     `model_args` are the model's options, and override a checkpoint's. A checkpoint never imports code, so one of your
     own model needs that model's class or import path as `model_name`, and those of your own heads, sampler or denoiser
     in the list `trust`.
     """
-    model, _ = find_model(name_or_path, checkpoint_type, model_name, model_args, trust)
+    model, source = find_model(name_or_path, checkpoint_type, model_name, model_args, trust)
+    if source is None and list(model.parameters()):
+        setattr(model, RANDOM_WEIGHTS, _stamp_of_parameters(model))
     return model
+
+
+def _stamp_of_parameters(model: nn.Module) -> str:
+    return contents.of_weights({name: x for name, x in model.named_parameters() if not x.is_meta})
+
+
+def _refuse_random_weights(model: nn.Module) -> None:
+    if hasattr(model, RANDOM_WEIGHTS) and getattr(model, RANDOM_WEIGHTS) == _stamp_of_parameters(model):
+        raise ReconError(
+            f"this {type(model).__name__} was loaded by name and still has random weights, so its image would mean "
+            'nothing; train it, load a checkpoint or "pretrained", or pass random_weights=True'
+        )
 
 
 class Scan:
@@ -208,7 +225,7 @@ def read(
     if unknown := [name for name in options if name not in (*NAMES, *PIPELINE_KEYS)]:
         raise ReconError(f"unknown option {unknown[0]}; {suggest(unknown[0], [*NAMES, *PIPELINE_KEYS])}")
     read_options = ReadOptions.checked(**{name: options.pop(name) for name in NAMES if name in options})
-    files = opening.find_scans([os.fspath(path)], read_options)
+    files = search.find_scans([os.fspath(path)], read_options)
     if len(files) > 1:
         raise ReconError(f"{path}: holds {len(files)} scans; read them one by one")
     ((name, file),) = files.items()
@@ -240,7 +257,8 @@ def reconstruct(
     - `mask`: (W,) or (H, W), where H may be 1. It may have the frames in front, or be shaped like k-space without its
       coils. Without one, the samples that are not zero count as acquired. A scan keeps what both it and the mask hold.
     - `maps`: (slices, coils, H, W), or (slices, sets, coils, H, W), or shaped like `kspace`. For a scan, also
-      "calibration", "file" or a folder, as in DATA.MAPS.
+      "calibration", "file" or a folder, as in DATA.MAPS. A scan's stored maps know of all its samples. So under a
+      `mask` they are used only if you ask for them, and those of `prepare --espirit` are estimated again.
     - `trajectory`, `matrix`: for radial or spiral k-space (slices, coils, shots, samples), its points
       (shots, samples, 2) in cycles per field of view, and the (H, W) of the image. Component d belongs to image axis d,
       and both arrays may have frames before the shots. `mask` is then (shots,) or (shots, samples).
@@ -249,6 +267,7 @@ def reconstruct(
     - `complex`: return the coil-combined complex image, whose phase can be compared between echoes and frames.
     - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
       `adapt_steps` and the other options of the pipeline. Their defaults are those of the model's checkpoint.
+      `random_weights=True` runs a model that has not been trained.
     """
     name = "complex" if complex else "image"
     return reconstruct_images(kspace, model, [name], mask, maps, crop=crop, **options)[name]
@@ -274,6 +293,8 @@ def reconstruct_images(
     `error` is the expected root-mean-square error of each pixel, from which `recon.metrics.expected_psnr` follows. For
     a model that gives none, it takes two more reconstructions. `error_factor=X` adds X times it as `error_bound`.
     """
+    if not options.pop("random_weights", False):
+        _refuse_random_weights(model)
     keep = [names] if isinstance(names, str) else names
     options = {"estimate_error": ERROR in keep or None} | options
     volume, pipeline = _volume_and_pipeline(kspace, model, mask, maps, crop, options)
@@ -354,6 +375,7 @@ def _volume_and_pipeline(
         mask = None
     else:
         volume = in_memory.volume_of(data)
+    is_masked = mask is not None and volume.stores_maps and in_memory.loses_samples(volume, mask)
     if mask is not None:
         volume = in_memory.with_mask(volume, mask)
     if isinstance(maps, str | os.PathLike):
@@ -366,9 +388,9 @@ def _volume_and_pipeline(
         volume = replace(volume, crop=_checked_crop(crop))
 
     pipeline = with_options(pipeline_of(model), options)
-    volume = _prepared(volume, pipeline, needs_of(model))
+    volume = _prepared(volume, pipeline, needs_of(model), is_masked)
     warn_about([volume])
-    return volume, pipeline
+    return volume, with_espirit_for(pipeline, [volume]) if is_masked else pipeline
 
 
 def _checked_crop(crop: Any) -> tuple[int, int]:
@@ -377,7 +399,9 @@ def _checked_crop(crop: Any) -> tuple[int, int]:
     return int(crop[0]), int(crop[1])
 
 
-def _prepared(volume: Volume, pipeline: Pipeline, needs: Needs) -> Volume:
+def _prepared(volume: Volume, pipeline: Pipeline, needs: Needs, is_masked: bool = False) -> Volume:
     check_maps(pipeline.maps)
     with about(volume.path or volume.name):
-        return prepare_volume(volume, pipeline, needs, maps_name=output_names([volume.name])[volume.name])
+        return prepare_volume(
+            volume, pipeline, needs, maps_name=output_names([volume.name])[volume.name], will_be_masked=is_masked
+        )

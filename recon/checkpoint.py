@@ -17,9 +17,11 @@ from torch.nn import functional as F
 from recon.errors import ReconError, about, first_line, listed, summarise
 from recon.files.local import atomic
 from recon.models import pretrained
+from recon.provenance.lineage import Lineage
+from recon.provenance.run_inputs import RunInputs
 from recon.runtime.logs import logger
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BEST = "best.pyth"
 MAX_EXPANSION = 100  # of the unpacked archive over its file, and of the weights over the memory that they lie in
 PEER_HINT = "for a peer's, set the checkpoint type to fastmri or direct"
@@ -56,6 +58,19 @@ class Checkpoint:
         if maps := settings.get("DATA.MAPS") or self._stored("DATA", "MAPS"):
             settings["DATA.MAPS"] = "calibration" if str(maps).lower() == "calibration" else "file"
         return settings
+
+    @property
+    def lineage(self) -> Lineage | None:
+        """None where nothing tells what the weights have learned from."""
+        record = self.content.get("lineage")
+        try:
+            return None if record is None else Lineage.from_record(record)
+        except (TypeError, AttributeError):
+            raise DamagedCheckpoint(f"{self.origin}: its record of its training data is damaged") from None
+
+    @property
+    def inputs(self) -> RunInputs:
+        return RunInputs(**self.content.get("inputs", {}))
 
     def _stored(self, section: str, key: str) -> Any:
         values = self.config.get(section)
@@ -142,15 +157,19 @@ def checked(content: Any, origin: str) -> Checkpoint:
     parts = content.get("model_state"), content.get("cfg"), content.get("pipeline", {})
     if not all(isinstance(part, dict) for part in parts):
         raise DamagedCheckpoint(f"{origin}: lacks its weights or its config")
-    return _with_name_of_today(Checkpoint(origin, dict(content)))
+    return upgrade(Checkpoint(origin, dict(content)))
 
 
-def _with_name_of_today(stored: Checkpoint) -> Checkpoint:
-    name = pretrained.name_for(stored.model_name, stored.weights)
-    if name == stored.model_name:
-        return stored
-    config = {**stored.config, "MODEL": {**stored.config["MODEL"], "MODEL_NAME": name}}
-    return Checkpoint(stored.origin, {**stored.content, "cfg": config})
+def upgrade(stored: Checkpoint) -> Checkpoint:
+    """A checkpoint of any format, as one of today's."""
+    content = dict(stored.content)
+    if content["format_version"] == 1:
+        # `pretrained` has named two architectures, and only the weights tell which.
+        if (name := pretrained.name_for(stored.model_name, stored.weights)) != stored.model_name:
+            content["cfg"] = {**stored.config, "MODEL": {**stored.config["MODEL"], "MODEL_NAME": name}}
+        content["inputs"] = {"train_names": content.pop("train_data", 0), "val_names": content.pop("val_data", 0)}
+        content |= {"changes": [], "began_unchecked": True}
+    return Checkpoint(stored.origin, {**content, "format_version": FORMAT_VERSION})
 
 
 def load(path: Path) -> Checkpoint:
@@ -175,13 +194,17 @@ def first_readable(paths: list[Path]) -> Checkpoint | None:
     return None
 
 
+def last(folder: Path) -> Checkpoint | None:
+    return first_readable([*history(folder), folder / BEST])
+
+
 def best_or_last(folder: Path) -> Checkpoint | None:
     """A run that went on without validation has left its best checkpoint behind."""
     best = first_readable([folder / BEST, *history(folder)])
     with suppress(ReconError):  # The best one will do, even if all others are damaged.
-        last = first_readable(history(folder))
-        if best and last and last.content["best_score"] is None and last.content["step"] > best.content["step"]:
-            return last
+        newest = first_readable(history(folder))
+        if best and newest and newest.content["best_score"] is None and newest.content["step"] > best.content["step"]:
+            return newest
     return best
 
 

@@ -42,15 +42,19 @@ _C.DATA = CfgNode()
 _C.DATA.TRAIN = ["simulated"]
 # More sources to train on, which keep their targets even under SSDU.ENABLE. That mixture is JSSL.
 _C.DATA.TRAIN_SUPERVISED = []
-# The sources to validate on. Empty: no validation, and no best checkpoint.
+# The sources to validate on. Empty: no validation, and no best checkpoint. The default holds only if the training data
+# is simulated too, and is otherwise empty.
 _C.DATA.VAL = ["simulated"]
-# The sources to test on. They may be undersampled already, and need no target.
+# The sources to test on. They may be undersampled already, and need no target. The default holds as that of DATA.VAL.
 _C.DATA.TEST = ["simulated"]
+# Let validation or test data be training data too, or be of its people. Every score file, table and card then says so.
+_C.DATA.ALLOW_OVERLAP = False
 # Leave out files that fail the check at the start, instead of stopping. They are listed and counted.
 _C.DATA.SKIP_BAD_FILES = False
-# Count a file as bad if it gets any warning.
+# Read all of each file at the start, and count it as bad if it gets any warning.
 _C.DATA.STRICT = False
-# A regular expression that finds the person in a file's name, such as patient\d+. Empty: by the attribute patient_id.
+# A regular expression that finds the person in a file's name, such as patient\d+. Empty: the person by which
+# `prepare split` made the list, or else the one that the file states.
 _C.DATA.PERSON_PATTERN = ""
 # The import path of a function that reads a format of your own.
 _C.DATA.READER = ""
@@ -129,7 +133,8 @@ _C.MASK.CENTER_FRACTIONS = []
 _C.MASK.PER_FRAME = False
 
 _C.SSDU = CfgNode()
-# Train on DATA.TRAIN without targets, by holding acquired samples out. Fully sampled files get one fixed mask.
+# Train on DATA.TRAIN without targets, by holding acquired samples out. Fully sampled files get one fixed mask. Unless
+# it is set, it turns itself on to fine-tune starting weights on scans that are all undersampled.
 _C.SSDU.ENABLE = False
 # The share of the acquired samples to hold out. Each sample draws one.
 _C.SSDU.RATIOS = [0.4]
@@ -273,7 +278,7 @@ _C.SOLVER.MAX_EPOCH = 10
 _C.SOLVER.MAX_STEPS = 0
 # adam, adamw, radam, nadam, adamax, adagrad, rmsprop, sgd or muon.
 _C.SOLVER.OPTIMIZING_METHOD = "adam"
-# The learning rate after the warm-up, before any decay.
+# The learning rate after the warm-up, before any decay. Unless it is set, starting weights train at 1e-4.
 _C.SOLVER.BASE_LR = 1e-3
 # cosine, step, multistep or constant. The rate is set anew for every step.
 _C.SOLVER.LR_POLICY = "cosine"
@@ -355,9 +360,9 @@ _C.TRAIN.FREEZE = []
 _C.VAL = CfgNode()
 # Use the first so many volumes of each source. 0: all.
 _C.VAL.MAX_VOLUMES = 0
-# Use only so many central slices of each volume. The set's name then ends in _partial. 0: all.
+# Use only so many central slices of each volume and echo. The set's name then ends in _partial. 0: all.
 _C.VAL.CENTRAL_SLICES = 0
-# Also validate the starting weights. They cannot become the best checkpoint.
+# Also validate fresh weights before training. Starting weights always are, and stay the best until they are beaten.
 _C.VAL.BEFORE_TRAINING = False
 # Also report the loss, which takes a second pass. Self-supervised runs always do.
 _C.VAL.LOSS = False
@@ -383,7 +388,7 @@ _C.TEST.ENABLE = True
 _C.TEST.BATCH_SIZE = 1
 # Use the first so many volumes of each source. 0: all.
 _C.TEST.MAX_VOLUMES = 0
-# The weights to test. Empty: the run's best, else its last, else TRAIN.CHECKPOINT_FILE_PATH.
+# The weights to test. Empty: the run's best, unless the test data chose it; else its last; else the starting weights.
 _C.TEST.CHECKPOINT_FILE_PATH = ""
 # Who wrote them: recon, fastmri or direct.
 _C.TEST.CHECKPOINT_TYPE = "recon"

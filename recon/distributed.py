@@ -4,11 +4,13 @@ import io
 import os
 import pickle
 import re
+import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -17,10 +19,13 @@ from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
 
-from recon.errors import ReconError
+from recon.errors import ReconError, summarise
+from recon.files.local import write_text
 
 T = TypeVar("T")
 START_TIMEOUT = timedelta(minutes=10)
+SHARING_SECONDS = 10  # A network file system may take this long to show a new file to another node.
+SHARING_POLL_SECONDS = 0.1
 MAX_BACKEND_MESSAGE = 1000
 # So gloo, NCCL and the store say that another rank has gone, or has stopped answering.
 LOST_CONTACT = re.compile(
@@ -175,6 +180,24 @@ def on_main(function: Callable[[], T]) -> T:
     if isinstance(result, ReconError):
         raise result
     return result
+
+
+def check_shared(folder: Path) -> None:
+    """Refuses a folder that is not the same one for all ranks."""
+    if world_size() == 1:
+        return
+    probe = folder / on_main(lambda: f".shared_{uuid.uuid4().hex}")
+    on_main(lambda: write_text(probe, ""))
+    deadline = time.monotonic() + SHARING_SECONDS
+    while not probe.exists() and time.monotonic() < deadline:
+        time.sleep(SHARING_POLL_SECONDS)
+    hosts = gather(None if probe.exists() else f"rank {rank()} on {socket.gethostname()}")
+    on_main(probe.unlink)
+    if blind := list(filter(None, hosts)):
+        raise ReconError(
+            f"{folder}: is not the same folder on all nodes, for {summarise(blind)} cannot see what rank 0 wrote; "
+            "use a shared file system"
+        )
 
 
 def _broadcast(item: Any) -> Any:

@@ -66,6 +66,9 @@ def running(cfg: Config) -> Iterator[Job]:
         _current.append(job)
         stack.callback(_current.clear)
         with _recording_failure(job, outcome):
+            if not mirror.remote:
+                with cfg.blame("OUTPUT_DIR"):
+                    distributed.check_shared(job.folder)
             stack.enter_context(logging_to(job.folder, cfg.DEBUG))
             logger.info("%s; %s", versions(), distributed.describe(job.device))
             try:

@@ -6,43 +6,41 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from fvcore.common.timer import Timer
 from torch import nn
 
 from recon import checkpoint, distributed
-from recon.builders import components
-from recon.builders import sets as build_sets
-from recon.builders import sources as build_data
+from recon.builders import components, overlap, staleness
 from recon.builders.sets import EvaluationSet
+from recon.builders.training_data import training_data
 from recon.checkpoint import Checkpoint
 from recon.config import resuming
-from recon.config.node import Config, flatten, resolve
-from recon.config.parsing import Setting
+from recon.config import saved as saved_config
+from recon.config.node import Config, flatten
 from recon.datasets.dataset import Dataset
 from recon.defaults import PATH_LISTS
 from recon.errors import ReconError
 from recon.files import storage
-from recon.files.local import write_text
 from recon.job import Job, read_on_main, unless_stopped
 from recon.meters import TrainMeter
-from recon.metrics.quality import TASK_METRICS, Metrics
+from recon.metrics.quality import Metrics
 from recon.models.base import needs_of
 from recon.optimizer import Schedule
+from recon.provenance.lineage import Lineage
+from recon.provenance.run_inputs import History
 from recon.runtime import writers
-from recon.runtime.digests import derive_seed
 from recon.runtime.logs import git_hash, logger
 from recon.runtime.writers import Writers
 from recon.schedule import Multigrid
 from recon.solver import Solver
 from recon.structures import Pipeline
 from recon.version import __version__
-from recon.weights.inheritance import adopt, keeps_acquired
-from recon.weights.loading import bundled_checkpoint, check_fit, fitted_to, model_to_train, named_for, read_checkpoint
+from recon.weights.loading import bundled_checkpoint, read_checkpoint
+from recon.weights.start import Start, start_of
 
 NOT_HANDED_ON = ("adapt_steps", "estimate_error", "error_factor", "shortcuts")  # They are choices of one test.
 LABEL_PATHS = ("LABELS.SEGMENTATION", "LABELS.CLASSIFICATION")
-FILES_OF_A_RUN = ("config.yaml", writers.METRICS, writers.TENSORBOARD, "test", "checkpoints")
+FILES_OF_A_RUN = (writers.METRICS, writers.TENSORBOARD, "test", "checkpoints")
 
 
 @dataclass
@@ -78,6 +76,8 @@ class TrainState:
     val_sets: list[EvaluationSet]
     metrics: Metrics  # that validation scores, beyond the usual three
     writers: Writers
+    history: History
+    is_fine_tuning: bool
     progress: Progress = field(default_factory=Progress)
     meter: TrainMeter = field(default_factory=TrainMeter)
     since_save: Timer = field(default_factory=Timer)
@@ -95,7 +95,7 @@ class TrainState:
         self.solver.check_weights()
         if distributed.is_main():
             folder = checkpoint.folder_of(self.job.folder)
-            checkpoint.save(folder / name, self._content())
+            checkpoint.save(folder / name, self._content(is_best=name == checkpoint.BEST))
             checkpoint.prune(folder, self.cfg.TRAIN.CHECKPOINT_KEEP)
             self.job.mirror.synchronise()
         if name != checkpoint.BEST:
@@ -107,18 +107,17 @@ class TrainState:
     def is_save_due(self) -> bool:
         return 0 < self.cfg.TRAIN.CHECKPOINT_MINUTES * 60 <= self.since_save.seconds()
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self, is_best: bool) -> dict[str, Any]:
         content = {
             **asdict(self.progress),
+            **self.history.record(is_best),
             "model_state": self.model_to_test.state_dict(),
             "optimizer_state": self.solver.optimizer.state_dict(),
             "scaler_state": self.solver.scaler.state_dict(),
             "meter_state": self.meter.state_dict(),
             "log_sizes": self.writers.sizes(),
-            "train_data": _fingerprint(self.train_set),
-            "val_data": self._validation_fingerprint(),
             "cfg": self.cfg.to_dict(),
-            "pipeline": _pipeline_to_hand_on(self.cfg, self.train_set),
+            "pipeline": _pipeline_to_hand_on(self.cfg, self.pipeline, self.train_set),
             "device": self.job.device.type,
             "recon_version": __version__,
             "git_hash": git_hash(),
@@ -138,32 +137,20 @@ class TrainState:
         if content["scaler_state"]:
             self.solver.scaler.load_state_dict(content["scaler_state"])
         self.meter.load_state_dict(content["meter_state"])
-        if content["val_data"] != self._validation_fingerprint() and self.progress.best_score is not None:
+        if not self.history.inputs.validates_as(saved.inputs) and self.progress.best_score is not None:
             if self.val_sets:
                 logger.warning("validation has changed, so its next score replaces the best so far")
             else:
                 logger.warning("validation is off, so %s stays as it is, and tests take the last one", checkpoint.BEST)
             self.progress.best_score = None
 
-    def _validation_fingerprint(self) -> int:
-        datasets = [subset.dataset for subset in self.val_sets]
-        maskings = [
-            each.masking and (each.masking.type, each.masking.pairs, each.masking.per_frame) for each in datasets
-        ]
-        sets = [(_fingerprint(each), each.crop, masks) for each, masks in zip(datasets, maskings, strict=True)]
-        return derive_seed(repr(sets), self.cfg.VAL.BEST_METRIC, self.cfg.VAL.BEST_DIRECTION)
 
-
-def _fingerprint(dataset: Dataset) -> int:
-    """Tells data sets apart by their volumes' names and lengths, wherever they lie."""
-    return derive_seed(*(f"{volume.name}:{volume.slices}" for volume in dataset.volumes))
-
-
-def _pipeline_to_hand_on(cfg: Config, train_set: Dataset) -> dict[str, Any]:
+def _pipeline_to_hand_on(cfg: Config, pipeline: Pipeline, train_set: Dataset) -> dict[str, Any]:
     """By config key, what new scans need to look like the training data, which `prepare` may have worked on."""
     values = flatten(cfg.to_dict())
     settings = {key: values[key] for field, key in components.PIPELINE_KEYS.items() if field not in NOT_HANDED_ON}
-    has_stored_maps = any(volume.read_maps for volume in train_set.volumes)
+    has_maps_made_again = pipeline.espirit != cfg.INPUT.ESPIRIT_SETS
+    has_stored_maps = has_maps_made_again or any(volume.read_maps for volume in train_set.volumes)
     settings["DATA.MAPS"] = "file" if has_stored_maps else "calibration"
 
     # Only what was done to every volume describes the model's input.
@@ -183,46 +170,54 @@ def _pipeline_to_hand_on(cfg: Config, train_set: Dataset) -> dict[str, Any]:
 
 def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     """A new or resumed run, or None if there is nothing to train."""
-    saved = read_on_main(lambda: _newest_checkpoint(job.folder)) if cfg.TRAIN.AUTO_RESUME else None
-    cfg, model = _starting_model(cfg, saved)
+    saved = read_on_main(lambda: checkpoint.last(checkpoint.folder_of(job.folder))) if cfg.TRAIN.AUTO_RESUME else None
+    start = start_of(cfg, saved)
+    cfg, model = start.cfg, start.model
     if not any(parameter.requires_grad for parameter in model.parameters()):
         logger.info("%s has no parameters to train", cfg.MODEL.MODEL_NAME)
         return None
-    pipeline = components.build_pipeline(cfg).for_training()
     components.check_trainable(cfg, model)
-    train_set, val_sets = _data(cfg, pipeline, model)
+    data = training_data(cfg, needs_of(model), lineage=_lineage_so_far(start, saved), run=saved)
+    train_set = data.train_set
+    inputs = staleness.inputs_of_training(cfg, train_set, data.val_sets)
+    history = History(inputs, data.lineage, data.validated_on)
     batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
     schedule = components.build_schedule(cfg, batches_per_epoch)
     progress = Progress()
     if saved:
-        resuming.check_data(saved, _fingerprint(train_set))
+        resuming.check_data(saved, inputs, [volume.name for volume in train_set.volumes])
         progress = Progress(**{name: saved.content[name] for name in asdict(progress)})
         if progress.time >= schedule.length and not progress.position:
-            resuming.report_finished(cfg, saved)
+            resuming.check_finished(cfg, saved, inputs)
             return None
-        resuming.report_changes(cfg, saved)
+        resuming.report_changes(cfg, saved, inputs)
+        history = resuming.continued(history, cfg, saved)
     multigrid = _multigrid(cfg, train_set)
     metrics = components.build_validation_metrics(cfg, job.device)
     _check_later_needs(cfg, job)
 
     if saved:
         _reopen_cut_epoch(progress, saved, batches_per_epoch)
-    distributed.on_main(lambda: _begin_record(cfg, job, is_new=saved is None))
+    distributed.on_main(lambda: _begin_record(cfg, job, saved))
     logger.info("Training on %d slices of %d volumes", train_set.slices, len(train_set.volumes))
+    if not data.val_sets:
+        logger.info("DATA.VAL names no data, so there is no validation and no best checkpoint")
     model.to(job.device)
     state = TrainState(
         cfg=cfg,
         job=job,
         model=model,
         average=_copy_of(cfg, model).to(job.device) if cfg.SOLVER.EMA_DECAY else None,
-        pipeline=pipeline,
-        solver=components.build_solver(cfg, model, pipeline, job.device),
+        pipeline=data.pipeline,
+        solver=components.build_solver(cfg, model, data.pipeline, job.device),
         schedule=schedule,
         multigrid=multigrid,
         train_set=train_set,
-        val_sets=val_sets,
+        val_sets=data.val_sets,
         metrics=metrics,
         writers=Writers(job.folder, cfg.TENSORBOARD.ENABLE, sizes=saved.content["log_sizes"] if saved else {}),
+        history=history,
+        is_fine_tuning=start.is_fine_tuning,
         progress=progress,
     )
     if saved:
@@ -230,6 +225,13 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     if cfg.WANDB.ENABLE:
         state.writers.start_wandb(state.progress.run_id, cfg.WANDB.PROJECT, cfg.WANDB.MODE, _without_paths(cfg))
     return state
+
+
+def _lineage_so_far(start: Start, saved: Checkpoint | None) -> Lineage:
+    if saved is None:
+        return overlap.lineage_of(start.source)
+    record = saved.content.get("lineage_of_run") or saved.content.get("lineage")
+    return Lineage.from_record(record or {})
 
 
 def _reopen_cut_epoch(progress: Progress, saved: Checkpoint, batches_per_epoch: int) -> None:
@@ -245,80 +247,13 @@ def _reopen_cut_epoch(progress: Progress, saved: Checkpoint, batches_per_epoch: 
         path.replace(path.with_name(checkpoint.name_for(progress.epoch, progress.step)))
 
 
-def _begin_record(cfg: Config, job: Job, is_new: bool) -> None:
+def _begin_record(cfg: Config, job: Job, saved: Checkpoint | None) -> None:
     """Saves the config. The checkpoints of a run that is not resumed must not be taken for this run's."""
-    if is_new and any(checkpoint.folder_of(job.folder).glob("*.pyth")):
-        aside = job.mirror.set_aside(FILES_OF_A_RUN, "earlier_run")
+    if saved is None and any(checkpoint.folder_of(job.folder).glob("*.pyth")):
+        configs = [name for name in saved_config.OF_THE_RUN if saved_config.is_own(job.folder / name)]
+        aside = job.mirror.set_aside([*configs, *FILES_OF_A_RUN], "earlier_run")
         logger.warning("TRAIN.AUTO_RESUME is False: the run that was here is now in %s", aside)
-    write_text(job.folder / "config.yaml", cfg.dump())
-
-
-def _newest_checkpoint(run: Path) -> Checkpoint | None:
-    folder = checkpoint.folder_of(run)
-    return checkpoint.first_readable([*checkpoint.history(folder), folder / checkpoint.BEST])
-
-
-def _starting_model(cfg: Config, saved: Checkpoint | None) -> tuple[Config, nn.Module]:
-    """The model with the weights to begin from, and the config with its seed and its architecture settled."""
-    path = cfg.TRAIN.CHECKPOINT_FILE_PATH
-    kind = cfg.TRAIN.CHECKPOINT_TYPE
-    source = saved
-    if path and not saved:
-        with cfg.blame("TRAIN.CHECKPOINT_FILE_PATH"):
-            source = read_on_main(lambda: read_checkpoint(path, kind))
-    if source:
-        cfg = named_for(cfg, source)
-    if source and path and kind != "recon":  # A peer's checkpoint also sets the architecture.
-        cfg = adopt(cfg, source)
-        if not (cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE):
-            check_fit(cfg, source)
-    if keeps_acquired(flatten(cfg)):
-        cfg = resolve(cfg, [Setting("MODEL.KEEP_ACQUIRED", True, "self-supervision")])
-    cfg = _with_seed(cfg, saved)
-
-    torch.manual_seed(cfg.RNG_SEED)
-    cfg, model = model_to_train(cfg)
-    components.prepare_for_training(cfg, model)
-    if source is None or not list(model.parameters()):
-        return cfg, model
-    if saved:
-        resuming.check_config(cfg, saved)
-        checkpoint.load_weights(model, saved, saved.content.get("unaveraged_state"))
-    else:
-        checkpoint.load_starting_weights(
-            model,
-            fitted_to(model, source),
-            skip=cfg.TRAIN.CHECKPOINT_SKIP,
-            clear=cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN,
-            inflate=cfg.TRAIN.CHECKPOINT_INFLATE,
-        )
-        logger.info("Starting from the weights of %s", path)
-    return cfg, model
-
-
-def _with_seed(cfg: Config, saved: Checkpoint | None) -> Config:
-    if cfg.RNG_SEED == -1:
-        seed = saved.config["RNG_SEED"] if saved else distributed.on_main(lambda: secrets.randbelow(2**31))
-        cfg = resolve(cfg, [Setting("RNG_SEED", seed, "the drawn seed")])
-    logger.info("Seed %d", cfg.RNG_SEED)
-    return cfg
-
-
-def _data(cfg: Config, pipeline: Pipeline, model: nn.Module) -> tuple[Dataset, list[EvaluationSet]]:
-    """The training and validation sets. The test's files are checked as well, so that a bad one shows now."""
-    needs = needs_of(model)
-    splits = ["TRAIN", "TRAIN_SUPERVISED", "VAL", *(["TEST"] if cfg.TEST.ENABLE else [])]
-    sources = build_data.index_sources(cfg, splits, pipeline, needs)
-    build_data.warn_of_overlap(sources)
-    val_sets = build_sets.evaluation_sets(cfg, "VAL", sources["VAL"], needs)
-    if cfg.TEST.ENABLE:
-        build_sets.test_sets(cfg, sources["TEST"], needs)
-    with cfg.blame("VAL.BEST_METRIC"):
-        compares_images = cfg.VAL.BEST_METRIC not in ("auto", "loss", *TASK_METRICS)
-        if compares_images and not all(subset.has_targets for subset in val_sets):
-            raise ReconError("needs targets, which some validation files lack; use loss")
-    build_data.check_labels(cfg, sources, needs)
-    return build_sets.training_set(cfg, sources, needs), val_sets
+    saved_config.write(job.folder, saved_config.OF_THE_RUN, cfg.dump(), stored=saved.config if saved else None)
 
 
 def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:

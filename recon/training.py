@@ -24,7 +24,7 @@ from recon.loader import Read, global_batches, group_by_shape, own_share, readin
 from recon.metrics.quality import TASK_METRICS, Scores, directions, name_of
 from recon.models.blocks import batch_norm
 from recon.optimizer import update_average
-from recon.results import scores
+from recon.results import caveats, scores
 from recon.runtime.digests import derive_seed
 from recon.runtime.logs import logger, progress_logger
 from recon.runtime.progress import progress_bar
@@ -49,8 +49,8 @@ def train(cfg: CfgNode) -> None:
         with closing(state.writers), state.meter.tracing(trace, cfg.PROFILE_STEPS):
             if cfg.LOG_MODEL_INFO and distributed.is_main():
                 log_model_info(state)
-            if cfg.VAL.BEFORE_TRAINING and state.progress.step == 0:
-                validate(state, epoch=0)
+            if state.progress.step == 0 and state.progress.best_score is None:
+                validate_start(state)
             # A run that was stopped after its last step still has that epoch to finish.
             while state.has_steps_left or state.progress.position:
                 try:
@@ -59,6 +59,15 @@ def train(cfg: CfgNode) -> None:
                 except Suspended:
                     state.save_mid_epoch()
                     raise
+
+
+def validate_start(state: TrainState) -> None:
+    """Starting weights are the best checkpoint until training has beaten them."""
+    if state.is_fine_tuning and state.val_sets:
+        if update_best_score(state, validate(state, epoch=0)):
+            state.save(checkpoint.BEST)
+    elif state.cfg.VAL.BEFORE_TRAINING:
+        validate(state, epoch=0)
 
 
 def train_epoch(state: TrainState) -> None:
@@ -225,19 +234,27 @@ def validate(state: TrainState, epoch: int) -> list[Scores]:
         keeps_outputs=True,
     )
     means = {}
+    accelerations = {}
     panels = {}
     for subset in state.val_sets:
         result = eval_epoch(reconstructor, subset, scores.Scorer(further=state.metrics, tasks=build_task_scorer(cfg)))
         means[subset.name] = scores.means_of(result.summary)
         panels[subset.name] = result.panels
+        accelerations[subset.name] = result.summary["acceleration"]["mean"]
         if cfg.VAL.LOSS or cfg.SSDU.ENABLE or best_metric == "loss":
             means[subset.name]["loss"] = _validation_loss(state, subset.dataset)
 
     # Nothing is logged until all sets are done, for a suspended validation starts again.
-    for name, mean in means.items():
-        state.writers.scalars("val", step=state.progress.step, epoch=epoch, values=mean, set_name=name)
+    for subset in state.val_sets:
+        name = subset.name
+        notes = {"acceleration": accelerations[name], **({"caveats": subset.caveats} if subset.caveats else {})}
+        state.writers.scalars("val", state.progress.step, epoch, values=means[name], set_name=name, notes=notes)
         state.writers.images(f"val/{name}", step=state.progress.step, images=panels[name])
-        logger.info("epoch %d  val %s  %s", epoch, name, scores.describe(mean) or "all targets are empty")
+        described = scores.describe(means[name]) or "all targets are empty"
+        line = (
+            f"epoch {epoch}  val {name}  {described}  at {accelerations[name]:.2f}x  {caveats.as_text(subset.caveats)}"
+        )
+        logger.info("%s", line.rstrip())
     return list(means.values())
 
 

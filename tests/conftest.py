@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,6 +9,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
         None, [str(Path(__file__).parent), str(Path(__file__).parent.parent / "benchmarks"), os.getenv("PYTHONPATH")]
     )
 )
+
+os.environ.setdefault("FVCORE_CACHE", tempfile.mkdtemp(prefix="recon_cache_"))
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

@@ -17,6 +17,8 @@ import soak
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+import recon
+
 ROOT = Path(__file__).parent.parent
 TINY = [
     *("DEVICE=cpu", "SIMULATED.VOLUMES=[3,2,2]", "SIMULATED.SLICES=2", "SIMULATED.SIZES=[32]", "SIMULATED.COILS=[2]"),
@@ -24,6 +26,7 @@ TINY = [
     *("TENSORBOARD.ENABLE=False", "LOG_MODEL_INFO=False"),
 ]
 RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
+OVERLAP = "DATA.ALLOW_OVERLAP=True"  # for the tests whose few scans serve every split
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
 CLASSICAL = ("cg_sense", "l1_wavelet", "tv", "grappa")
 TUNED_BART = {"brain_16ch.h5": (30.59, 0.8231), "brain_7ch.h5": (34.22, 0.8673), "prescan_16ch.h5": (22.19, 0.7177)}
@@ -134,6 +137,16 @@ def write_mat73(path, **arrays):
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file")
     return path
+
+
+def visible(folder):
+    """Its entries, without recon's hidden notes."""
+    return sorted(folder.glob("[!.]*"))
+
+
+def with_weights(name, **options):
+    """A model with random weights, as if a checkpoint had held them."""
+    return recon.load_model(recon.load_model(name, **options).state_dict(), model_name=name, **options)
 
 
 def read(path, name="reconstruction"):

@@ -43,8 +43,8 @@ def uniform_mask(nx, ny, rate, lines):
 
 
 def fastmri(root):
-    for split in ("train", "val"):
-        for seed, width in enumerate((66, 70)):
+    for first, split in ((0, "train"), (4, "val")):
+        for seed, width in enumerate((66, 70), first):
             write_scan(root / f"multicoil_{split}/file{seed}.h5", kspace(2, 3, 48, width, seed), (24, 24))
     data, mask = kspace(2, 3, 48, 34), line_mask(34, 4)
     header = helpers.header((48, 34), (24, 24))
@@ -52,8 +52,8 @@ def fastmri(root):
 
 
 def m4raw(root):
-    for split in ("train", "val", "test"):
-        data = kspace(2, 4, 64, 96)
+    for seed, split in enumerate(("train", "val", "test")):
+        data = kspace(2, 4, 64, 96, seed)
         data[..., :11] = data[..., 85:] = 0
         header = helpers.header((64, 96), (64, 96), centre=37, maximum=73)
         target = helpers.rss(data).astype("f4")
@@ -77,17 +77,17 @@ def write_prostate(path, data, **changes):
         "reconstruction_rss": crop(helpers.rss(padded)[:, ::-1], 24, 24),
         "ismrmrd_header": helpers.header((rows, columns), (24, 24)),
     }
-    return write(path, {"acquisition": "AXT2", "patient_id": "SECRET"}, **datasets | changes)
+    return write(path, {"acquisition": "AXT2", "patient_id": f"SECRET {path.stem}"}, **datasets | changes)
 
 
 def prostate(root):
-    for folder in ("training_T2_1", "training_T2_2", "validation_T2"):
-        write_prostate(root / folder / f"file_prostate_AXT2_00{folder[-1]}.h5", kspace(2, 3, 64, 45))
+    for number, folder in enumerate(("training_T2_1", "training_T2_2", "validation_T2")):
+        write_prostate(root / folder / f"file_prostate_AXT2_00{number}.h5", kspace(2, 3, 64, 45, number))
 
 
 def calgary(root):
-    for split in ("Train", "Val"):
-        write_calgary(root / split / "e14089s3_P53248.7.h5", calgary_kspace(3, 2, 120, 110))
+    for seed, split in enumerate(("Train", "Val")):
+        write_calgary(root / split / "e14089s3_P53248.7.h5", calgary_kspace(3, 2, 120, 110, seed))
     mask = calgary_mask(120, 110)[..., None]
     write_calgary(root / "Test/test_12_channel/Test-R=5/e14553s5_P44544.7.h5", calgary_kspace(3, 2, 120, 110) * mask)
 
@@ -106,8 +106,8 @@ def _later_cmrxrecon(root, variable, task, lines, site=""):
     for modality, name, data in (("Cine", "cine_lax", cine(1)), ("BlackBlood", "blackblood", cine(3, 1)[..., 0])):
         base = root / "MultiCoil" / modality
         mask = uniform_mask(44, 54, 4, lines)
-        for person in (f"{site}P001", f"{site}P010"):
-            write_mat73(base / "TrainingSet/FullSample" / person / f"{name}.mat", **{variable: data})
+        for gain, person in enumerate((f"{site}P001", f"{site}P010"), 1):
+            write_mat73(base / "TrainingSet/FullSample" / person / f"{name}.mat", **{variable: gain * data})
         undersampled = (data.T * mask.T).T
         write_mat73(base / f"ValidationSet/UnderSample_{task}/{site}P001/{name}_kus_Uniform4.mat", kus=undersampled)
         write_mat73(base / f"ValidationSet/Mask_{task}/{site}P001/{name}_mask_Uniform4.mat", mask=mask)
@@ -121,9 +121,9 @@ def cmrxrecon_2025(root):
     _later_cmrxrecon(root, "kspace", "TaskR1", 20, site="Center001/UIH_30T_umr780/")
 
 
-def write_skm_tea(path, rows=11, ky=64, kz=88, coils=3):
+def write_skm_tea(path, rows=11, ky=64, kz=88, coils=3, seed=0):
     """Returns its SENSE images, (x, ky, kz, echoes)."""
-    data = kspace(2 * rows, coils, ky, kz).reshape(2, rows, coils, ky, kz)
+    data = kspace(2 * rows, coils, ky, kz, seed).reshape(2, rows, coils, ky, kz)
     inner = np.zeros((ky, kz), bool)
     crop(inner, 52, 44)[:] = True
     coil_images = ifft(data * inner)
@@ -146,18 +146,18 @@ def write_skm_tea(path, rows=11, ky=64, kz=88, coils=3):
 def skm_tea(root):
     (root / "annotations/v1.0.0").mkdir(parents=True)
     for number, split in enumerate(("train", "val", "test")):
-        write_skm_tea(root / f"files_recon_calib-24/MTR_00{number}.h5", rows=11 if split == "test" else 1)
+        write_skm_tea(root / f"files_recon_calib-24/MTR_00{number}.h5", rows=11 if split == "test" else 1, seed=number)
         images = [{"id": 1, "file_name": f"MTR_00{number}.h5", "scan_id": f"MTR_00{number}"}]
         (root / f"annotations/v1.0.0/{split}.json").write_text(json.dumps({"info": {}, "images": images}))
 
 
 def ocmr(root):
     root.mkdir()
-    data = kspace(3, 2, 32, 40)
     for name, columns in {
         "fs_0001_1_5T": None,
         "fs_0010_3T": None,
         "us_0001_3T": np.flatnonzero(line_mask(40)),
     }.items():
+        data = kspace(3, 2, 32, 40, seed=len(name))
         lines = [line for frame, each in enumerate(data) for line in lines_of(each, columns, phase=frame)]
         write_ismrmrd(root / f"{name}.h5", lines, (32, 40, 1), (16, 40, 1))

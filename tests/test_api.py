@@ -24,7 +24,7 @@ def test_arrays_come_back_as_they_went_in():
 
 
 def test_the_mask_is_found_and_the_rest_ignored():
-    data, model, mask = kspace(), recon.load_model("rim", **SMALL["rim"]).train(), line_mask(32)
+    data, model, mask = kspace(), helpers.with_weights("rim", **SMALL["rim"]).train(), line_mask(32)
     poisoned = np.where(mask, data, np.nan)
     assert np.array_equal(recon.reconstruct(data * mask, model), recon.reconstruct(poisoned, model, mask))
     assert model.training and np.isnan(poisoned).any()
@@ -43,8 +43,9 @@ def test_the_examples_in_the_docs(tool, tmp_path, monkeypatch):
     page, data = (helpers.ROOT / "docs/extending.md").read_text(), helpers.kspace()
     (tmp_path / "documented.py").write_text("".join(re.findall("```python(.*?)```", page, re.DOTALL)))
     monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "scans").mkdir()
-    (tmp_path / "scans/a.raw").write_bytes(np.array(data.shape, np.int32).tobytes() + data.tobytes())
+    for folder, samples in {"train": helpers.kspace(seed=5), "scans": data}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.raw").write_bytes(np.array(samples.shape, np.int32).tobytes() + samples.tobytes())
     for command in re.findall("^recon (.*)", page.replace("my_lab", "documented"), re.MULTILINE):
         tool(*(helpers.TINY if command.startswith("OUTPUT_DIR") else []), *command.split())
     result = helpers.scores(tmp_path / "model")

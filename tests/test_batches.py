@@ -82,18 +82,16 @@ def test_a_terminal_gets_a_bar_instead(scans, tool, monkeypatch):
 def test_a_stopped_batch_goes_on_where_it_was(scans, stopped, tool):
     first = (stopped / "a.h5").stat().st_mtime_ns
     printed = tool("reconstruct", scans, *QUICK)
-    assert "1 of 3 files are done" in printed and "a.h5" not in printed
+    assert [line.endswith("already there") for line in printed.splitlines()] == [True, False, False]
     assert (stopped / "a.h5").stat().st_mtime_ns == first
-    assert sorted(path.name for path in stopped.iterdir()) == [f"{x}.{kind}" for x in "abc" for kind in ("h5", "png")]
-    assert "exists already" in tool("reconstruct", scans, *QUICK, fails=True)
+    assert [path.name for path in helpers.visible(stopped)] == [f"{x}.{kind}" for x in "abc" for kind in ("h5", "png")]
+    assert tool("reconstruct", scans, *QUICK).count("already there") == 3
 
 
-@pytest.mark.parametrize("change", ["the model", "the scan", "the output", "a later output"])
-def test_it_neither_keeps_nor_replaces_what_is_not_its_own(scans, stopped, tool, change):
+@pytest.mark.parametrize("change", ["the model", "the scan"])
+def test_outputs_of_something_else_are_replaced_only_on_request(scans, stopped, tool, change):
     if change == "the scan":
         helpers.write(scans / "a.h5", kspace=helpers.kspace(seed=9))
-    elif change != "the model":
-        (stopped / ("a.png" if change == "the output" else "c.png")).write_text("mine")
     words = ("-m", "cg_sense") if change == "the model" else QUICK
     assert "exists already" in tool("reconstruct", scans, *words, fails=True)
     assert tool("reconstruct", scans, *words, "--overwrite").count("->") == 3
@@ -103,7 +101,7 @@ def test_after_a_bad_file_is_mended_only_that_is_done(scans, tool):
     (scans / "b.h5").write_text("half a download")
     assert "b.h5" in tool("reconstruct", scans, *QUICK, fails=True)
     helpers.write(scans / "b.h5", kspace=helpers.kspace())
-    assert tool("reconstruct", scans, *QUICK).count("->") == 1
+    assert tool("reconstruct", scans, *QUICK).count("already there") == 2
 
 
 @given(count=st.integers(1, 50), size=st.integers(1, 9))

@@ -167,4 +167,4 @@ def test_prepare_stores_compressed_coils_and_maps(tool, run, tmp_path, compressi
     words = ["DATA.MAPS=file", "MASK.ACCELERATIONS=2", *(f"DATA.{split}=small" for split in ("TRAIN", "VAL", "TEST"))]
     result = helpers.scores(run("MODEL.MODEL_NAME=cg_sense", *words))
     assert result["mean"]["psnr"] > result["zero_filled"]["mean"]["psnr"] + 3
-    assert helpers.scores(run(*helpers.RIM, *words, out="rim"))["mean"]["psnr"] > 10
+    assert helpers.scores(run(*helpers.RIM, *words, helpers.OVERLAP, out="rim"))["mean"]["psnr"] > 10

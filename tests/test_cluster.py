@@ -37,7 +37,7 @@ def test_wandb_keeps_its_run_across_a_resume(run, monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     words = ["MODEL.MODEL_NAME=my_lab.MyNet", "WANDB.ENABLE=True", "WANDB.MODE=offline", "WANDB.PROJECT=knees"]
-    words += ["DATA.TRAIN", write_scan(tmp_path / "Doe_Jane.h5")]
+    words += ["DATA.TRAIN", write_scan(tmp_path / "Doe_Jane.h5"), "DATA.VAL=simulated"]
     for epochs in (1, 2):
         out = run(*words, "SOLVER.MAX_EPOCH", epochs)
     wandb.teardown()
@@ -60,7 +60,13 @@ def bucket(tmp_path, monkeypatch):
 
 def test_a_run_that_lives_on_another_file_system(run, bucket, tmp_path, monkeypatch):
     (bucket / "list.txt").write_text("data/0.h5\r\nbucket://data/1.h5\r\n")
-    common = ["MODEL.MODEL_NAME=my_lab.Eventful", "SOLVER.MAX_EPOCH=4", "TRAIN.CHECKPOINT_KEEP=1"]
+    common = [
+        "MODEL.MODEL_NAME=my_lab.Eventful",
+        "SOLVER.MAX_EPOCH=4",
+        "TRAIN.CHECKPOINT_KEEP=1",
+        "DATA.VAL=simulated",
+        helpers.OVERLAP,
+    ]
     words = [*TINY, *common, "PATH_HANDLERS=my_lab.Bucket", "OUTPUT_DIR=bucket://run", "DATA.TRAIN=bucket://data"]
     words += ["DATA.TEST=bucket://list.txt"]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

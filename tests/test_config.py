@@ -215,7 +215,7 @@ def test_the_reference_is_current():
 
 def test_every_key_is_set_by_a_test_or_a_shipped_config():
     used = {s.key.upper() for path in (ROOT / "configs").glob("*.yaml") for layer in read_layers(path) for s in layer}
-    text = "".join(path.read_text() for path in [*(ROOT / "tests").glob("*.py"), ROOT / "docs/extending.md"])
+    text = "".join(path.read_text() for path in [*(ROOT / "tests").rglob("*.py"), ROOT / "docs/extending.md"])
     words = set(re.findall(r"[A-Z][A-Z0-9_.]*[A-Z0-9]", text))
     assert [key for key in flatten(recon.get_cfg()) if key not in used | words] == []
 

@@ -26,11 +26,11 @@ from recon.masks.masking import Masking
 FULL = [*ZERO_FILLED, "MASK.ACCELERATIONS", 1]
 
 
-def test_litter_and_subfolders_are_passed_over(tmp_path):
+def test_litter_is_passed_over(tmp_path):
     for name in ("a.h5", "B.H5", ".DS_Store", "._a.h5", "notes.txt", "old/c.h5", "folder.h5/d.h5"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list(find_files(str(tmp_path), (".h5",))) == ["B.H5", "a.h5"]
+    assert list(find_files(str(tmp_path), (".h5",))) == ["B.H5", "a.h5", "folder.h5/d.h5", "old/c.h5"]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_single_coil_files_are_scored_against_esc(run, tmp_path):
     target = helpers.rss(data)
     path = write(tmp_path / "a.h5", kspace=data[:, 0], reconstruction_esc=target, reconstruction_rss=2 * target)
     assert scores(run(*FULL, "DATA.TEST", path))["mean"]["psnr"] > 100
-    assert scores(run(*RIM, "DATA.TRAIN", path, "DATA.TEST", path, out="b"))["mean"]["psnr"] > 5
+    assert scores(run(*RIM, "DATA.TRAIN", path, "DATA.TEST", path, helpers.OVERLAP, out="b"))["mean"]["psnr"] > 5
 
 
 def test_zero_padding_is_neither_undersampling_nor_acquired(tmp_path):
@@ -192,7 +192,9 @@ def test_stored_maps(run, refused, tmp_path):
 def test_patient_details_reach_no_output(run, tmp_path, capsys):
     xml = header((24, 32), (24, 32), extra="<subjectInformation><patientName>SECRET</patientName></subjectInformation>")
     path = write(tmp_path / "a.h5", {"patient_id": "SECRET"}, kspace=kspace(), ismrmrd_header=xml)
-    out = run(*RIM, "DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, "TENSORBOARD.ENABLE", True)
+    out = run(
+        *RIM, "DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, helpers.OVERLAP, "TENSORBOARD.ENABLE", True
+    )
     assert not [file for file in out.rglob("*") if file.is_file() and b"SECRET" in file.read_bytes()]
     assert "SECRET" not in "".join(capsys.readouterr())
 

@@ -101,7 +101,7 @@ def test_the_slow_estimate_is_asked_for_and_leaves_the_image(tool, tmp_path):
     assert relative_error(recon.reconstruct_images(data, model, "error")["error"], read("out/a.h5", "error")) < 1e-3
     assert "--error" in tool("reconstruct", path, "-m", "cg_sense", "-o", "bound", "--error-factor", 2, fails=True)
     assert recon.reconstruct_images(head(32, 4), model, "error")["error"].max() < 1e-5
-    magnitudes_alone = recon.load_model("unet", **helpers.SMALL["unet"])
+    magnitudes_alone = helpers.with_weights("unet", **helpers.SMALL["unet"])
     assert recon.reconstruct_images(data, magnitudes_alone, "error")["error"].min() > 0
 
 
@@ -139,11 +139,13 @@ def test_validation_data_calibrates_the_bound_of_each_set(run, refused, tmp_path
     assert [each["mean"]["within_bound"] for each in (mild, hard)] == pytest.approx([0.9, 0.9], abs=0.05)
 
     path = write_scan(tmp_path / "a.h5")
-    on_itself = scores(run(*words, "DATA.VAL", path, "DATA.TEST", path, "MASK.ACCELERATIONS=4", out="same"))
+    on_itself = scores(
+        run(*words, "DATA.VAL", path, "DATA.TEST", path, helpers.OVERLAP, "MASK.ACCELERATIONS=4", out="same")
+    )
     assert on_itself["error"]["mean"]["within_bound"] == pytest.approx(0.9, abs=0.003)
 
     acquired = write(tmp_path / "b.h5", kspace=helpers.kspace() * line_mask(32))
-    assert "sampled as the test's" in refused(*words, "DATA.TEST", acquired, out="acquired")
+    assert "sampled as the test's" in refused(*words, "DATA.VAL", path, "DATA.TEST", acquired, out="acquired")
     assert "DATA.VAL" in refused(*words, "DATA.VAL=[]", out="none")
     assert "only one" in refused(*words, "TEST.ERROR_FACTOR=2", out="both")
     assert "gives no error" in refused(*words, "MODEL.MODEL_NAME=zero_filled", out="other")

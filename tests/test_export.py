@@ -17,7 +17,8 @@ def image(source, **options):
 def test_an_export_is_small_names_no_path_and_gives_the_same_images(run, tool, image_of, tmp_path):
     scan = write_scan(tmp_path / "mrs_doe/scan.h5")
     words = ["INPUT.COMPRESS=2", "INPUT.SCALING=kspace", "SOLVER.EMA_DECAY=0.5", "MODEL.MAP_NET.ENABLE=True"]
-    out = run(*RIM, *words, "MODEL.MAP_NET.POOLS=1", "DATA.TRAIN", scan.parent, "DATA.TEST", scan.parent, out="lab")
+    words += ["DATA.TRAIN", write_scan(tmp_path / "mrs_doe_2/scan.h5", seed=3), "DATA.VAL=simulated"]
+    out = run(*RIM, *words, "MODEL.MAP_NET.POOLS=1", "DATA.TEST", scan.parent, out="lab")
     best = out / "checkpoints/best.pyth"
     card = tool("export", out, "--note", "Trained on discs.")
     psnr = helpers.scores(out)["mean"]["psnr"]
@@ -35,7 +36,7 @@ def test_an_export_is_small_names_no_path_and_gives_the_same_images(run, tool, i
 
     assert "Test at" not in tool("export", out / "checkpoints/checkpoint_epoch_00001.pyth", "--card")
     assert "--overwrite" in tool("export", out, fails=True)
-    assert "would be lost" in tool("export", "lab.pyth", "-o", best, "--overwrite", fails=True)
+    assert "never replaced" in tool("export", "lab.pyth", "-o", best, "--overwrite", fails=True)
     assert "holds no checkpoint" in tool("export", tested, fails=True)
 
 

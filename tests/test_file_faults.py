@@ -23,7 +23,7 @@ def test_no_bad_file_ends_a_batch(tool, tmp_path, monkeypatch):
     write_file = outputs.write
     monkeypatch.setattr(outputs, "write", lambda path, *rest: 1 / 0 if path.stem == "odd" else write_file(path, *rest))
     lines = tool("reconstruct", "in", "-o", "out", "-f", "nii", "-m", "cg_sense", fails=True).splitlines()
-    assert sorted(path.stem for path in (tmp_path / "out").iterdir()) == [".unfinished", "good", long_name]
+    assert [path.stem for path in helpers.visible(tmp_path / "out")] == ["good", long_name]
     assert len(lines) == 4 and "too faint" in lines[1] and "odd.h5: ZeroDivisionError" in lines[2]
     assert "File name too long" in lines[3]
 
@@ -47,7 +47,7 @@ def test_names_that_are_not_utf8(run, tool, tmp_path):
         folder = write_scan(tmp_path / name / f"{name}.h5").parent
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
-    data = [f"DATA.{split}={folder}" for split in ("TRAIN", "VAL", "TEST")]
+    data = [f"DATA.{split}={folder}" for split in ("TRAIN", "VAL", "TEST")] + [helpers.OVERLAP]
     for epochs in (1, 2):
         out = run(*RIM, *data, "TENSORBOARD.ENABLE=True", "SOLVER.MAX_EPOCH", epochs, out=f"run_{name}")
     assert stored(out)["epoch"] == 2 and list(scores(out)["volumes"]) == [f"{name}.h5"]

@@ -282,9 +282,9 @@ def test_dicom_has_time_points_and_leaves_no_older_files(tool, tmp_path):
 
     (tmp_path / "a_dicom/mine.dcm").touch()
     np.save("a.npy", data[0, 0])
-    assert "exists already" in tool("reconstruct", "a.npy", "-f", "dcm", "-o", ".", fails=True)
-    tool("reconstruct", "a.npy", "-f", "dcm", "-o", ".", "--overwrite")
+    assert "never replaced" in tool("reconstruct", "a.npy", "-f", "dcm", "-o", ".", "--overwrite", fails=True)
     (tmp_path / "a_dicom/mine.dcm").unlink()
+    tool("reconstruct", "a.npy", "-f", "dcm", "-o", ".", "--overwrite")
     (only,) = (tmp_path / "a_dicom").iterdir()
     assert "ImageOrientationPatient" not in pydicom.dcmread(only) and dicom_errors(only.parent) == []
 
@@ -336,4 +336,5 @@ def test_each_format_holds_the_complex_image(tool, tmp_path):
     found = [helpers.read("out/a.h5")[0], np.load("out/a.npy")[0], helpers.read_cfl(tmp_path / "out/a.cfl")]
     assert all(relative_error(each, image) < 1e-4 for each in [*found, magnitude * np.exp(1j * phase)])
     Path("out/a.nii.gz").unlink()
+    Path("out/a_phase.nii.gz").write_text("mine")
     assert "a_phase.nii.gz: exists" in tool("reconstruct", "a.npy", "--complex", "-o", "out/a.nii.gz", fails=True)

@@ -90,15 +90,14 @@ def test_another_test_keeps_the_earlier_results(run, capsys):
     assert scores(out / "earlier_test_2") == second
 
 
-def test_a_finished_run_says_so_and_keeps_its_record(run, capsys):
+def test_a_finished_run_says_so_and_keeps_its_record(run, refused, capsys):
     out = run(*RIM)
     record = {path: path.read_bytes() for path in [out / "config.yaml", out / "metrics.jsonl", *out.glob("check*/*")]}
     capsys.readouterr()
     run(*RIM)
     log = capsys.readouterr().out
     assert "already finished, at step 6" in log and "warning" not in log
-    run(*RIM, "SOLVER.BASE_LR=0.5")
-    assert "have no effect:\n  SOLVER.BASE_LR" in capsys.readouterr().out
+    assert "SOLVER.BASE_LR 0.001 -> 0.5" in refused(*RIM, "SOLVER.BASE_LR=0.5")
     assert all(path.read_bytes() == content for path, content in record.items())
     assert yaml.safe_load((out / "config.yaml").read_text())["SOLVER"]["BASE_LR"] != 0.5
 

@@ -109,7 +109,7 @@ def test_zero_padding_is_neither_chosen_nor_counted(run, tmp_path):
     data = helpers.kspace(columns=40)
     data[..., :4] = data[..., 36:] = 0
     path = helpers.write(tmp_path / "a.h5", kspace=data, ismrmrd_header=helpers.header((24, 40), (24, 40), 16, 31))
-    out = run(*RIM, *LINES, "DATA.TRAIN", path, "DATA.TEST", path, "TEST.ROBUSTNESS.MASK_TYPES=random")
+    out = run(*RIM, *LINES, "DATA.TRAIN", path, "DATA.TEST", path, helpers.OVERLAP, "TEST.ROBUSTNESS.MASK_TYPES=random")
     mask = np.load(out / "test/a_4x/masks/1x40_columns_4_to_36.npy")
     assert mask[0, 4:36].sum() == mask.sum() == 8 and scores(out, "a_4x")["acceleration"]["mean"] == 4
     assert not (out / "test/a_4x_random/masks").exists()

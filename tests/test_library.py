@@ -27,7 +27,7 @@ def cine(frames=3, rows=20, columns=24):
 
 def small(name, device="cpu"):
     torch.manual_seed(0)
-    return recon.load_model(name, **SMALL.get(name, {})).to(device)
+    return helpers.with_weights(name, **SMALL.get(name, {})).to(device)
 
 
 def test_the_api_page_is_current():

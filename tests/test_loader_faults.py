@@ -39,7 +39,12 @@ def test_a_large_batch_needs_few_descriptors(run, capsys, spare_descriptors, wor
 
 
 def test_batches_go_by_pipe_where_no_memory_can_be_shared(run, tmp_path):
-    words = [*RIM, "DATA.TRAIN", write_scan(tmp_path / "a.h5", slices=4, coils=32, rows=64, columns=64)]
+    words = [
+        *RIM,
+        "DATA.TRAIN",
+        write_scan(tmp_path / "a.h5", slices=4, coils=32, rows=64, columns=64),
+        "DATA.VAL=simulated",
+    ]
     expected = run(*words, out="here")
     with limited(resource.RLIMIT_FSIZE, 2**19):  # A batch takes 2 MiB.
         assert_same_run(run(*words, "DATA_LOADER.NUM_WORKERS=1"), expected)
@@ -112,7 +117,7 @@ CHANGES = {
 def test_a_file_that_changes_under_a_run_is_named(refused, tmp_path, monkeypatch, change, workers):
     path, (action, expected) = write_scan(tmp_path / "a.h5", slices=6), CHANGES[change]
     monkeypatch.setattr(Eventful, "event", at_call(1, False, lambda: action(path)))
-    message = refused(EVENTFUL[0], "DATA.TRAIN", path, "DATA_LOADER.NUM_WORKERS", workers)
+    message = refused(EVENTFUL[0], "DATA.TRAIN", path, "DATA.VAL=simulated", "DATA_LOADER.NUM_WORKERS", workers)
     assert f"{path}, slice " in message and "has changed since the start" in message and expected in message
 
 
@@ -134,7 +139,7 @@ def test_so_is_one_of_any_other_kind(refused, tmp_path, monkeypatch, kind):
 
 
 def test_a_file_that_is_only_copied_again_goes_on_working(run, tmp_path, monkeypatch):
-    words = [EVENTFUL[0], "DATA.TRAIN", write_scan(tmp_path / "a.h5", slices=6)]
+    words = [EVENTFUL[0], "DATA.TRAIN", write_scan(tmp_path / "a.h5", slices=6), "DATA.VAL=simulated"]
     expected = run(*words, out="unbroken")
     monkeypatch.setattr(Eventful, "event", at_call(1, True, lambda: write_scan(tmp_path / "a.h5", slices=6)))
     assert_same_run(run(*words), expected)

@@ -291,7 +291,7 @@ def test_self_supervision_holds_out_whole_shots(run, tool, tmp_path):
             trajectory=trajectory,
         )
     data = ["DATA.TRAIN=scans", "DATA.VAL=scans", "DATA.TEST=scans", "DATA.DELAY_CORRECTION=False", "SSDU.ENABLE=True"]
-    out = run(*RIM, *data, "SOLVER.MAX_EPOCH=8", "SOLVER.BASE_LR=0.01", "TRAIN.EVAL_PERIOD=4")
+    out = run(*RIM, *data, helpers.OVERLAP, "SOLVER.MAX_EPOCH=8", "SOLVER.BASE_LR=0.01", "TRAIN.EVAL_PERIOD=4")
     losses = [record["loss"] for record in records(out, "val")]
     assert losses[-1] < losses[0]
     assert "adapted" in tool("reconstruct", "scans/0.npz", "--adapt-steps", 1, "--no-delay-correction")

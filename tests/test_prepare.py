@@ -35,7 +35,7 @@ def test_it_resumes_and_lists_bad_files(tmp_path, capsys):
     with pytest.raises(SystemExit):
         prepare(*words)
     assert "a.nii.gz: cannot be read" in capsys.readouterr().err
-    (done,) = (tmp_path / "out").iterdir()
+    (done,) = helpers.visible(tmp_path / "out")
     written = done.stat().st_mtime_ns
     nifti(tmp_path / "in/a.nii.gz")
     prepare(*words)

@@ -186,7 +186,7 @@ def test_adaptation_mends_a_poor_model_and_stops_early_on_harm(tool, tmp_path, m
     data = head(40, 4)
     path = write(tmp_path / "a.h5", kspace=data * line_mask(40, 3, 10))
     torch.manual_seed(0)
-    poor = recon.load_model("rim", steps=2, hidden_channels=8)
+    poor = helpers.with_weights("rim", steps=2, hidden_channels=8)
     before, fitted = (recon.reconstruct(recon.read(path), poor, adapt_steps=steps) for steps in (0, 20))
     assert relative_error(fitted, helpers.rss(data)) < relative_error(before, helpers.rss(data))
     assert np.array_equal(recon.reconstruct(recon.read(path), poor), before)

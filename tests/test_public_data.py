@@ -134,7 +134,7 @@ def test_cmrxrecon_as_matlab_saves_it(tmp_path, variable, slices, frames, save):
         stored = stored[..., 0]
     save(tmp_path / "lge_sax.mat", {variable: stored})
     scan = recon.read(tmp_path / "lge_sax.mat")
-    assert scan.crop == (15, 27) and not scan.warnings
+    assert scan.crop == (44, 54) and not scan.warnings
     assert np.array_equal(scan.kspace.reshape(slices, -1, frames, 44, 54), data.transpose(3, 2, 4, 0, 1))
 
 
@@ -146,9 +146,10 @@ def test_cmrxrecon_files_of_one_name_and_with_their_mask_inside(run, tmp_path, i
     out = run(*ZERO_FILLED, "DATA.TEST", tmp_path / "list.txt")
     assert list(helpers.scores(out)["volumes"]) == ["P001/cine_sax.mat", "P002/cine_sax.mat"]
     write_mat73(tmp_path / "sub.mat", kspace_sub04=data, mask04=mask)
-    expected = matlab_crop(matlab_rss(data * mask[..., None, None, None]), 15, 20)
+    assert helpers.reconstruction(out, "P001/cine_sax.h5").shape[2:] == (15, 20)
+    expected = matlab_rss(data * mask[..., None, None, None])
     assert relative_error(image_of("sub.mat", "-m", "zero_filled"), expected.transpose(2, 3, 0, 1)) < 1e-5
-    assert relative_error(image_of("sub.mat", "--no-crop"), matlab_rss(data).transpose(2, 3, 0, 1)) < 0.1
+    assert relative_error(image_of("sub.mat"), matlab_rss(data).transpose(2, 3, 0, 1)) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -278,7 +279,7 @@ RECIPES = {
         "cmrxrecon",
         "MultiCoil/Cine/ValidationSet",
         "MultiCoil/Cine/ValidationSet/AccFactor04/P002/cine_sax.mat",
-        ("MultiCoil/Cine/TrainingSet/FullSample",) * 2,
+        ("MultiCoil/Cine/TrainingSet/FullSample/P001", "MultiCoil/Cine/TrainingSet/FullSample/P002"),
     ),
     "cmrxrecon_2024": Recipe(
         trees.cmrxrecon_2024,
@@ -311,8 +312,7 @@ def test_a_recipe_trains_tests_scores_and_submits(run, tool, tmp_path, name):
         training, held_out = (root / path for path in recipe.paths)
         words += ["DATA.TRAIN", training, "DATA.VAL", held_out, "DATA.TEST", held_out]
     out = run(*words)
-    warnings = [line for line in (out / "stdout.log").read_text().splitlines() if "WARNING" in line]
-    assert all("in the training data too" in line for line in warnings)  # The tiny trees repeat one scan.
+    assert "WARNING" not in (out / "stdout.log").read_text()
 
     tested = min((out / "test").iterdir())
     cfg = recon.get_cfg()

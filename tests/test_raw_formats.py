@@ -44,7 +44,9 @@ def test_slices_repetitions_averages_and_other_lines(write, image_of, tool, tmp_
     assert "SECRET" not in tool("check", path) + tool("reconstruct", path, "-f", "nii", "-f", "h5")
     nifti = nibabel.load(tmp_path / "reconstructions/scan.nii", mmap=False)
     assert nifti.shape == (columns - 4, rows // 2, 3, 2) and nifti.header.get_zooms()[1:3] == (1, 3)
-    assert not any(b"SECRET" in file.read_bytes() for file in (tmp_path / "reconstructions").iterdir())
+    assert not any(
+        b"SECRET" in file.read_bytes() for file in (tmp_path / "reconstructions").rglob("*") if file.is_file()
+    )
 
 
 def test_partial_fourier_and_an_asymmetric_echo(write, image_of):

@@ -17,8 +17,8 @@ from release_runs import COMMANDS, RUNS, STORED
 
 import recon
 from recon import cli
-from recon.builders import staleness
 from recon.config.node import flatten, resolve, resolve_model
+from recon.provenance import contents
 
 FIXTURES = ROOT / "tests/fixtures"
 INTERFACE = json.loads((STORED / "interface.json").read_text())
@@ -64,6 +64,8 @@ def test_curves_and_images(tmp_path, device, name):
     words += ["MODEL.ARGS.focus=0"] if name == "grappa" else []  # The release's one kernel leaves fold-over.
     words += ["MODEL.MODEL_NAME=pretrained_v1"] if "MODEL.MODEL_NAME=pretrained" in RUNS[name] else []
     result = release_runs.run(name, tmp_path, *words)
+    if name == "fine_tuning_on_strips":  # Starting weights are now validated too.
+        result["validation"] = result["validation"][1:]
     assert_as_stored(name, result)
     if name in helpers.SMALL:
         mask = recon.masks.draw("random", (24, 24), 2.5, 0.25, seed="test_0000.h5")
@@ -135,7 +137,7 @@ def test_a_fine_tuning_of_pretrained_opens_and_resumes(tool, tmp_path, device):
 
 def test_the_first_pretrained_has_the_weights_of_the_release():
     digest = "1ef37c7944ac3e0d012c42f11bf71b5641e1a8a46a0fb55d27c4eed4bfe14d9f"
-    assert staleness.of_weights(recon.load_model("pretrained_v1").state_dict()) == digest
+    assert contents.of_weights(recon.load_model("pretrained_v1").state_dict()) == digest
 
 
 def test_weights_of_the_first_pretrained_go_by_its_old_name_too(run, tmp_path):
@@ -155,6 +157,8 @@ def test_weights_of_the_first_pretrained_go_by_its_old_name_too(run, tmp_path):
 
 
 def test_prepared_data_opens(run):
-    words = ["MODEL.MODEL_NAME=cg_sense", "TRAIN.ENABLE=False", "DATA.MAPS=file", "MASK.ACCELERATIONS=2"]
+    """As a folder of maps, its stored ones are used even under a mask."""
+    words = ["MODEL.MODEL_NAME=cg_sense", "TRAIN.ENABLE=False", "MASK.ACCELERATIONS=2"]
+    words += ["DATA.MAPS", FIXTURES / "prepared_1"]
     out = run(*words, "DATA.TEST", FIXTURES / "prepared_1")
     assert_as_stored("prepared", {name: helpers.reconstruction(out, f"{name}.h5") for name in ("raw", "full")})

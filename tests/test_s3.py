@@ -80,7 +80,7 @@ def test_a_run_resumes_from_an_empty_cache_and_ends_like_a_local_one(run, bucket
     bucket.client.put_object(Bucket=bucket.name, Key="data/", Body=b"")  # The web console marks folders so.
     bucket.client.put_object(Bucket=bucket.name, Key="lists/a.txt", Body=f"../data/0.h5\r\n{bucket}/data/1.h5".encode())
     words = [*TINY, *EVENTFUL, *handler, f"OUTPUT_DIR={bucket}/run", f"DATA.TRAIN={bucket}/data"]
-    words += [f"DATA.TEST={bucket}/data/", f"DATA.VAL={bucket}/lists/a.txt"]
+    words += [f"DATA.TEST={bucket}/data/", f"DATA.VAL={bucket}/lists/a.txt", helpers.OVERLAP]
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Eventful, "event", at_call(3, True))
         cli.main(words)
@@ -90,7 +90,7 @@ def test_a_run_resumes_from_an_empty_cache_and_ends_like_a_local_one(run, bucket
 
     (tmp_path / "a.txt").write_text("data/0.h5\ndata/1.h5")
     data = tmp_path / "data"
-    local = run(*EVENTFUL, "DATA.TRAIN", data, "DATA.TEST", data, "DATA.VAL", tmp_path / "a.txt")
+    local = run(*EVENTFUL, "DATA.TRAIN", data, "DATA.TEST", data, "DATA.VAL", tmp_path / "a.txt", helpers.OVERLAP)
     remote = bucket.get("run", tmp_path / "finished")
     assert_same_run(remote, local)
     assert "Resuming from" in (remote / "stdout.log").read_text() and scores(remote) == scores(local)

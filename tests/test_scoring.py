@@ -228,14 +228,15 @@ def test_the_real_boxes_lie_where_fastmri_puts_them(real_data):
         "\ufeff" + BOXES.replace("\n", "\r\n"),
         BOXES.replace(",", ";").replace("file;", "FILE ; "),
         BOXES.replace(",", "\t").replace("\n", "\r"),
-        BOXES.replace("\na,", "\n,,,\ntrain/A.H5,").replace(",4,", ",4.0,"),
+        BOXES.replace("\na,", "\n,,,\n./A.H5,").replace(",4,", ",4.0,"),
         "Knee findings,,\n\n" + BOXES.replace("Tear", '" Tear "'),
     ],
 )
 def test_a_table_of_boxes_as_people_save_it(tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
     found = {
-        name: [(b.label, b.slice, b.x, b.y) for b in each] for name, each in boxes.read(tmp_path / "a.csv").items()
+        name.lower(): [(b.label, b.slice, b.x, b.y) for b in each]
+        for name, each in boxes.read(tmp_path / "a.csv").items()
     }
     assert found == {"a": [("Tear", 1, 4, 2), ("Oedema", 0, 9, 9)], "b": []}
 

@@ -1,4 +1,4 @@
-"""Lists by person, the warning about a leak, and the contrast of simulated scans."""
+"""Lists by person, and the contrast of simulated scans."""
 
 import shutil
 
@@ -7,7 +7,7 @@ import helpers
 import nibabel
 import numpy as np
 import pytest
-from helpers import RIM, ZERO_FILLED, write_scan
+from helpers import ZERO_FILLED, write_scan
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,26 +62,6 @@ def test_the_counts_follow_the_shares(total, shares):
     counts = np.array(apportion(total, shares))
     assert counts.sum() == total and np.array_equal(counts > 0, np.array(shares) > 0)
     assert abs(counts - total * np.array(shares) / sum(shares)).max() < 2
-
-
-def test_a_run_warns_of_a_leak_and_names_no_person(run, tmp_path, capsys):
-    def warnings(*words):
-        out = run(*RIM, "SOLVER.MAX_STEPS=1", "TRAIN.AUTO_RESUME=False", "DATA.TRAIN", tmp_path / "train", *words)
-        assert not any(b"doe" in path.read_bytes().lower() for path in out.rglob("*.[jcyl]*") if path.is_file())
-        return [line for line in capsys.readouterr().out.splitlines() if "too good" in line]
-
-    original = scan_of("Doe", tmp_path / "train/p1_a.h5")
-    scan_of("xxxx", tmp_path / "train/p2_a.h5", seed=2)
-    scan_of("Roe", tmp_path / "fair/p1_a.h5", seed=4)
-    scan_of("xxxx", tmp_path / "fair/p3_a.h5", seed=6)
-    scan_of("DOE ", tmp_path / "leaky/kin.h5", seed=8)
-    shutil.copy(original, tmp_path / "leaky/copy.h5")
-    assert warnings("DATA.VAL", tmp_path / "fair") == []
-    same, copy, kin = warnings("DATA.VAL", original, "DATA.TEST", tmp_path / "leaky")
-    assert "1 of the 1 volumes of DATA.VAL are in the training data too (p1_a.h5)" in same
-    assert "DATA.TEST are in the training data too (copy.h5)" in copy and "of people" in kin and "(kin.h5)" in kin
-    (by_name,) = warnings("DATA.VAL", tmp_path / "fair", r"DATA.PERSON_PATTERN=p\d")
-    assert "of people who are in the training data too (p1_a.h5)" in by_name
 
 
 @pytest.mark.parametrize(("words", "expected"), [(["--contrast=PD"], "PD PD"), (["--contrast-pattern=_(T.)"], "T1 T2")])

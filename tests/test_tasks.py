@@ -24,6 +24,7 @@ from recon.datasets.labels.targets import with_labels
 from recon.losses.criterion import Criterion
 from recon.masks.masking import Masking
 from recon.metrics import tasks
+from recon.physics.cropping import cut
 from recon.simulation.volumes import simulated_volumes
 from recon.stages.augment import Augmentation
 from recon.stages.examples import make_example
@@ -48,7 +49,7 @@ def serial(function, items):
 
 
 def on_files(folder):
-    return [f"DATA.{split}={folder}" for split in ("TRAIN", "VAL", "TEST")]
+    return [f"DATA.{split}={folder}" for split in ("TRAIN", "VAL", "TEST")] + [helpers.OVERLAP]
 
 
 @given(st.integers(0, 2**31), st.integers(3, 5), st.integers(1, 2))
@@ -109,7 +110,7 @@ def test_labels_follow_every_crop_strip_and_warp(seed, strip_rows, training_crop
     example = make_example(dataset.training_sample(volume, 0, epoch=0), Pipeline(), needs)
     image = example.target.round().long()
     assert (example.target - image).abs().max() < 0.01
-    assert torch.equal(recon.cropping.cut(example.targets["segmentation"], example.scored), image)
+    assert torch.equal(cut(example.targets["segmentation"], example.scored), image)
     in_sight = torch.stack([(example.targets["segmentation"] == number).any((2, 3)) for number in (1, 2)], -1)
     assert torch.equal(example.targets["classification"][..., 1:], in_sight)
 
@@ -326,7 +327,7 @@ def test_prepare_keeps_the_labels(tool, tmp_path):
         "seg",
     )
     tool("prepare", "rewrite", "scans", "short")
-    (path,) = (tmp_path / "short").iterdir()
+    (path,) = helpers.visible(tmp_path / "short")
     expected = np.zeros((2, 12, 16))
     expected[:, 2:5, 4:8] = 1
     assert np.array_equal(helpers.read(path, "labels"), expected)

@@ -226,7 +226,8 @@ def test_the_picture_of_the_phase_is_that_of_the_complex_image(run, tmp_path, mo
     path = helpers.write_scan(tmp_path / "a.h5", slices=1)
     words = ["SOLVER.MAX_STEPS=1", "TENSORBOARD.ENABLE=True", "VAL.IMAGES=phase", "TEST.ENABLE=False"]
     out = run(*model, *words, "MASK.CENTER_FRACTIONS=0.2", "DATA.VAL", path)
-    (event,) = EventAccumulator(str(out / "tensorboard")).Reload().Images("val/a_4x/phase")
+    events = EventAccumulator(str(out / "tensorboard")).Reload().Images("val/a_4x/phase")
+    (event,) = [each for each in events if each.step == helpers.stored(out, "best.pyth")["step"]]
     shown = np.asarray(Image.open(io.BytesIO(event.encoded_image_string)).convert("L")) / 255
     mask = recon.masks.draw("random", (24, 32), 4, 0.2, seed="a.h5")
     y = recon.measure(recon.read(path), model := recon.load_model(out / "checkpoints/best.pyth"), mask)

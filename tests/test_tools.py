@@ -154,7 +154,9 @@ def test_the_commands_of_the_own_data_page(tool, tmp_path):
     data = kspace(2, 6, 48, 48)
     noise = [(1e-6 * helpers.noise(6, 48, seed=seed), {"flag": "NOISE_MEASUREMENT"}) for seed in range(4)]
     (tmp_path / "scans").mkdir()
-    write_twix(tmp_path / "scans/a.dat", noise + lines_of(data[0]), (48, 48, 1), (24, 48, 1))
+    for seed in range(3):
+        lines = noise + lines_of(kspace(1, 6, 48, 48, seed)[0])
+        write_twix(tmp_path / f"scans/patient{seed}.dat", lines, (48, 48, 1), (24, 48, 1))
     write_twix(
         tmp_path / "scan.dat", noise + lines_of(data[1], np.flatnonzero(line_mask(48, 2, 12))), (48, 48, 1), (24, 48, 1)
     )

@@ -145,13 +145,11 @@ def test_outside_model_mask_and_loss(run, refused):
 
 def test_one_nan_stops_the_run_before_the_weights(run, refused, tmp_path):
     data = kspace(slices=4)
-    words = [*RIM, "DATA.TRAIN", write_scan(tmp_path / "a.h5", data), "DATA_LOADER.NUM_WORKERS=1"]
-    out = run(*words, "SOLVER.MAX_EPOCH=1")
-    before = {path: path.read_bytes() for path in (out / "checkpoints").iterdir()}
     data[2, 1, 3, 1] = np.nan
-    write_scan(tmp_path / "a.h5", data)
-    assert "a.h5, slice 2: the data holds NaN" in refused(*words)
-    assert before == {path: path.read_bytes() for path in (out / "checkpoints").iterdir()}
+    words = [*RIM, "DATA.TRAIN", write_scan(tmp_path / "a.h5", data), "DATA_LOADER.NUM_WORKERS=1"]
+    assert "a.h5, slice 2: the data holds NaN" in refused(*words, "TRAIN.CHECKPOINT_MINUTES=1e-9", "TRAIN.BATCH_SIZE=1")
+    out = tmp_path / "out"
+    assert all(x.isfinite().all() for x in helpers.stored(out)["model_state"].values())
     assert outcome(out)["outcome"] == "failed" and "slice 2" in outcome(out)["message"]
     assert "a.h5, slice 2: the data holds NaN" in refused(*ZERO_FILLED, "DATA.TEST", tmp_path / "a.h5")
 

@@ -75,7 +75,7 @@ def test_no_network_that_makes_maps_sees_a_held_out_sample(variant, whole_lines)
 
 def test_ssdu_learns_from_undersampled_files_alone(run, refused, tmp_path):
     path = write(tmp_path / "u.h5", kspace=kspace(6) * line_mask(32))
-    words = [*RIM, "DATA.TRAIN", path, "DATA.VAL", path, "SOLVER.MAX_EPOCH=4", "SOLVER.BASE_LR=0.01"]
+    words = [*RIM, "DATA.TRAIN", path, "DATA.VAL", path, helpers.OVERLAP, "SOLVER.MAX_EPOCH=4", "SOLVER.BASE_LR=0.01"]
     assert "SSDU" in refused(*words)
     out = run(*words, "SSDU.ENABLE=True", "SSDU.RATIOS=0.3,0.5", "SSDU.NARROWNESS=2")
     losses = [record["loss"] for record in records(out, "val")]

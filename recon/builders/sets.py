@@ -1,14 +1,14 @@
 """From the config and its volumes to the sets that are trained, validated and tested on."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 from recon.builders.components import size_of
-from recon.builders.sources import Source
+from recon.builders.sources import Source, volumes_of
 from recon.config.node import Config, masking
 from recon.datasets import robustness
 from recon.datasets.dataset import Dataset
@@ -17,6 +17,7 @@ from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError
 from recon.job import shared_map, unless_stopped
 from recon.masks.masking import is_mask_file
+from recon.physics.cropping import centre_span
 from recon.registry import canonical, last_name
 from recon.stages.augment import Augmentation
 from recon.structures import Needs, Volume
@@ -32,6 +33,7 @@ class EvaluationSet:
     skipped: list[str]
     is_degraded: bool = False  # whether its scans were made worse on purpose
     regions: Regions = Regions()
+    caveats: Mapping[str, str] = field(default_factory=dict)  # why its scores may be too good, by the kind of cause
 
     @property
     def name(self) -> str:
@@ -111,13 +113,12 @@ def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs
 
 def test_sets(cfg: Config, sources: list[Source], needs: Needs) -> list[EvaluationSet]:
     """Those of `robustness_sets`, each with the regions to score. It checks every label."""
-    regions = {}
+    volumes = volumes_of(sources)
     with cfg.blame("TEST.REGIONS"):
-        for source in sources:
-            regions[source.name] = unless_stopped(partial(find_regions, cfg.TEST.REGIONS, source.volumes))
-            if regions[source.name].sources:
-                shared_map(regions[source.name].check, source.volumes)
-    return [replace(each, regions=regions[each.source]) for each in robustness_sets(cfg, sources, needs)]
+        regions = unless_stopped(partial(find_regions, cfg.TEST.REGIONS, volumes))
+        if regions.sources:
+            shared_map(regions.check, volumes)
+    return [replace(each, regions=regions) for each in robustness_sets(cfg, sources, needs)]
 
 
 test_sets.__test__ = False  # type: ignore[attr-defined]
@@ -182,22 +183,26 @@ def _output_crop(cfg: Config) -> tuple[int, int] | None:
             return size_of([int(side) for side in size.split("x")])
 
 
-def _read_from(first: int, read: Callable[[int], Any], index: int) -> Any:
-    return read(first + index)
+def _read_among(indices: Sequence[int], read: Callable[[int], Any], index: int) -> Any:
+    return read(indices[index])
 
 
 def _central(volume: Volume, count: int) -> Volume:
-    """Its readers are no closures, for those cannot be sent to a spawned loader worker."""
+    """The central slices of each echo, in its first repetition."""
     if not 0 < count < volume.slices:
         return volume
-    first = (volume.slices - count) // 2
+    length = volume.stack_slices
+    contrasts = volume.contrasts or tuple(range(volume.series))
+    stacks = [contrasts.index(contrast) for contrast in dict.fromkeys(contrasts)]
+    indices = [stack * length + index for stack in stacks for index in range(length)[centre_span(length, count)]]
+    among = partial(partial, _read_among, indices)  # A closure could not be sent to a spawned loader worker.
     return replace(
         volume,
-        shape=(count, *volume.shape[1:]),
-        series=1,
+        shape=(len(indices), *volume.shape[1:]),
+        series=len(stacks),
         contrasts=(),
         geometry=None,
-        read=partial(_read_from, first, volume.read),
-        read_maps=partial(_read_from, first, volume.read_maps) if volume.read_maps else None,
-        targets={task: partial(_read_from, first, read) for task, read in volume.targets.items()},
+        read=among(volume.read),
+        read_maps=among(volume.read_maps) if volume.read_maps else None,
+        targets={task: among(read) for task, read in volume.targets.items()},
     )

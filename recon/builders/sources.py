@@ -1,23 +1,29 @@
 """From the config to volumes: finds the files of each source, and checks them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from pathlib import Path
 
-from recon.config.node import Config, flatten
-from recon.datasets import people
+from recon.config.node import Config, are_simulated, flatten
 from recon.datasets.labels.tables import is_table
 from recon.datasets.labels.targets import with_labels
 from recon.errors import ReconError, about, listed, summarise
 from recon.files import storage
-from recon.files.sources import find_files, output_names, source_names
-from recon.formats import opening
+from recon.files.sources import output_names, source_names
+from recon.formats import opening, search
 from recon.formats.axes import parse_axes
 from recon.formats.options import ReadOptions
+from recon.formats.persons import with_person
 from recon.formats.plausibility import examined
+from recon.formats.public import cmrxrecon
 from recon.inference.pipeline import check_maps, fetch_maps, is_maps_folder, prepare_volume
 from recon.job import shared_map, unless_stopped
 from recon.metrics.quality import TASK_METRICS
+from recon.provenance import people
+from recon.provenance.lineage import with_own_token
 from recon.runtime.logs import logger, warn_about
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
@@ -46,6 +52,11 @@ class Source:
     name: str
     volumes: list[Volume]
     faults: list[str]
+    person_pattern: str = ""  # by which the people of its volumes were found
+
+
+def volumes_of(sources: Iterable[Source]) -> list[Volume]:
+    return [volume for source in sources for volume in source.volumes]
 
 
 def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Needs) -> dict[str, list[Source]]:
@@ -68,7 +79,7 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
     _report_faults(sources, cfg.DATA.SKIP_BAD_FILES)
     for task, classes in needs.classes.items():
         indexed = _labelled(cfg, indexed, task, classes)
-    volumes = [volume for source in sources for volume in source.volumes]
+    volumes = volumes_of(sources)
     warn_about(volumes)
     _report_unused_options(cfg, volumes)
     if inferred := dict.fromkeys(volume.inferred_axes for volume in volumes if volume.inferred_axes):
@@ -84,7 +95,7 @@ def _labelled(
     is_normal = cfg.LABELS.UNLISTED == "normal"
 
     def labelled(split: str, source: Source) -> Source:
-        volumes = with_labels(source.volumes, task, classes, given, is_normal, shared_map)
+        volumes = list(islice(all_labelled, len(source.volumes)))
         if missing := [volume.name for volume in volumes if task not in volume.targets]:
             hint = "; LABELS.UNLISTED normal gives them the first class" if is_table(given) else ""
             count = f"{len(missing)} of the {len(volumes)} volumes of DATA.{split}"
@@ -99,8 +110,10 @@ def _labelled(
             )
         return replace(source, volumes=volumes)
 
-    with cfg.blame(key):
-        return {split: [labelled(split, source) for source in sources] for split, sources in indexed.items()}
+    every = [volume for sources in indexed.values() for volume in volumes_of(sources)]
+    with cfg.blame(key):  # The splits are labelled together, so that none takes the labels of a namesake in another.
+        all_labelled = iter(with_labels(every, task, classes, given, is_normal, shared_map))
+    return {split: [labelled(split, source) for source in sources] for split, sources in indexed.items()}
 
 
 def check_labels(cfg: Config, sources: dict[str, list[Source]], needs: Needs) -> None:
@@ -119,54 +132,76 @@ def check_labels(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
             raise ReconError(f"needs MODEL.{scored.upper()}.CLASSES, and labels for DATA.VAL")
 
 
-def _read_options(cfg: Config) -> ReadOptions:
+def read_options(cfg: Config) -> ReadOptions:
     keys = flatten(cfg)
     values = {name: keys[key] for name, key in READ_KEYS.items()}
     values["matrix"] = tuple(values["matrix"])
+    if storage.is_remote(cfg.DATA.SEQ):
+        values["seq"] = str(storage.local(cfg.DATA.SEQ))
     return ReadOptions(**values)
 
 
 def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:
     """It is no error, for the same config may read other files for its test than for its training."""
-    for name in opening.unused_options({volume.format for volume in volumes}, _read_options(cfg)):
+    for name in opening.unused_options({volume.format for volume in volumes}, read_options(cfg)):
         logger.warning("%s has no effect here: it is for %s", READ_KEYS[name], ", ".join(opening.TAKEN_BY[name]))
 
 
+def files_of(cfg: Config, split: str, source: str) -> dict[str, Path]:
+    """Those of a source that a run uses, by name."""
+    others = [cfg.DATA.MAPS, cfg.MASK.TYPE, cfg.LABELS.SEGMENTATION, cfg.LABELS.CLASSIFICATION, *cfg.TEST.REGIONS]
+    found = search.scans_in([source], read_options(cfg), others)
+    limit = cfg[split.removesuffix("_SUPERVISED")].MAX_VOLUMES or None
+    return dict(list(found.items())[:limit])
+
+
+def person_rule(pattern: str, source: str) -> people.Rule:
+    return people.Rule(pattern=pattern) if pattern else people.Rule.of_source(source)
+
+
+def lacks_all_targets(cfg: Config) -> bool:
+    """Whether each file of DATA.TRAIN is undersampled and has no target. Faults are left to `index_sources`."""
+    if any(are_simulated([source]) for source in cfg.DATA.TRAIN):
+        return False
+    with suppress(ReconError):
+        paths = (path for source in cfg.DATA.TRAIN for path in files_of(cfg, "TRAIN", source).values())
+        return not any(opening.open_volume(path, path.name, read_options(cfg)).has_reference for path in paths)
+    return False
+
+
 def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Callable[..., Volume]) -> Source:
-    section = split.removesuffix("_SUPERVISED")
-    limit = cfg[section].MAX_VOLUMES or None
-    if source.lower() == "simulated":
+    if are_simulated([source]):
+        section = split.removesuffix("_SUPERVISED")
+        limit = cfg[section].MAX_VOLUMES
         count = cfg.SIMULATED.VOLUMES[SECTIONS.index(section)]
         with about(source):
             volumes = [prepare(volume) for volume in _simulated(cfg, split, min(count, limit or count))]
         return Source(name, volumes, faults=[])
 
-    options = _read_options(cfg)
-    if storage.is_remote(options.seq):
-        options = replace(options, seq=str(unless_stopped(lambda: storage.local(cfg.DATA.SEQ))))
-    found = unless_stopped(lambda: opening.without_masks(find_files(source, opening.suffixes(options))))
-    files = dict(list(found.items())[:limit])
+    options = unless_stopped(lambda: read_options(cfg))
+    files = unless_stopped(lambda: files_of(cfg, split, source))
     maps_names = output_names(files)
     unless_stopped(lambda: fetch_maps(cfg.DATA.MAPS, maps_names.values()))
     needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
-    person_pattern = cfg.DATA.PERSON_PATTERN and people.compiled(cfg.DATA.PERSON_PATTERN)
+    rule = unless_stopped(lambda: person_rule(cfg.DATA.PERSON_PATTERN, source))
     has_maps = is_maps_folder(cfg.DATA.MAPS)
-    examine = partial(examined, options=options, will_be_masked=True, in_part=split != "TEST", has_maps=has_maps)
+    in_part = split != "TEST" and not cfg.DATA.STRICT
+    examine = partial(
+        examined, options=options, will_be_masked=True, in_part=in_part, has_maps=has_maps, strict=cfg.DATA.STRICT
+    )
 
     def index_file(file_name: str) -> Volume | ReconError:
         """A fault is returned, not raised, so that all faults can be listed together."""
         path = files[file_name]
         try:
             with about(path):
-                volume = opening.open_volume(path, file_name, options)
+                volume = cmrxrecon.as_scored(opening.open_volume(path, file_name, options))
                 if needs_target and not volume.has_reference:
                     raise ReconError(
                         "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
                     )
-                volume = examine(volume)
-                if person_pattern:
-                    volume = replace(volume, person=people.by_pattern(person_pattern, path))
-                volume = prepare(volume, maps_name=maps_names[file_name])
+                volume = with_own_token(with_person(examine(volume), rule))
+                volume = prepare(volume, maps_name=maps_names[file_name], will_be_masked=not volume.undersampled)
                 if cfg.DATA.STRICT:
                     volume.refuse_warnings()
                 return volume
@@ -178,6 +213,7 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
         name=name,
         volumes=[result for result in results if isinstance(result, Volume)],
         faults=[str(result) for result in results if isinstance(result, ReconError)],
+        person_pattern=rule.pattern,
     )
 
 
@@ -203,21 +239,3 @@ def _report_faults(sources: list[Source], may_skip: bool) -> None:
         return
     advice = "a source has no good file left" if may_skip else "DATA.SKIP_BAD_FILES True skips them"
     raise ReconError(faults[0] if len(faults) == 1 else listed(f"{len(faults)} bad files ({advice}):", faults))
-
-
-def warn_of_overlap(sources: dict[str, list[Source]]) -> None:
-    """Scores on what a model was trained on flatter it."""
-
-    def volumes_of(*splits: str) -> list[Volume]:
-        return [volume for split in splits for source in sources.get(split, []) for volume in source.volumes]
-
-    trained = volumes_of("TRAIN", "TRAIN_SUPERVISED")
-    for split in ("VAL", "TEST"):
-        held_out = volumes_of(split)
-        same = people.same_scans(held_out, trained, shared_map)
-        kin = [volume for volume in people.of_the_same_people(held_out, trained) if volume not in same]
-        for found, fault in ((same, "in the training data too"), (kin, "of people who are in the training data too")):
-            if found:
-                names = summarise(volume.name for volume in found)
-                count = f"{len(found)} of the {len(held_out)} volumes of DATA.{split}"
-                logger.warning("%s are %s (%s), so their scores are too good", count, fault, names)

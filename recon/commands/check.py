@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.commands.batch import for_each, heed, read_options
-from recon.errors import ReconError
-from recon.formats import opening, plausibility
+from recon.formats import opening, plausibility, search
 from recon.formats.survey import Survey, survey
 from recon.masks.sampling import find_calibration, find_mask, own_sampling
 from recon.structures import Slice, Volume
@@ -23,19 +22,16 @@ def main(args: argparse.Namespace) -> None:
     def check(name: str, path: Path) -> str:
         volume = opening.open_volume(path, name, options)
         found = survey(volume, range(volume.slices))
-        if found.broken_slices:
-            raise ReconError(f"NaN or infinity in slices {plausibility.some(found.broken_slices)}")
-        if not found.largest:
-            raise ReconError("all zero")
+        plausibility.refuse_broken(found)
         heed(plausibility.judged(volume, found, options), args.strict)
         return "\n".join([str(path), *(f"  {label:12} {text}" for label, text in _facts(volume, found).items())])
 
-    for_each(opening.find_scans(args.paths, options), check)
+    for_each(search.find_scans(args.paths, options), check)
 
 
 def _facts(volume: Volume, found: Survey) -> dict[str, str]:
     """The sampling is that of the middle slice."""
-    middle = volume.read(volume.slices // 2)
+    middle = volume.read(volume.central_slice)
     mask, region = own_sampling(volume, middle)
     facts = {
         "format": volume.format,

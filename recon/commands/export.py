@@ -2,24 +2,28 @@
 
 import argparse
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from torch import Tensor
 
 from recon import checkpoint
-from recon.builders import staleness
+from recon.builders.overlap import lineage_of
 from recon.checkpoint import Checkpoint
-from recon.config.node import KEYS, TIED_TO_WEIGHTS, flatten
+from recon.config.node import KEYS, TIED_TO_WEIGHTS, are_simulated, flatten, keeps_acquired
 from recon.errors import ReconError, printable
 from recon.masks.masking import is_mask_file
 from recon.metrics.quality import mean_scores
+from recon.provenance import contents
+from recon.provenance.lineage import Lineage
 from recon.registry import is_import_path
+from recon.results.caveats import OF_VALIDATION_OVERLAP
 from recon.results.reporting.markup import NOTICE
 from recon.results.reporting.runs import load_run
 from recon.results.scores import describe
 from recon.version import __version__
-from recon.weights.inheritance import keeps_acquired
 from recon.weights.loading import CHECKPOINT_SUFFIXES, find_model, read_checkpoint
 
 KEPT_KEYS = (*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE")
@@ -34,12 +38,13 @@ def main(args: argparse.Namespace) -> None:
         raise ReconError(f"{source.origin}: is a plain state dict, which tells neither its model nor its preprocessing")
     if not run and path.parent.name == checkpoint.folder_of(path).name:
         run = path.parent.parent
-    content = exported(source)
+    lineage = lineage_of(source)
+    content = exported(source, lineage)
     earlier = source.content.get(CARD)
-    card = earlier if isinstance(earlier, str) else _card(source, content, run)
+    card = earlier if isinstance(earlier, str) else _card(source, content, lineage, run)
     content[CARD] = f"{card}\n{args.note}\n" if args.note else card
-    print(printable(content[CARD]))
     if args.card:
+        print(printable(content[CARD]))
         return
 
     output = (args.output or Path(f"{path.resolve().name if path.is_dir() else path.stem}.pyth")).expanduser()
@@ -47,6 +52,7 @@ def main(args: argparse.Namespace) -> None:
     if not _has_outside_code(content):  # It must load. But the user's own code is never imported for that.
         find_model({"format_version": checkpoint.FORMAT_VERSION, **content}, "recon", None, {})
     checkpoint.save(output, content)
+    print(printable(content[CARD]))
     print(printable(f"{output}: {output.stat().st_size / 1e6:.2f} MB"))
 
 
@@ -65,14 +71,23 @@ def _best_of(run: Path) -> Checkpoint:
 def _check_output(output: Path, source: Path, may_overwrite: bool) -> None:
     if output.suffix.lower() not in CHECKPOINT_SUFFIXES or output.is_dir():
         raise ReconError(f"{output}: must be a file whose name ends in .pyth")
-    is_of_a_run = output.parent.name == checkpoint.folder_of(output).name and checkpoint.history(output.parent)
-    if output.resolve() == source.resolve() or (is_of_a_run and output.exists()):
-        raise ReconError(f"{output}: is a checkpoint, whose state of training would be lost; choose another -o")
-    if output.exists() and not may_overwrite:
+    if not output.exists():
+        return
+    if output.resolve() == source.resolve():
+        raise ReconError(f"{output}: is the checkpoint that is to be exported; choose another -o")
+    if not _is_an_export(output):
+        raise ReconError(f"{output}: exists and is no exported model, so it is never replaced; choose another -o")
+    if not may_overwrite:
         raise ReconError(f"{output}: exists; choose another -o, or give --overwrite")
 
 
-def exported(source: Checkpoint) -> dict[str, Any]:
+def _is_an_export(path: Path) -> bool:
+    with suppress(ReconError):
+        return CARD in checkpoint.load(path).content
+    return False
+
+
+def exported(source: Checkpoint, lineage: Lineage) -> dict[str, Any]:
     """What a checkpoint needs to give the same images."""
     values = flatten(source.config)
     kept = {key: value for key, value in values.items() if key.startswith(KEPT_KEYS)}
@@ -88,6 +103,7 @@ def exported(source: Checkpoint) -> dict[str, Any]:
         "model_state": {name: x.clone() if isinstance(x, Tensor) else x for name, x in source.weights.items()},
         "cfg": config,
         "pipeline": source.pipeline,
+        "lineage": lineage.of_scans_alone().record(),
         "device": source.content.get("device", ""),
         "recon_version": __version__,
     }
@@ -97,7 +113,7 @@ def _listed(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} {value}" for key, value in values.items()) or "the defaults"
 
 
-def _card(source: Checkpoint, content: dict[str, Any], run: Path | None) -> str:
+def _card(source: Checkpoint, content: dict[str, Any], lineage: Lineage, run: Path | None) -> str:
     """It names no file, folder or set, for those can tell of a patient."""
     kept = flatten(content["cfg"]) | content["pipeline"]
     changed = {key: value for key, value in kept.items() if key in KEYS and value != KEYS[key]}
@@ -114,6 +130,7 @@ def _card(source: Checkpoint, content: dict[str, Any], run: Path | None) -> str:
         f"- Options: {_listed(content['cfg']['MODEL'].get('ARGS', {}))}",
         f"- Preprocessing: {_listed(changed)}",
         *_about_training(source),
+        *([f"- Warning: {OF_VALIDATION_OVERLAP}"] if lineage.chosen_on.meet(lineage.trained_on) else []),
         *(_about_tests(source, run) if run else []),
     ]
     return "\n".join(lines) + "\n"
@@ -126,7 +143,7 @@ def _about_training(source: Checkpoint) -> list[str]:
     mask = "stored" if is_mask_file(values["MASK.TYPE"]) else values["MASK.TYPE"]
     rates = ", ".join(f"{rate:g}x" for rate in values["MASK.ACCELERATIONS"])
     losses = values["SSDU.LOSS_NAMES" if values["SSDU.ENABLE"] else "LOSS.NAMES"]
-    is_simulated = all(name.lower() == "simulated" for name in values["DATA.TRAIN"] + values["DATA.TRAIN_SUPERVISED"])
+    is_simulated = are_simulated(values["DATA.TRAIN"] + values["DATA.TRAIN_SUPERVISED"])
     return [
         f"- Training: {source.content['step']:,} steps of {values['TRAIN.BATCH_SIZE']} slices "
         f"{'from the simulator' if is_simulated else 'from files'}, with the loss {' + '.join(losses)} "
@@ -139,10 +156,11 @@ def _about_tests(source: Checkpoint, run: Path) -> list[str]:
     """Only those of these very weights."""
     if not any(run.glob("test/*/scores.json")):
         return []
-    weights = staleness.of_weights(source.weights)
+    weights = contents.of_weights(source.weights)
     tests = [each for each in load_run(run).sets.values() if each.details.weights == weights and each.whole.model]
     return [
         f"- Test at {each.details.condition}, on {len(each.whole.model)} volume(s): "
-        f"{describe(mean_scores(each.whole.model.values()))}"
+        f"{describe(mean_scores(each.whole.model.values()))}, at an achieved {fmean(each.accelerations.values()):.2f}x"
+        + "".join(f". Warning: {caveat.removesuffix('.')}" for caveat in each.caveats)
         for each in tests
     ]

@@ -107,7 +107,7 @@ def reconstruct() -> Parser:
     )
     add("--complex", action="store_true", help="keep the phase; NIfTI and DICOM get it beside the magnitude")
     add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
-    add("--overwrite", action="store_true", help="replace earlier outputs, but never an input")
+    add("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
     add("--device", type=str.lower, choices=options.DEVICES, default="auto")
 
     add = parser.add_argument_group("the model").add_argument
@@ -175,7 +175,7 @@ def submit() -> Parser:
     parser.add_argument(
         "-o", "--output", type=Path, default="Submission", help="a folder, which several sets may share"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier files, but never an input")
+    parser.add_argument("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
     _add_read_options(parser)
     return parser
 
@@ -238,7 +238,7 @@ def export() -> Parser:
     add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--note", default="", help="your own words for the card: the data, its licence, whom to cite")
     add("--card", action="store_true", help="only print the card")
-    add("--overwrite", action="store_true", help="replace the output if it exists")
+    add("--overwrite", action="store_true", help="replace an earlier export, but no other file")
     return parser
 
 

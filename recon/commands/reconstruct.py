@@ -4,39 +4,37 @@ import argparse
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from recon import distributed
-from recon.builders import staleness
 from recon.builders.components import with_options
 from recon.commands.batch import Files, heed, on_all_ranks, read_options, share_out, slices_of
-from recon.commands.journal import Note
 from recon.config.node import KEYS
 from recon.errors import ReconError
-from recon.files import watch
-from recon.files.local import remove_partial_files
 from recon.files.sources import output_names, output_stems
-from recon.formats import opening, outputs
+from recon.formats import hdf5, opening, outputs, search
 from recon.formats.options import ReadOptions
 from recon.formats.plausibility import examined
-from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume
+from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
 from recon.inference.reconstructor import Reconstructor
 from recon.metrics.expected import expected_psnr_of, of_poor_quality
 from recon.models.base import needs_of, pipeline_of
 from recon.options import ADAPT_STEPS, IMAGE_FORMATS
-from recon.runtime.digests import digest
+from recon.provenance.ledger import Outputs
+from recon.provenance.stamps import stamp
 from recon.runtime.logs import say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction, Volume
 from recon.structures.names import CLASSIFICATION, SEGMENTATION
-from recon.version import __version__
 from recon.weights.loading import find_model
 
 DEFAULT_FORMATS = ("h5", "png")
-OF_THE_BATCH = ("words", "files", "overwrite", "device")  # These flags may change when it goes on.
+# These flags change no image, or name files whose content counts.
+NOT_IN_THE_STAMP = ("words", "files", "output", "format", "overwrite", "device", "model", "seq", "trajectory")
 PIPELINE_FLAGS = (
     *("whiten", "compress", "compression", "maps", "espirit", "precision", "augment", "strips", "windows"),
     *("estimate_error", "error_factor", "remove_oversampling"),
@@ -47,22 +45,32 @@ PIPELINE_FLAGS = (
 class Task:
     """What is to become of one input."""
 
+    scan: Path
     destinations: dict[str, Path]  # by format
-    note: Note
+    files: list[Path]  # all that those formats write
+    namesakes: list[Path]  # what other formats would write
     maps_name: str
 
 
 def main(args: argparse.Namespace) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
-    reconstructor = _reconstructor(args)
+    reconstructor, architecture = _reconstructor(args)
     options = read_options(args)
     with on_all_ranks(reconstructor.device):
-        files = opening.find_scans(args.files, options)
-        tasks = distributed.on_main(lambda: _tasks(files, args, reconstructor))
-        remaining = distributed.on_main(lambda: _remaining(files, tasks, args.overwrite))
+        files = search.find_scans(args.files, options, others=[args.maps])
+        tasks = _tasks(files, args, reconstructor)
+        distributed.check_shared(Path(os.path.commonpath([task.files[0].parent for task in tasks.values()])))
+        command = distributed.on_main(lambda: _stamp_of_command(args, options, reconstructor, architecture))
+
+        def outputs_of(name: str) -> Outputs:
+            task = tasks[name]
+            inputs = opening.files_read_for(task.scan, options) + _maps_files(task, reconstructor.pipeline)
+            own_stamp = stamp({"command": command, "name": name}, inputs)
+            return Outputs(task.files, own_stamp, scan=task.scan, namesakes=task.namesakes)
 
         def reconstruct(name: str, path: Path, team: Team) -> str:
             task = tasks[name]
+            to_write = outputs_of(name)
             volume = _prepared(opening.open_volume(path, name, options), task, options, reconstructor)
             heed(volume, args.strict)
             volume = replace(volume, crop=volume.plane) if args.no_crop else volume
@@ -70,13 +78,14 @@ def main(args: argparse.Namespace) -> None:
             if not team.leads:
                 return ""
             heed(replace(volume, warnings=tuple(of_poor_quality(result))), args.strict)
-            _write(task, result)
+            with to_write.writing(may_replace=args.overwrite):
+                for kind, destination in task.destinations.items():
+                    outputs.write(destination, kind, result)
             remarks = ", ".join(_remarks(result, reconstructor.pipeline))
-            return f"{path} ({remarks}) -> {', '.join(map(str, task.note.outputs))}"
+            return f"{path} ({remarks}) -> {', '.join(map(str, task.files))}"
 
+        remaining = distributed.on_main(lambda: _remaining(tasks, outputs_of, args.overwrite))
         share_out(remaining, reconstruct, partial(slices_of, options=options))
-        for task in tasks.values() if distributed.is_main() else ():
-            task.note.remove()
 
 
 def _prepared(volume: Volume, task: Task, options: ReadOptions, reconstructor: Reconstructor) -> Volume:
@@ -84,13 +93,6 @@ def _prepared(volume: Volume, task: Task, options: ReadOptions, reconstructor: R
     volume = examined(volume, options, has_maps=is_maps_folder(pipeline.maps))
     volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), task.maps_name)
     return outputs.with_their_warnings(volume, task.destinations)
-
-
-def _write(task: Task, result: Reconstruction) -> None:
-    task.note.begin_writing()
-    for kind, destination in task.destinations.items():
-        outputs.write(destination, kind, result)
-    task.note.finish()
 
 
 def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
@@ -115,7 +117,8 @@ def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
     return remarks
 
 
-def _reconstructor(args: argparse.Namespace) -> Reconstructor:
+def _reconstructor(args: argparse.Namespace) -> tuple[Reconstructor, object]:
+    """With what describes its model besides the weights and the flags."""
     device = distributed.pick_device(args.device)
     model_args = {option: value for option, _, value in (setting.partition("=") for setting in args.set)}
     model, source = find_model(args.model, args.checkpoint_type, args.model_name, model_args, args.trust)
@@ -128,76 +131,70 @@ def _reconstructor(args: argparse.Namespace) -> Reconstructor:
     pipeline = with_options(pipeline_of(model), options)
     check_maps(pipeline.maps)
     keep = ["complex"] if args.complex else []
-    return Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"], keep=keep)
+    reconstructor = Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"], keep=keep)
+    return reconstructor, source.config.get("MODEL") if source else args.model
 
 
-def _destinations(files: dict[str, Path], output: Path, kinds: Sequence[str]) -> dict[str, dict[str, Path]]:
-    """For each input, the file of each format. An `output` with the suffix of a format is itself that file."""
-    named_kind = next((kind for kind in IMAGE_FORMATS if output.name.lower().endswith(f".{kind}")), None)
-    if named_kind and (named_kind == "dcm" or not output.is_dir()):  # DICOM's is a folder of files.
-        if len(files) > 1 or set(kinds) - {named_kind}:
-            raise ReconError(f"{output}: is one file, but there are several to write; give a folder")
-        return {name: {named_kind: output} for name in files}
-    stems = output_stems(files)
-    kinds = kinds or DEFAULT_FORMATS
-    return {name: {kind: outputs.destination(output, stems[name], kind) for kind in kinds} for name in files}
-
-
-def _existing(paths: Iterable[Path]) -> list[Path]:
-    """Those that exist, with both files of each of BART's pairs."""
-    found = []
-    for path in paths:
-        is_bart = path.suffix in (".cfl", ".hdr")
-        found += [path.with_suffix(".cfl"), path.with_suffix(".hdr")] if is_bart else [path]
-    return [path for path in found if os.path.exists(path)]
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    """It is the same under any link or letter case."""
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _named_format(output: Path) -> str | None:
+    """An `output` with the suffix of a format is itself that file. DICOM's is a folder of files."""
+    kind = next((kind for kind in IMAGE_FORMATS if output.name.lower().endswith(f".{kind}")), None)
+    return kind if kind == "dcm" or not output.is_dir() else None
 
 
 def _tasks(files: Files, args: argparse.Namespace, reconstructor: Reconstructor) -> dict[str, Task]:
+    named = _named_format(args.output)
+    if named and (len(files) > 1 or set(args.format) - {named}):
+        raise ReconError(f"{args.output}: is one file, but there are several to write; give a folder")
+    kinds = [named] if named else args.format or DEFAULT_FORMATS
     is_segmented = SEGMENTATION in needs_of(reconstructor.model).classes
     maps_names = output_names(files)
-    command = _stamp(args, reconstructor)
     tasks = {}
-    for name, kinds in _destinations(files, args.output, args.format).items():
-        written = [
-            path for kind, first in kinds.items() for path in outputs.paths_of(first, kind, args.complex, is_segmented)
-        ]
-        note = Note.of(written[0].parent, command, _existing([files[name]]), written)
-        tasks[name] = Task(destinations=kinds, note=note, maps_name=maps_names[name])
+    for name, stem in output_stems(files).items():
+        places = {kind: outputs.destination(args.output, stem, kind) for kind in IMAGE_FORMATS}
+        places = {named: args.output} if named else places
+        tasks[name] = Task(
+            scan=files[name],
+            destinations={kind: places[kind] for kind in kinds},
+            files=[path for kind in kinds for path in outputs.paths_of(places[kind], kind, args.complex, is_segmented)],
+            namesakes=[path for kind, place in places.items() for path in outputs.paths_of(place, kind, True, True)],
+            maps_name=maps_names[name],
+        )
     return tasks
 
 
-def _stamp(args: argparse.Namespace, reconstructor: Reconstructor) -> str:
-    """Of all that the images of a batch depend on, besides their own scans."""
-    flags = {flag: str(value) for flag, value in vars(args).items() if flag not in OF_THE_BATCH}
-    given = [Path(path) for path in (args.maps, args.seq, args.trajectory) if path]
-    further = [*given, *sorted(path for folder in given for path in folder.rglob("*"))]
-    return digest(flags, watch.stamps(further), staleness.of_weights(reconstructor.model.state_dict()), __version__)
+def _stamp_of_command(
+    args: argparse.Namespace, options: ReadOptions, reconstructor: Reconstructor, architecture: object
+) -> str:
+    """Of all that the images of a batch depend on, besides their own scans and maps."""
+    flags = {flag: str(value) for flag, value in vars(args).items() if flag not in NOT_IN_THE_STAMP}
+    pipeline = {**vars(reconstructor.pipeline), "inherited": sorted(reconstructor.pipeline.inherited)}
+    return stamp(
+        options={**flags, "pipeline": pipeline, "architecture": architecture},
+        files=[Path(value) for setting in args.set if os.path.isfile(value := setting.partition("=")[2])],
+        model=reconstructor.model,
+        definitions=options.definitions,
+    )
 
 
-def _remaining(files: Files, tasks: dict[str, Task], overwrite: bool) -> Files:
-    """Refuses to replace anything, except what the same command had begun to write."""
-    destinations = [path for task in tasks.values() for path in task.note.outputs]
+def _maps_files(task: Task, pipeline: Pipeline) -> list[Path]:
+    with suppress(ReconError):  # A missing file is reported in its scan's turn.
+        return list(hdf5.files_of(maps_file(pipeline.maps, task.maps_name))) if is_maps_folder(pipeline.maps) else []
+    return []
+
+
+def _remaining(tasks: dict[str, Task], outputs_of: Callable[[str], Outputs], overwrite: bool) -> Files:
+    """Refuses before any work, if anything is in the way of any output."""
+    destinations = [path for task in tasks.values() for path in task.files]
     if twice := [path for path, count in Counter(destinations).items() if count > 1]:
         raise ReconError(f"{twice[0]}: would be written for two inputs; rename one")
-    protected = set(map(_identity, _existing(files.values())))
-    for path in _existing(destinations):
-        if _identity(path) in protected:
-            raise ReconError(f"{path}: is an input, and is never overwritten; choose another --output")
-    if overwrite:
-        return files
+    inputs = {os.path.realpath(task.scan) for task in tasks.values()}
+    if taken := [path for path in destinations if os.path.realpath(path) in inputs]:
+        raise ReconError(f"{taken[0]}: is an input, and is never overwritten; choose another --output")
 
-    remaining = {name: path for name, path in files.items() if not tasks[name].note.is_done}
-    notes = [tasks[name].note for name in remaining]
-    if existing := _existing(path for note in notes if not note.is_writing for path in note.outputs):
-        raise ReconError(f"{existing[0]}: exists already; choose another --output, or pass --overwrite")
-    for folder in {note.outputs[0].parent for note in notes if note.is_writing}:
-        remove_partial_files(folder, below=False)
-    if len(remaining) < len(files):
-        say(f"Going on with an unfinished batch: {len(files) - len(remaining)} of {len(files)} files are done")
-    return remaining
+    begun = {name: outputs_of(name) for name, task in tasks.items() if any(map(os.path.exists, task.namesakes))}
+    for each in begun.values():
+        each.check(may_replace=overwrite)
+    done = {name for name, each in begun.items() if not overwrite and each.are_current}
+    for name in sorted(done):
+        say(f"{tasks[name].scan} -> {', '.join(map(str, tasks[name].files))}: already there")
+    return {name: task.scan for name, task in tasks.items() if name not in done}

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from recon.datasets import people
 from recon.errors import ReconError, about, printable, suggest
-from recon.files.local import write_bytes
 from recon.files.spreadsheets import as_csv
 from recon.options import REPORT_SUFFIXES
+from recon.provenance import ledger, people
 from recon.results.reporting import markup, tables
 from recon.results.reporting.comparison import Choices, SetReport, compare
 from recon.results.reporting.drawing import as_pdf
@@ -26,6 +25,10 @@ NO_FIGURE = "no run has saved what its figure needs; test one of them again"
 
 
 def main(args: argparse.Namespace) -> None:
+    write(contents_of(args))
+
+
+def contents_of(args: argparse.Namespace) -> dict[Path, bytes]:
     outputs = [path.expanduser() for path in args.output or [Path("report.html")]]
     for path in outputs:
         if path.suffix.lower() not in (*REPORT_SUFFIXES, "") and not path.is_dir():
@@ -44,8 +47,16 @@ def main(args: argparse.Namespace) -> None:
     for path in outputs:
         is_folder = path.is_dir() or not path.suffix
         files |= report.files_in(path) if is_folder else {path: report.content(path.suffix.lower())}
+    return files
+
+
+def write(files: dict[Path, bytes]) -> None:
+    """All of them, or none if one would replace a file of the user's."""
     for path, content in files.items():
-        write_bytes(path, content)
+        if not ledger.holds(path, content):
+            ledger.check_replaceable(path)
+    for path, content in files.items():
+        ledger.write(path, content)
         print(printable(str(path)))
 
 

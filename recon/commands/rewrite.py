@@ -12,30 +12,35 @@ from recon.builders.components import with_options
 from recon.coils import espirit
 from recon.coils.virtual import compressed
 from recon.commands.batch import heed, read_options, slices_of
-from recon.commands.conversion import Content, convert
+from recon.commands.conversion import Content, Recipe, convert
 from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
-from recon.formats import fastmri, opening
+from recon.formats import fastmri, opening, search
 from recon.formats.options import ReadOptions
 from recon.formats.plausibility import examined
 from recon.inference.pipeline import prepare_volume
 from recon.masks.sampling import own_sampling
 from recon.physics.cropping import ALL, centre, centre_crop, centre_span, crop_kspace, take_rows
 from recon.physics.measurement import reference_image
+from recon.provenance import people
+from recon.provenance.lineage import with_own_token
 from recon.structures import Needs, Pipeline, Slice, Volume
-
-ALWAYS_IN_RECIPE = ("variable", "axes", "content", "reader")  # Stored recipes have these, and are compared as text.
 
 
 def rewrite(args: argparse.Namespace) -> None:
     options = read_options(args)
     flags = {flag: getattr(args, flag) for flag in ("whiten", "compress", "compression", "espirit")}
     pipeline = with_options(Pipeline(), flags)
-    recipe = {name: getattr(options, name) for name in ALWAYS_IN_RECIPE} | options.given()
-    recipe |= fastmri.preparation_record(pipeline)
-    rewritten = partial(_rewritten, options=options, pipeline=pipeline, strict=args.strict)
-    files = opening.find_scans([args.source], options)
-    convert(files, args.output, rewritten, recipe, count_slices=partial(slices_of, options=options))
+    given = {name: value for name, value in options.given().items() if name != "seq"}  # Its content counts.
+    recipe = Recipe(
+        content_of=partial(_rewritten, options=options, pipeline=pipeline, strict=args.strict),
+        options=given | fastmri.preparation_record(pipeline),
+        files_of=lambda path, name: opening.files_read_for(path, options),
+        count_slices=partial(slices_of, options=options),
+        definitions=options.definitions,
+    )
+    files = search.find_scans([args.source], options, others=[args.output])
+    convert(files, args.output, recipe, people.Rule.of_source(args.source))
 
 
 def _rewritten(path: Path, name: str, options: ReadOptions, pipeline: Pipeline, strict: bool) -> Content:
@@ -46,11 +51,12 @@ def _rewritten(path: Path, name: str, options: ReadOptions, pipeline: Pipeline, 
     if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
     heed(examined(volume, options), strict)  # The check finds the same in the new file, which need not store that.
+    volume = with_own_token(volume)
     volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.stores_maps else ""), Needs())
     volume = compressed(volume, pipeline.compress, pipeline.compression)
 
     # Rows can only be dropped where the readout is fully sampled.
-    mask, _ = own_sampling(volume, volume.read(volume.slices // 2))
+    mask, _ = own_sampling(volume, volume.read(volume.central_slice))
     can_drop_rows = not volume.undersampled or mask.shape[1] == 1
     height = volume.crop[0] if can_drop_rows else volume.plane[0]
     rows = centre_span(volume.plane[0], height)

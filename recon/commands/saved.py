@@ -10,25 +10,31 @@ from torch import Tensor
 
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_files, output_names
-from recon.formats import hdf5, opening
+from recon.formats import hdf5, search
 from recon.formats.options import ReadOptions
+from recon.formats.outputs import ACHIEVED
 from recon.formats.scans import check_allocation
 from recon.physics.cropping import align, cut
+from recon.results.saved_volumes import CAVEATS
 from recon.runtime.logs import logger
 from recon.structures import Volume
+
+MAX_CAVEATS = 1000  # characters
 
 
 @dataclass(frozen=True)
 class Images:
     pixels: Tensor  # [slice, time, rows, columns]
     acquisition: str = ""
-    acceleration: float | None = None
+    acceleration: float | None = None  # the nominal one
+    achieved: float | None = None
+    caveats: str = ""
 
 
 def pair(reconstructions: str, targets: str, options: ReadOptions) -> tuple[dict[str, Path], dict[str, Path]]:
     """The targets and their reconstructions. One that is missing on either side is an error: it bends the mean."""
     saved = find_files(reconstructions, (".h5",))
-    files = opening.find_scans([targets], options)
+    files = search.find_scans([targets], options)
     if Path(reconstructions).is_file() and Path(targets).is_file() and len(saved) == len(files) == 1:
         return files, dict(zip(files, saved.values(), strict=True))
     names = output_names(files)
@@ -50,6 +56,8 @@ def read_images(path: Path, name: str) -> Images:
             pixels=torch.from_numpy(data[()].astype(np.float32)).reshape(len(data), -1, *data.shape[-2:]),
             acquisition=hdf5.text(file, "acquisition"),
             acceleration=hdf5.number(file, "acceleration"),
+            achieved=hdf5.number(file, ACHIEVED),
+            caveats=hdf5.text(file, CAVEATS, MAX_CAVEATS),
         )
 
 
@@ -76,7 +84,7 @@ def at_the_scale_of(volume: Volume, image: Tensor) -> Tensor:
     """DIRECT's engine and recon 0.1 save Calgary-Campinas' images √(ny nz) times brighter than the challenge does."""
     if volume.format != "calgary":
         return image
-    middle = volume.slices // 2
+    middle = volume.central_slice
     gain = (volume.plane[0] * volume.plane[1]) ** 0.5
     if image[middle].norm() <= gain**0.5 * np.linalg.norm(volume.read(middle).kspace):
         return image

@@ -3,6 +3,7 @@
 import argparse
 from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -11,13 +12,15 @@ from torch import Tensor
 from recon.commands.batch import for_each, heed, read_options
 from recon.commands.saved import Images, at_the_scale_of, cropped, pair, read_images
 from recon.errors import ReconError, about, printable
-from recon.files.local import write_json
+from recon.files.local import as_json
 from recon.formats import fastmri, hdf5, opening
 from recon.formats.options import ReadOptions
 from recon.formats.plausibility import examined
+from recon.formats.public import cmrxrecon
 from recon.formats.scans import target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Metrics, Scores, further_metrics, further_scores, mean_scores
+from recon.provenance import ledger
 from recon.results.scores import aligned
 from recon.structures import Volume
 
@@ -27,33 +30,41 @@ def main(args: argparse.Namespace) -> None:
     targets, saved = pair(args.reconstructions, args.targets, options)
     if args.output and args.output.suffix.lower() != ".json":
         raise ReconError(f"{args.output}: the scores are written as JSON, so its name must end in .json")
+    if args.output:
+        ledger.check_replaceable(args.output)
 
     if args.metrics and args.protocol not in ("default", "fastmri"):
         raise ReconError(f"the {args.protocol} protocol has metrics of its own; --metrics is for default and fastmri")
     further = further_metrics(args.metrics, torch.device("cpu"))
 
     volumes: dict[str, Scores] = {}
-    groups: dict[str, list[Scores]] = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
+    achieved: dict[str, float] = {}
+    caveats: dict[str, None] = {}
 
     def score(name: str, path: Path) -> str:
         target, volume = _read_target(path, options, args.strict)
         with about(f"its reconstruction {saved[name]}"):
             image = read_images(saved[name], "reconstruction")
         volumes[name] = _score(image.pixels, target.pixels, volume, args.protocol, name, further)
-        groups[_group_of(image, target)].append(volumes[name])
+        groups[_group_of(image, target)].append(name)
+        achieved.update({name: image.achieved} if image.achieved else {})
+        caveats.update({image.caveats: None} if image.caveats else {})
         return f"{name}: " + "  ".join(f"{metric} {value:.4f}" for metric, value in volumes[name].items())
 
     for_each(targets, score)
-    rows = {**dict(sorted(groups.items())), "all": list(volumes.values())}
-    print("\n" + printable(_table(args.protocol, rows)))
+    rows = {**dict(sorted(groups.items())), "all": list(volumes)}
+    print(printable("\n".join(["", _table(args.protocol, rows, volumes, achieved), *caveats])))
     if args.output:
         content = {
             "protocol": args.protocol,
             "mean": mean_scores(volumes.values()),
-            "groups": {label: mean_scores(group) for label, group in groups.items()},
+            "groups": {label: mean_scores(volumes[name] for name in names) for label, names in groups.items()},
             "volumes": volumes,
+            "acceleration": achieved,
+            **({"caveats": list(caveats)} if caveats else {}),
         }
-        write_json(args.output, content)
+        ledger.write(args.output, as_json(content).encode())
 
 
 def _target_without_kspace(path: Path, options: ReadOptions) -> str | None:
@@ -68,7 +79,7 @@ def _read_target(path: Path, options: ReadOptions, strict: bool) -> tuple[Images
     """With its scan, if the file holds one."""
     if name := _target_without_kspace(path, options):
         return read_images(path, name), None
-    volume = opening.open_volume(path, path.name, options)
+    volume = cmrxrecon.as_scored(opening.open_volume(path, path.name, options))
     heed(volume if volume.stores_target else examined(volume, options, in_part=True, has_maps=True), strict)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
@@ -95,8 +106,11 @@ def _group_of(reconstruction: Images, target: Images) -> str:
     return f"{target.acquisition} {rate}".strip() or "unlabelled"
 
 
-def _table(protocol: str, groups: dict[str, list[Scores]]) -> str:
-    rows = [[f"{protocol} protocol", "volumes", *map(str.upper, groups["all"][0])]]
-    for label, group in groups.items():
-        rows.append([label, str(len(group)), *(f"{value:.4f}" for value in mean_scores(group).values())])
+def _table(protocol: str, groups: dict[str, list[str]], volumes: dict[str, Scores], achieved: dict[str, float]) -> str:
+    """Another program's reconstructions do not tell the acceleration that they achieved."""
+    rows = [[f"{protocol} protocol", "volumes", *map(str.upper, next(iter(volumes.values()))), "achieved"]]
+    for label, names in groups.items():
+        means = mean_scores(volumes[name] for name in names)
+        rate = f"{fmean(achieved[name] for name in names):.2f}x" if achieved.keys() >= set(names) else "unknown"
+        rows.append([label, str(len(names)), *(f"{value:.4f}" for value in means.values()), rate])
     return aligned(rows)

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from recon.commands.conversion import Content, convert
-from recon.datasets import people
+from recon.commands.conversion import Content, Recipe, convert
 from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError, summarise
-from recon.files.sources import find_files
+from recon.files.sources import find_files, outside_of
 from recon.formats import nifti
 from recon.formats.scans import check_shape
+from recon.provenance import people
+from recon.provenance.lineage import token_of
 from recon.runtime.digests import derive_seed
 from recon.runtime.logs import logger
 from recon.simulation.volumes import acquire, slice_position
@@ -25,23 +26,28 @@ BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the b
 
 
 def simulate(args: argparse.Namespace) -> None:
-    recipe = {"size": args.size, "coils": args.coils, "oversampling": args.oversampling, "noise": args.noise}
-    recipe |= {name: value for name in ("contrast", "contrast_pattern") if (value := getattr(args, name))}
-    files = find_files(args.source, nifti.SUFFIXES)
+    options = {"size": args.size, "coils": args.coils, "oversampling": args.oversampling, "noise": args.noise}
+    options |= {name: value for name in ("contrast", "contrast_pattern") if (value := getattr(args, name))}
+    files = find_files(args.source, nifti.SUFFIXES, sift=partial(outside_of, [args.labels]))
     labels = _label_files(files, args.labels, args.labels_named)
     files = {name: path for name, path in files.items() if path not in labels.values()}
     if (args.labels or args.labels_named) and (missing := [name for name in files if name not in labels]):
         if not labels:
             raise ReconError(f"there are no label volumes for {summarise(missing)}")
         logger.warning("there are no label volumes for %s", summarise(missing))
-    simulated = partial(_simulated, labels=labels, **recipe)
-    recipe |= {"labels": True} if labels else {}
-    convert(files, args.output, simulated, recipe, count_slices=lambda path: len(nifti.read(path)))
+    recipe = Recipe(
+        content_of=partial(_simulated, labels=labels, **options),
+        options=options,
+        files_of=lambda path, name: [path, labels[name]] if name in labels else [path],
+        count_slices=lambda path: len(nifti.read(path)),
+    )
+    convert(files, args.output, recipe, people.Rule.of_source(args.source))
 
 
 def _label_files(files: dict[str, Path], source: str | None, renaming: Sequence[str] | None) -> dict[str, Path]:
     if source:
-        found = label_volumes.find(source, files)
+        by_path = label_volumes.find(source, files.values())
+        found = {name: by_path[path] for name, path in files.items() if path in by_path}
         if any(path.samefile(files[name]) for name, path in found.items()):
             raise ReconError(f"--labels {source}: holds the images too; use --labels-named")
         return found
@@ -68,6 +74,7 @@ def _simulated(
     voxels = np.abs(nifti.read(path)).astype(np.float32)
     if not np.isfinite(voxels).all() or not voxels.any():
         raise ReconError("is empty, or holds NaN or infinity")
+    tokens = (token_of(voxels),)
     rows, columns = size or voxels.shape[1:]
     shape = (len(voxels), coils, 1, rows * oversampling, columns)
     check_shape(shape)
@@ -79,7 +86,9 @@ def _simulated(
         z = slice_position(index, len(voxels))
         return acquire(voxels[index], seed=derive_seed(name), z=z, coils=coils, oversampling=oversampling, noise=noise)
 
-    volume = Volume(name=name, path=path, shape=shape, crop=(rows, columns), read=read, acquisition=contrast)
+    volume = Volume(
+        name=name, path=path, shape=shape, crop=(rows, columns), read=read, acquisition=contrast, tokens=tokens
+    )
     own_labels = _labels_like(labels[name], path, size) if name in labels else None
     return Content(volume, make_slice=lambda index: (read(index), None), labels=own_labels)
 

@@ -4,43 +4,52 @@ import argparse
 import os
 import re
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
-import h5py
-
-from recon.datasets import people
 from recon.errors import ReconError, about, printable
-from recon.files.local import write_bytes
-from recon.files.sources import find_files
-from recon.formats import hdf5, nifti, opening
+from recon.files.local import write_bytes, write_json
+from recon.formats import nifti, opening, persons, search
 from recon.formats.options import ReadOptions
+from recon.options import PERSON_ATTRIBUTE
+from recon.provenance import people
 from recon.runtime.digests import digest
 
-LISTS = ("train.txt", "val.txt", "test.txt")
 UNLISTABLE = re.compile(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]")  # A list is UTF-8, and takes \ for /.
 
 
 def split(args: argparse.Namespace) -> None:
-    files = opening.without_masks(find_files(args.source, (*opening.suffixes(ReadOptions()), *nifti.SUFFIXES)))
+    files = search.scans_in([args.source], ReadOptions(), suffixes=nifti.SUFFIXES)
+    rule = people.Rule(pattern=args.pattern) if args.pattern else people.Rule(attribute=args.attribute)
     by_person = defaultdict(list)
     for name, path in files.items():
         with about(path):
-            by_person[_person(name, path, args)].append(_line(path, args.output))
+            if not path.is_file():
+                raise ReconError("no such file")
+            by_person[name if args.by_file else _person(path, rule)].append(_line(path, args.output))
 
     # The order depends on the seed and the people alone: not on the file system, nor on a library's generator.
     order = sorted(by_person, key=lambda person: digest(args.seed, person))
     lists = {}
-    for name, count in zip(LISTS, apportion(len(order), args.shares), strict=True):
+    for name, count in zip(people.LISTS, apportion(len(order), args.shares), strict=True):
         chosen, order = order[:count], order[count:]
         lists[args.output / name] = count, sorted(line for person in chosen for line in by_person[person])
 
     for path, (_, lines) in lists.items():
         if path.exists() and path.read_bytes() != "".join(lines).encode():
             raise ReconError(f"{path}: holds another split, which runs may rest on; remove it or use another folder")
+    _save_rule(people.Rule() if args.by_file or rule.attribute == PERSON_ATTRIBUTE else rule, args.output)
     for path, (count, lines) in lists.items():
         if lines:
             write_bytes(path, "".join(lines).encode())
             print(printable(f"{path}: {len(lines)} file(s) of {count} {'person' if count == 1 else 'people'}"))
+
+
+def _save_rule(rule: people.Rule, folder: Path) -> None:
+    """So that whatever reads the lists tells the people as the split did."""
+    saved = people.Rule.of_source(str(folder / people.LISTS[0]))
+    if rule != saved:
+        write_json(folder / people.RULE_FILE, asdict(rule))
 
 
 def apportion(total: int, shares: list[float]) -> list[int]:
@@ -58,20 +67,14 @@ def apportion(total: int, shares: list[float]) -> list[int]:
     return counts
 
 
-def _person(name: str, path: Path, args: argparse.Namespace) -> str:
-    if not path.is_file():
-        raise ReconError("no such file")
-    if args.by_file:
-        return name
-    if args.pattern:
-        return people.by_pattern(people.compiled(args.pattern), path)
-    person = ""
-    if h5py.is_hdf5(path):
-        with hdf5.opened(path) as file:
-            person = hdf5.person(file, args.attribute)
-    if not person:
-        raise ReconError(f"has no attribute {args.attribute} that tells a person; give --pattern, or else --by-file")
-    return person
+def _person(path: Path, rule: people.Rule) -> str:
+    """A hash that orders the people."""
+    if identifier := persons.identifier_of(path, rule):
+        return digest(identifier)
+    is_scan = not path.name.lower().endswith(nifti.SUFFIXES)
+    if is_scan and rule.attribute == PERSON_ATTRIBUTE and (token := opening.open_volume(path, path.name).person):
+        return token
+    raise ReconError(f"has no attribute {rule.attribute} that tells a person; give --pattern, or else --by-file")
 
 
 def _line(path: Path, folder: Path) -> str:

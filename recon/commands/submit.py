@@ -8,7 +8,8 @@ from recon.commands.saved import at_the_scale_of, cropped, pair, read_images
 from recon.errors import ReconError, about
 from recon.files.sources import output_names
 from recon.formats import opening
-from recon.formats.public import submissions
+from recon.formats.public import cmrxrecon, submissions
+from recon.provenance.ledger import Outputs
 
 
 def main(args: argparse.Namespace) -> None:
@@ -19,7 +20,7 @@ def main(args: argparse.Namespace) -> None:
     taken = {path.resolve() for path in (*scans.values(), *saved.values())}
 
     def submit(name: str, path: Path) -> str:
-        volume = opening.open_volume(path, name, options)
+        volume = cmrxrecon.as_scored(opening.open_volume(path, name, options))
         heed(volume, args.strict)
         with about(f"its reconstruction {saved[name]}"):
             image = read_images(saved[name], "reconstruction")
@@ -27,10 +28,9 @@ def main(args: argparse.Namespace) -> None:
         destination = args.output / submissions.place_of(volume, names[name], image.acceleration)
         if destination.resolve() in taken:
             raise ReconError(f"{destination} is an input, or the place of another scan; choose another --output")
-        if destination.exists() and not args.overwrite:
-            raise ReconError(f"{destination} exists already; choose another --output, or pass --overwrite")
         taken.add(destination.resolve())
-        submissions.write(destination, volume, at_the_scale_of(volume, pixels))
+        with Outputs([destination]).writing(may_replace=args.overwrite):
+            submissions.write(destination, volume, at_the_scale_of(volume, pixels))
         return f"{path} -> {destination}"
 
     for_each(scans, submit)

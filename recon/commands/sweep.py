@@ -9,20 +9,28 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
-from recon import distributed
+from recon import checkpoint, distributed
+from recon.builders import staleness
+from recon.builders.result_folder import has_its_scores, sets_of_earlier_tests
 from recon.commands import grid, parsers, report
-from recon.config.node import Config, config_from, resolve_model
-from recon.errors import ReconError, about, listed, printable
+from recon.config import roles
+from recon.config.node import KEYS, Config, config_from, for_job, resolve_model
+from recon.errors import ReconError, about, listed, printable, summarise
 from recon.files import storage
 from recon.files.local import write_json, write_text
+from recon.files.mirror import Mirror
+from recon.provenance import ledger
 from recon.results.reporting.runs import SWEEP
-from recon.runtime.digests import digest
 from recon.runtime.stopping import OUTCOME_FILE, SIGNALS
 
-FINISHED = ".swept"  # This file holds a hash of the config under which its run has finished.
+FINISHED = ".swept"  # This file holds the stamp under which its run has finished.
+BEGUN = ".swept_training"  # This one holds how the run was to be trained when it was last started.
+REPORT = "report"
 SLURM_SCRIPT = """#!/usr/bin/env bash
 # One task for each run of a sweep. The last one to finish writes the report. Submitting it again goes on.
 #SBATCH --array=0-{last}
@@ -46,17 +54,40 @@ class Run:
     words: list[str]  # its whole command line
     cfg: Config
 
-    @property
+    @cached_property
     def stamp(self) -> str:
-        """It does not depend on how the folder is spelt, or on where it has moved."""
-        return digest({key: value for key, value in self.cfg.to_dict().items() if key != "OUTPUT_DIR"})
+        return staleness.stamp_of_run(self.cfg)
 
     @property
     def is_finished(self) -> bool:
         with suppress(OSError, ValueError):
-            is_tested = any(self.folder.glob("test/*/scores.json"))
-            return is_tested and (self.folder / FINISHED).read_text(encoding="utf-8") == self.stamp
+            stamp = self.stamp  # It is taken before the run starts, for its data may change while it runs.
+            return has_its_scores(self.folder) and (self.folder / FINISHED).read_text(encoding="utf-8") == stamp
         return False
+
+    @cached_property
+    def training(self) -> dict[str, Any]:
+        """All that its training depends on, but for its data. The run compares that itself."""
+        return roles.training_settings(self.cfg.to_dict()) | staleness.other_inputs_of_training(self.cfg)
+
+    def check_training(self) -> None:
+        """A run that went on under other settings would be no repeat of the other seeds."""
+        if not self.cfg.TRAIN.AUTO_RESUME or not any(checkpoint.folder_of(self.folder).glob("*.pyth")):
+            return
+        with suppress(OSError, json.JSONDecodeError):
+            before = KEYS | json.loads((self.folder / BEGUN).read_bytes())
+            keys = [key for key in before | self.training if roles.affects_training(key)]
+            if changed := [key for key in keys if self.training.get(key) not in ("", before.get(key))]:
+                raise ReconError(
+                    f"{self.folder}: was trained before a change to {summarise(changed)}; "
+                    "restore that, remove the folder, or give the sweep another OUTPUT_DIR"
+                )
+
+    def finish(self) -> None:
+        if earlier := sets_of_earlier_tests(self.folder):
+            aside = Mirror(str(self.folder)).set_aside(earlier, "earlier_test")
+            print(printable(f"{summarise(earlier)} are no longer tested, and are now in {aside}"))
+        write_text(self.folder / FINISHED, self.stamp)
 
     def outcome(self) -> dict[str, str]:
         with suppress(OSError, ValueError, TypeError):
@@ -74,6 +105,8 @@ def main(args: argparse.Namespace) -> None:
     if args.task is not None and args.task >= len(runs):
         raise ReconError(f"--task {args.task}: this sweep has the runs 0 to {len(runs) - 1}")
 
+    for run in runs:
+        run.check_training()
     methods: dict[str, list[str]] = {}
     for run in runs:
         methods.setdefault(run.method, []).append(run.folder.relative_to(root).as_posix())
@@ -85,7 +118,19 @@ def main(args: argparse.Namespace) -> None:
         return
     _run_in_turn(runs if args.task is None else [runs[args.task]], args.nproc_per_node, is_task=args.task is not None)
     if all(run.is_finished for run in runs):
-        report.main(parsers.report().parse([str(root.absolute()), "-o", str(root.absolute() / "report")]))
+        _report(root.absolute())
+
+
+def _report(root: Path) -> None:
+    """Its folder holds this report alone. One with anything of the user's in it is moved aside."""
+    files = report.contents_of(parsers.report().parse([str(root), "-o", str(root / REPORT)]))
+    present = [path for path in (root / REPORT).glob("[!.]*") if path in files or path.name.startswith("figure_")]
+    if not all(ledger.is_own(path) or ledger.holds(path, files.get(path, b"")) for path in present):
+        aside = Mirror(str(root)).set_aside([REPORT], "earlier_report")
+        print(printable(f"The report had been edited, or was from another version; it is now in {aside}"))
+    for path in filter(Path.exists, set(present) - files.keys()):
+        ledger.remove(path)
+    report.write(files)
 
 
 def _plan(args: argparse.Namespace) -> tuple[Path, list[Run]]:
@@ -109,9 +154,11 @@ def _plan(args: argparse.Namespace) -> tuple[Path, list[Run]]:
         folder = root / point.folder
         overrides = [*shared, *point.words, "OUTPUT_DIR", str(folder.absolute())]
         with about(point.method):
-            cfg = config_from(args.cfg, overrides)
+            cfg = for_job(config_from(args.cfg, overrides))
             if not cfg.TEST.ENABLE:
                 raise ReconError("TEST.ENABLE is False, but a sweep compares the tests of its runs")
+            if not cfg.DATA.TEST:
+                raise ReconError("DATA.TEST names no data, but a sweep compares the tests of its runs")
             if not cfg.TRAIN.CHECKPOINT_FILE_PATH and not cfg.TEST.CHECKPOINT_FILE_PATH:  # They may name the model.
                 resolve_model(cfg)
         runs.append(Run(method=point.method, folder=folder, words=[*files, *overrides], cfg=cfg))
@@ -126,7 +173,7 @@ def _write_slurm_script(path: Path, runs: list[Run], words: list[str], processes
         folder=shlex.quote(os.getcwd()),
         command=shlex.join([sys.executable, "-m", "recon", "sweep", *words]),
     )
-    write_text(path, script)
+    ledger.write(path, script.encode())
     print(printable(f"Submit the {len(runs)} runs with: sbatch {shlex.quote(str(path))}"))
 
 
@@ -169,9 +216,10 @@ def _run_in_turn(runs: list[Run], processes: int, is_task: bool) -> None:
             print(printable(f"Run {number} of {len(runs)} {state}: {run.folder}"), flush=True)
             if run.is_finished:
                 continue
+            write_json(run.folder / BEGUN, run.training)
             outcome = launcher.outcome_of(run)
             if outcome.get("outcome") == "finished":
-                write_text(run.folder / FINISHED, run.stamp)
+                run.finish()
             elif launcher.signals or outcome.get("outcome") == "suspended":
                 _suspend(must_requeue=is_task and signal.SIGUSR1 in launcher.signals)
                 return

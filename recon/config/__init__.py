@@ -1,4 +1,5 @@
 """The config. `parsing` reads YAML and values as people type them, and `node` merges and checks them.
 
-`resuming` says what may change when a run goes on.
+`roles` says what each key has a say in, and `resuming` what may change when a run goes on. `saved` writes a run's
+config.
 """

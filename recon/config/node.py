@@ -199,9 +199,22 @@ def is_set(cfg: Config, key: str) -> bool:
     return key in cfg.origins or flatten(cfg)[key] != KEYS[key]
 
 
+def keeps_acquired(values: Mapping[str, Any]) -> bool:
+    """Whether a model that is trained under these keys needs MODEL.KEEP_ACQUIRED."""
+    is_self_supervised = values.get("SSDU.ENABLE") and not values.get("DATA.TRAIN_SUPERVISED")
+    return bool(is_self_supervised or values.get("MODEL.KEEP_ACQUIRED"))
+
+
+def are_simulated(sources: Sequence[str]) -> bool:
+    return all(source.lower() == "simulated" for source in sources)
+
+
 def for_job(cfg: CfgNode) -> Config:
-    """`resolve`, with DRY_RUN spelt out in the other keys."""
+    """`resolve`, with DRY_RUN spelt out in the other keys, and with no phantoms by default beside real data."""
     cfg = resolve(cfg)
+    if not are_simulated(cfg.DATA.TRAIN + cfg.DATA.TRAIN_SUPERVISED):
+        unset = [key for key in ("DATA.VAL", "DATA.TEST") if not is_set(cfg, key)]
+        cfg = resolve(cfg, [Setting(key, [], "the default for training data that is not simulated") for key in unset])
     if not cfg.DRY_RUN:
         return cfg
     changes = {
@@ -292,8 +305,10 @@ def _needed_keys(cfg: Config) -> list[str]:
         keys.append("DATA.TRAIN")
         if cfg.TRAIN.CHECKPOINT_SKIP or cfg.TRAIN.CHECKPOINT_CLEAR_NAME_PATTERN or cfg.TRAIN.CHECKPOINT_INFLATE:
             keys.append("TRAIN.CHECKPOINT_FILE_PATH")
-    if cfg.TEST.ENABLE:
-        keys += ["DATA.TEST", "DATA.VAL"] if cfg.TEST.ERROR_COVERAGE else ["DATA.TEST"]
+    if cfg.TEST.ENABLE and not cfg.TRAIN.ENABLE:
+        keys.append("DATA.TEST")
+    if cfg.TEST.ENABLE and cfg.TEST.ERROR_COVERAGE:
+        keys.append("DATA.VAL")
     if cfg.MODEL.SAMPLER.NAME or cfg.MODEL.SAMPLER.SIZE:
         keys += ["MODEL.SAMPLER.NAME", "MODEL.SAMPLER.SIZE"]
     if cfg.SOLVER.LR_POLICY == "multistep":

@@ -1,5 +1,5 @@
 """From volumes to the samples that a model is trained and tested on.
 
 `dataset` reads a slice and makes its random draws, in a loader worker. `ssdu` holds samples out for self-supervision,
-`robustness` degrades a scan for a test, and `labels/` reads what people have marked. `people` tells whose a volume is.
+`robustness` degrades a scan for a test, and `labels/` reads what people have marked.
 """

@@ -183,7 +183,7 @@ def _smaller(a: Size, b: Size) -> Size:
 
 def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, Any]:
     """A slice and its maps, with neighbours along the time axis to make `count`. The ends of a stack repeat."""
-    length = volume.slices // volume.series
+    length = volume.stack_slices
     first = index // length * length
     indices = np.clip(np.arange(count) + index - count // 2, first, first + length - 1).tolist()
     slices = [volume.read(each) for each in indices]

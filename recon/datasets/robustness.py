@@ -53,7 +53,7 @@ def _read(volume: Volume, change: Callable[[Tensor, int], Tensor], index: int) -
 
 def _noisy(volume: Volume, level: float, kspace: Tensor, index: int) -> Tensor:
     """Every level scales the same draw."""
-    brightness = image_scale(torch.as_tensor(volume.read(volume.slices // 2).kspace)[None])
+    brightness = image_scale(torch.as_tensor(volume.read(volume.central_slice).kspace)[None])
     parts = default_rng(derive_seed(volume.name, index, "noise")).standard_normal((*kspace.shape, 2), np.float32)
     return kspace + level * brightness / 2**0.5 * torch.view_as_complex(torch.from_numpy(parts))
 

@@ -29,20 +29,31 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a hidden file to write. It replaces `path` only once it is complete and on the disk."""
-    short_name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # The name itself may be as long as any can.
-    partial = path.with_name(f".{short_name}.{os.getpid()}.partial")
+def scratch(path: Path) -> Iterator[Path]:
+    """Yields a hidden file beside `path`, which is gone afterwards."""
+    partial = path.with_name(f".{_short_name(path)}.{os.getpid()}.partial")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield partial
-            _sync(partial)
-            os.replace(partial, path)
-            _sync(path.parent)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a hidden file to write. It replaces `path` only once it is complete and on the disk."""
+    with scratch(path) as partial:
+        yield partial
+        _sync(partial)
+        os.replace(partial, path)
+        _sync(path.parent)
+
+
+def _short_name(path: Path) -> str:
+    """The name itself may be as long as any can."""
+    return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
 
 
 def _sync(path: Path) -> None:
@@ -62,6 +73,12 @@ def remove_partial_files(folder: Path, below: bool = True) -> None:
         path.unlink(missing_ok=True)
 
 
+def remove_partial_files_of(path: Path) -> None:
+    """Those of one file, or in one folder. Those of its neighbours may belong to a process that is still at work."""
+    for partial in [*path.parent.glob(f".{_short_name(path)}.*.partial"), *path.glob(".*.partial")]:
+        partial.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -72,8 +89,12 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
+def as_json(content: Any) -> str:
+    return json.dumps(content, indent=2) + "\n"
+
+
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2) + "\n")
+    write_text(path, as_json(content))
 
 
 def read_text(path: Path, max_mib: int) -> str:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from recon.errors import ReconError, suggest
@@ -16,10 +16,16 @@ LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 MAX_LIST_MIB = 16
 MAX_PATH = 4096
 SKM_TEA_SCANS = "files_recon_calib-24"
+MARKS_OF_A_RUN = ("outcome.json", "stdout.log")  # A folder with both holds results, and no data.
+
+Sift = Callable[[list[Path]], list[Path]]
 
 
-def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
-    """The files of a source by name, in the order of their names. A listed file may turn out not to exist."""
+def find_files(source: str, suffixes: tuple[str, ...], sift: Sift = list) -> dict[str, Path]:
+    """The files of a source by name, in the order of their names. A listed file may turn out not to exist.
+
+    Of those that a folder or a pattern gives, `sift` keeps the ones that count.
+    """
     if storage.is_remote(source):
         return _remote_files(source, suffixes)
     path = Path(source).expanduser()
@@ -27,10 +33,10 @@ def find_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         path = Path(f"{path}.cfl")
     if path.is_dir():
         root = path
-        files = _search(path, suffixes, set())
+        files = sift(_search(path, suffixes, set()))
     elif not path.exists() and glob.has_magic(source):
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
-        files = _matches(path, suffixes)
+        files = sift(_matches(path, suffixes))
     elif not path.exists():
         hint = f"; {suggest(source, ['simulated'])}" if source.lower().startswith("sim") else ""
         raise ReconError(f"{source}: no such file or folder{hint}")
@@ -55,7 +61,6 @@ def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     else:
         root = source.rstrip("/")
         names = [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
-        names = [name for name in names if "/" not in name] or names
     if not names:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
     paths = sorted(name if storage.is_remote(name) else f"{root}/{name}" for name in names)
@@ -64,13 +69,26 @@ def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
 
 
 def _search(folder: Path, suffixes: tuple[str, ...], seen: set[Path]) -> list[Path]:
-    """The data files of a folder. Subfolders count only where it has none of its own."""
+    """The data files at any depth below a folder."""
     if folder.resolve() in seen:
         return []
     seen.add(folder.resolve())
     entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith((".", "__MACOSX"))]
     files = [entry for entry in entries if entry.name.lower().endswith(suffixes) and not entry.is_dir()]
-    return files or [file for entry in entries if entry.is_dir() for file in _search(entry, suffixes, seen)]
+    subfolders = [entry for entry in entries if entry.is_dir() and not _is_a_run(entry)]
+    return files + [file for subfolder in subfolders for file in _search(subfolder, suffixes, seen)]
+
+
+def outside_of(others: Iterable[str | Path | None], files: list[Path]) -> list[Path]:
+    """Leaves out the files and folders that the user has named for another purpose, unless one holds all the files."""
+    for other in (Path(other).expanduser().resolve() for other in others if other):
+        if other.exists():
+            files = [file for file in files if not file.resolve().is_relative_to(other)] or files
+    return files
+
+
+def _is_a_run(folder: Path) -> bool:
+    return all(os.path.exists(folder / name) for name in MARKS_OF_A_RUN)
 
 
 def _matches(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -129,9 +147,9 @@ def _read_list(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return files
 
 
-def find_all(sources: Sequence[str], suffixes: tuple[str, ...]) -> dict[str, Path]:
+def find_all(sources: Sequence[str], suffixes: tuple[str, ...], sift: Sift) -> dict[str, Path]:
     """The files of several sources, named by their paths below the folder that they all share."""
-    found = [find_files(source, suffixes) for source in sources]
+    found = [find_files(source, suffixes, sift) for source in sources]
     if len(found) == 1:
         return found[0]
     paths = {Path(os.path.abspath(path)): path for files in found for path in files.values()}

@@ -17,6 +17,7 @@ from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampl
 from recon.formats.xml_header import Header
 from recon.masks.lines import centre_lines
 from recon.masks.sampling import find_mask, is_undersampled, simplify
+from recon.provenance import people
 from recon.structures import Pipeline, Slice, Volume
 from recon.structures.geometry import Geometry
 from recon.structures.volume import Preparation
@@ -59,7 +60,7 @@ def open_volume(path: Path) -> Volume:
             geometry=Geometry.of_size((voxel[2], *voxel[:2])) if voxel else None,
             preparation=_read_preparation(file),
             acquisition=hdf5.text(file, "acquisition"),
-            person=hdf5.person(file),
+            person=people.stated(hdf5.identifier(file)),
             acceleration=hdf5.number(file, "acceleration"),
         )
         volume = origin.restored(volume, file.attrs.get(origin.ATTRIBUTE))

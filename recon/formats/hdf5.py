@@ -17,9 +17,8 @@ from recon.formats.hdf5_links import Group
 from recon.formats.scans import MAX_SLICE_SAMPLES
 from recon.options import PERSON_ATTRIBUTE
 from recon.runtime import arena
-from recon.runtime.digests import digest
 
-PLACEHOLDER = re.compile(r"[x*?\- ]*|anon(ymous|ymi[sz]ed)?|unknown|none|n/?a")  # Anonymisers write these.
+LABEL_NAMES = ("labels", "label", "segmentation", "seg")
 
 
 @contextmanager
@@ -100,14 +99,13 @@ def number(file: Group, name: str) -> float | None:
     return float(value.item()) if value.size == 1 and value.dtype.kind in "fiu" and 0 < value.item() < np.inf else None
 
 
-def person(file: Group, attribute: str = PERSON_ATTRIBUTE) -> str:
-    """A hash of the attribute that tells who was scanned. It is empty if there is none, or only a placeholder."""
+def identifier(file: Group, attribute: str = PERSON_ATTRIBUTE) -> str:
+    """The attribute that tells who was scanned. It must reach no output."""
     value = np.asarray(file.attrs.get(attribute, "")).ravel()
     parts = (part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in value)
-    identifier = " ".join(parts).strip().casefold()
-    return "" if PLACEHOLDER.fullmatch(identifier) else digest(identifier)
+    return " ".join(parts).strip().casefold()
 
 
-def text(file: Group, name: str) -> str:
+def text(file: Group, name: str, length: int = 60) -> str:
     value = file.attrs.get(name, "")
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:60]
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value))[:length]

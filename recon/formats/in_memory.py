@@ -105,6 +105,12 @@ def with_mask(volume: Volume, mask: Any) -> Volume:
     return replace(volume, read=partial(_read_masked, volume, masks))
 
 
+def loses_samples(volume: Volume, mask: Any) -> bool:
+    """Whether the mask takes away anything that the volume's central slice has acquired."""
+    before, after = (own_sampling(each, each.read(each.central_slice))[0] for each in (volume, with_mask(volume, mask)))
+    return bool((before & ~after).any())
+
+
 def with_maps(volume: Volume, maps: Any) -> Volume:
     array = _array(maps)
     slices, coils, frames, rows, columns = volume.shape

@@ -1,6 +1,6 @@
 """Tells a file's format by its content, and opens it. A reader's errors leave it to the caller to name the file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,15 +8,15 @@ from pathlib import Path
 
 import h5py
 
-from recon.errors import ReconError, about, summarise
-from recon.files.sources import find_all, find_files
+from recon.errors import ReconError, about
+from recon.files.sources import find_files
 from recon.files.watch import Reader, WatchedReader
 from recon.formats import arrays, bart, fastmri, foreign, hdf5, outside
 from recon.formats.corrections import corrected
 from recon.formats.off_grid import files as off_grid
-from recon.formats.options import ReadOptions, as_flag
+from recon.formats.options import ReadOptions
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
-from recon.formats.raw import ismrmrd, ismrmrd_file, twix, twix_file
+from recon.formats.raw import ismrmrd, ismrmrd_file, pulseq_file, twix, twix_file
 from recon.structures import Volume
 from recon.structures.volume import FrameReader
 
@@ -53,38 +53,6 @@ TAKEN_BY = {
     "seq": RAW,
     "measurement": RAW,
 }
-
-
-def suffixes(options: ReadOptions) -> tuple[str, ...]:
-    return SUFFIXES + outside.suffixes(options.reader)
-
-
-def without_masks(files: dict[str, Path]) -> dict[str, Path]:
-    """Those that CMRxRecon keeps among its scans are passed over, unless there is nothing else."""
-    return {name: path for name, path in files.items() if not cmrxrecon.is_mask_file(path)} or files
-
-
-def find_scans(sources: Sequence[str], options: ReadOptions) -> dict[str, Path]:
-    """The files of these sources by name. It refuses an option that none of them takes."""
-    for source in sources:
-        foreign.refuse_folder(Path(source))
-    files = without_masks(find_all(sources, suffixes(options)))
-    if TAKEN_BY.keys() & options.given().keys():
-        kinds = _formats_of(files.values(), options)
-        for name in unused_options(kinds, options) if kinds else ():
-            raise ReconError(
-                f"{summarise(map(str, files.values()))}: {as_flag(name, getattr(options, name))} does not apply to the "
-                f"format {' or '.join(sorted(kinds))}; it is for {', '.join(TAKEN_BY[name])}"
-            )
-    return files
-
-
-def _formats_of(paths: Iterable[Path], options: ReadOptions) -> set[str]:
-    kinds = set()
-    for path in paths:
-        with suppress(ReconError, OSError):  # A bad file is reported when its turn comes.
-            kinds.add(identify(path, options))
-    return kinds
 
 
 def unused_options(kinds: set[str], options: ReadOptions) -> list[str]:
@@ -202,6 +170,19 @@ def _trajectory_file(options: ReadOptions) -> tuple[Path, str] | None:
         if others or kind not in ARRAYS:
             raise ReconError("--trajectory must be one array, in a .npy, .npz, .mat, .h5 or .cfl file")
     return path, kind
+
+
+def files_read_for(path: Path, options: ReadOptions) -> list[Path]:
+    """All that opening a scan may read, without opening it. A bad file stands alone, and is reported in its turn."""
+    with suppress(ReconError, OSError):
+        kind = identify(path, options)
+        files = list(_files_of(path, kind, options))
+        if kind in RAW:
+            files += pulseq_file.candidates(path, options.seq)
+        if kind in ARRAYS and (trajectory := _trajectory_file(options)):
+            files += _files_of(*trajectory, options)
+        return files
+    return [path]
 
 
 def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:

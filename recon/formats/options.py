@@ -10,7 +10,7 @@ import numpy as np
 from recon.errors import ReconError, suggest
 from recon.formats.axes import parse_axes
 from recon.options import CONTENTS, TRAJECTORY_UNITS
-from recon.registry import path_of
+from recon.registry import imported, path_of
 
 OFF_THE_GRID = ("trajectory", "matrix", "trajectory_units", "shots_per_frame", "delay_correction")
 
@@ -84,6 +84,11 @@ class ReadOptions:
             voxel_size=tuple(map(float, voxel_size)),
             **others,
         )
+
+    @property
+    def definitions(self) -> list[Any]:
+        """The user's own code among them."""
+        return [imported(self.reader, "reader")] if self.reader else []
 
     def given(self) -> dict[str, Any]:
         """Those that differ from their defaults."""

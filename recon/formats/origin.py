@@ -1,4 +1,4 @@
-"""What a prepared file keeps of its source, beyond fastMRI's layout: the geometry, the stacks and the warnings."""
+"""What a prepared file keeps of its source, beyond fastMRI's layout: its geometry, stacks, warnings and tokens."""
 
 import json
 from contextlib import suppress
@@ -22,6 +22,8 @@ def record(volume: Volume) -> str:
         "contrasts": volume.contrasts,
         "is_3d": volume.is_3d,
         "warnings": volume.warnings,
+        "person": volume.person,
+        "tokens": volume.tokens,
     }
     return json.dumps(content, default=np.ndarray.tolist)
 
@@ -33,6 +35,8 @@ def restored(volume: Volume, text: Any) -> Volume:
     with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError, ZeroDivisionError):
         content = json.loads(text)
         series = int(content["series"])
+        tokens = tuple(map(str, content.get("tokens", ())))
+        volume = replace(volume, person=volume.person or str(content.get("person", "")), tokens=tokens)
         contrasts = tuple(map(int, content["contrasts"]))
         geometry = content["geometry"] and _geometry(content["geometry"])
         count = len(geometry.origins) if geometry and geometry.origins is not None else volume.slices // series

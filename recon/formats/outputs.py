@@ -25,6 +25,7 @@ H5_DATASETS = {
     "image": "reconstruction",
     **{name: name for name in (ERROR, ERROR_BOUND, UNCERTAINTY, SEGMENTATION, CLASSIFICATION)},
 }
+ACHIEVED = "achieved_acceleration"  # an attribute in HDF5, beside the nominal `acceleration`
 MOSAIC_IMAGES = 64
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
 MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
@@ -62,7 +63,7 @@ def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object
                 file[dataset] = _without_lone_frame(images[name].numpy())
         for task, names in result.classes.items():
             file[task].attrs["classes"] = list(map(printable, names))
-        attributes = {**attributes, "warnings": printable("\n".join(volume.warnings))}
+        attributes = {**attributes, ACHIEVED: result.acceleration, "warnings": printable("\n".join(volume.warnings))}
         file.attrs.update({name: value for name, value in attributes.items() if value})
         rows, columns = result.image.shape[-2:]  # A test may crop otherwise than the file asks.
         if (affine := affine_of(replace(volume, crop=(rows, columns)))) is not None:
@@ -166,6 +167,8 @@ def _beside(path: Path, kind: str, name: str) -> Path:
 
 def paths_of(path: Path, kind: str, is_complex: bool, is_segmented: bool) -> list[Path]:
     """All that `write` makes. A NIfTI has its phase and its segmentation in files of their own."""
+    if kind == "cfl":
+        return [path, path.with_suffix(".hdr")]
     further = compress(("phase", SEGMENTATION), (is_complex, is_segmented)) if kind in NIFTI else ()
     return [path, *(_beside(path, kind, name) for name in further)]
 

@@ -36,11 +36,26 @@ INSIST = "if it is Cartesian k-space after all, give --content kspace (DATA.ARRA
 
 
 def examined(
-    volume: Volume, options: ReadOptions, *, will_be_masked: bool = False, in_part: bool = False, has_maps: bool = False
+    volume: Volume,
+    options: ReadOptions,
+    *,
+    will_be_masked: bool = False,
+    in_part: bool = False,
+    has_maps: bool = False,
+    strict: bool = False,
 ) -> Volume:
     """The volume with its warnings. `in_part` reads only a few slices. With `has_maps`, it needs no calibration."""
     found = survey(volume, spread_slices(volume) if in_part else range(volume.slices))
+    if strict:
+        refuse_broken(found)
     return judged(volume, found, options, will_be_masked=will_be_masked, has_maps=has_maps)
+
+
+def refuse_broken(found: Survey) -> None:
+    if found.broken_slices:
+        raise ReconError(f"NaN or infinity in slices {some(found.broken_slices)}")
+    if not found.largest:
+        raise ReconError("all zero")
 
 
 def judged(

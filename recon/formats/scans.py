@@ -58,7 +58,7 @@ def mean_of_acquired(averages: np.ndarray) -> np.ndarray:
 
 def with_found_sampling(volume: Volume) -> Volume:
     """Finds from the slices nearest the middle whether a volume is undersampled, and else how it is padded."""
-    from_the_middle = sorted(range(volume.slices), key=lambda index: abs(index - volume.slices // 2))
+    from_the_middle = sorted(range(volume.slices), key=lambda index: abs(index - volume.central_slice))
     masks = next(filter(None, (_masks_unless_empty(volume, index) for index in from_the_middle[:PROBED_SLICES])), None)
     if masks is None:
         return volume
@@ -107,6 +107,7 @@ class LoadedScan:
     warnings: tuple[str, ...] = ()
     inferred_axes: str = ""
     other_files: tuple[Path, ...] = ()  # that it was read with
+    person: str = ""
 
 
 def to_planes(kspace: np.ndarray) -> np.ndarray:
@@ -177,6 +178,7 @@ def volume_of_scan(scan: LoadedScan, name: str, path: Path | None, read: Callabl
         is_3d=scan.is_3d,
         warnings=scan.warnings,
         inferred_axes=scan.inferred_axes,
+        person=scan.person,
     )
     return replace(volume, undersampled=True) if volume.off_grid else with_found_sampling(volume)
 

@@ -43,12 +43,14 @@ class Survey:
 def spread_slices(volume: Volume) -> list[int]:
     """A few slices from all over a volume, where reading it whole would take too long."""
     count = min(max(BUDGET // int(np.prod(volume.shape[1:])), 1), MOST_SLICES, volume.slices)
-    return middles(volume.slices, count)
+    return middles(volume, count)
 
 
-def middles(slices: int, count: int) -> list[int]:
-    """Those of so many equal parts of a volume."""
-    return [(2 * part + 1) * slices // (2 * count) for part in range(count)]
+def middles(volume: Volume, count: int) -> list[int]:
+    """The slices in the middle of that many equal parts of a stack. The stacks take turns."""
+    length = volume.stack_slices
+    slices = (part % volume.series * length + (2 * part + 1) * length // (2 * count) for part in range(count))
+    return sorted(set(slices))
 
 
 def survey(volume: Volume, indices: Sequence[int]) -> Survey:

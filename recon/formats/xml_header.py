@@ -8,6 +8,7 @@ from defusedxml import ElementTree
 
 from recon.errors import ReconError
 from recon.formats.scans import MAX_HEADER_NUMBER
+from recon.provenance import people
 
 MAX_HEADER_BYTES = 2**20
 
@@ -76,6 +77,11 @@ class Header:
         """All that names the sequence, in lower case. It is to be searched, and never shown."""
         paths = ("measurementInformation/protocolName", "measurementInformation/sequenceName")
         return " ".join(self.root.findtext(_any_namespace(path), "") for path in paths).lower()
+
+    @property
+    def person(self) -> str:
+        """A token of who was scanned."""
+        return people.stated(self.root.findtext(_any_namespace("subjectInformation/patientID"), ""))
 
     def voxel_size(self) -> tuple[float, ...] | None:
         """Millimetres along x, y and z."""

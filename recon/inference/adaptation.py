@@ -67,7 +67,7 @@ def adapt(
 
     @torch.no_grad()
     def validate() -> float:
-        indices = middles(volume.slices, min(VALIDATION_SLICES, volume.slices))
+        indices = middles(volume, min(VALIDATION_SLICES, volume.slices))
         return fmean(loss_of(validation_sample(index)).item() for index in indices)
 
     best_loss = validate()

@@ -39,18 +39,23 @@ def fetch_maps(maps: str, names: Iterable[str]) -> None:
     """Fetches a remote folder of maps to this node, whichever rank checks them. That rank reports a missing file."""
     for name in names if storage.is_remote(maps) else ():
         with suppress(ReconError):
-            _maps_file(maps, name)
+            maps_file(maps, name)
 
 
-def _maps_file(folder: str, name: str) -> Path:
+def maps_file(folder: str, name: str) -> Path:
     return storage.local(f"{folder.rstrip('/')}/{name}")
 
 
-def prepare_volume(volume: Volume, pipeline: Pipeline, needs: Needs, maps_name: str = "") -> Volume:
+def prepare_volume(
+    volume: Volume, pipeline: Pipeline, needs: Needs, maps_name: str = "", will_be_masked: bool = False
+) -> Volume:
     """The volume with the stored maps and the whitening that the pipeline asks for.
 
     `maps_name` is its file in a folder of maps. Where it lacks what a checkpoint was trained with, it gets a warning.
     """
+    if will_be_masked and not _may_keep_its_maps(volume, pipeline):
+        volume = replace(volume, stores_maps=False, own_maps=None)
+        pipeline = replace(pipeline, maps="calibration") if volume.preparation.espirit else pipeline
     if volume.read_maps is None and needs.input != "kspace":
         volume = _with_stored_maps(volume, pipeline, maps_name)
     if not pipeline.whiten:
@@ -58,6 +63,20 @@ def prepare_volume(volume: Volume, pipeline: Pipeline, needs: Needs, maps_name: 
     if "whiten" in pipeline.inherited and volume.noise is None and not volume.preparation.whiten:
         return volume.with_warning("has no noise scan to whiten with, but the model was trained on whitened scans")
     return whitened(volume)
+
+
+def _may_keep_its_maps(volume: Volume, pipeline: Pipeline) -> bool:
+    """Stored maps know of the samples that a mask takes away. Only a user who asks for a benchmark's own gets them."""
+    is_asked = pipeline.maps and "maps" not in pipeline.inherited
+    return is_maps_folder(pipeline.maps) or bool(is_asked and not volume.preparation.espirit)
+
+
+def with_espirit_for(pipeline: Pipeline, volumes: Iterable[Volume]) -> Pipeline:
+    """The ESPIRiT maps that `prepare` stored are made again under a mask, from the samples that it leaves."""
+    if pipeline.espirit or pipeline.maps.lower() not in ("", "file"):
+        return pipeline
+    sets = (volume.preparation.espirit for volume in volumes if volume.read_maps is None)
+    return replace(pipeline, espirit=max(sets, default=0))
 
 
 def _with_stored_maps(volume: Volume, pipeline: Pipeline, maps_name: str) -> Volume:
@@ -74,7 +93,8 @@ def _with_stored_maps(volume: Volume, pipeline: Pipeline, maps_name: str) -> Vol
     # The maps that `prepare` stores can be made again. A single coil has nothing to get wrong.
     if choice and not pipeline.espirit and volume.coils > 1:
         return volume.with_warning(
-            "stores no coil maps, but the model was trained on stored ones; estimated maps take their place, "
+            "stores no coil maps that can be used, but the model was trained on stored ones; "
+            "estimated maps take their place, "
             "unless you give some with --maps or DATA.MAPS"
         )
     return volume
@@ -85,7 +105,7 @@ def _with_required_maps(volume: Volume, choice: str, maps_name: str) -> Volume:
         return volume
     if not is_maps_folder(choice):
         return replace(volume, read_maps=volume.own_maps) if volume.own_maps else fastmri.with_maps(volume, volume.path)
-    path = _maps_file(choice, maps_name)
+    path = maps_file(choice, maps_name)
     with about(path):
         if not path.is_file():
             raise ReconError(f"no such file, but it should hold the coil maps of {volume.name}")

@@ -163,7 +163,7 @@ class Reconstructor:
         coil_weights = None
         if weights:
             coil_weights = torch.stack([weights.of_slice(first + offset) for offset in range(count)]).to(self.device)
-        middle = result.volume.slices // 2 - first
+        middle = result.volume.central_slice - first
         shares = []
         for frames, part in parts_of(sample, needs_of(self.model), result.volume, first):
             output = self._output(model, part, _of_frames(coil_weights, frames))

@@ -1,1 +1,5 @@
-"""What a test gives: its `scores`, `pictures` and `saved_volumes`, a calibrated `error_bound`, and `reporting/`."""
+"""What a test gives.
+
+It has `scores` with their `caveats`, `pictures`, `saved_volumes` and a calibrated `error_bound`. `reporting/` compares
+runs.
+"""

@@ -31,7 +31,7 @@ def _grey(x: Tensor) -> np.ndarray:
 
 def _anatomy(result: Reconstruction) -> dict[str, Tensor]:
     """The images that share a scale, on the part that is scored."""
-    centre = {name: image[result.volume.slices // 2, 0] for name, image in result.images.items() if image.ndim == 4}
+    centre = {name: image[result.volume.central_slice, 0] for name, image in result.images.items() if image.ndim == 4}
     target = centre.pop("target", None)
     if target is not None:
         centre = {name: cut(image, result.scored) for name, image in centre.items()}
@@ -66,7 +66,7 @@ def panels(result: Reconstruction) -> dict[str, np.ndarray]:
         else:
             images[name] = (x - x.min()) / nonzero(x.max() - x.min())
     greys = {name: _grey(image) for name, image in images.items()}
-    return greys | _overlays(result, result.volume.slices // 2)
+    return greys | _overlays(result, result.volume.central_slice)
 
 
 def _overlays(result: Reconstruction, index: int) -> dict[str, np.ndarray]:

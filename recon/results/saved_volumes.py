@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 
 from recon.datasets.dataset import Dataset
-from recon.errors import summarise
 from recon.files.local import write_json, write_text
 from recon.files.sources import output_stems
 from recon.files.spreadsheets import as_csv
@@ -20,10 +19,9 @@ from recon.formats import outputs
 from recon.masks.banks import centre_of
 from recon.metrics.quality import Scores
 from recon.metrics.tasks import prediction_rows
-from recon.results import pictures
+from recon.results import caveats, pictures
 from recon.results.scores import VolumeScores, scored_part, target_of
 from recon.runtime.digests import digest
-from recon.runtime.logs import logger
 from recon.structures import Reconstruction, Volume
 from recon.structures.names import SEGMENTATION
 
@@ -32,33 +30,34 @@ CONFIG = "config.yaml"
 SLICES = "slices.csv"
 PREDICTIONS = "predictions.csv"
 DETAILS = "details.json"
+COMPARISON = "comparison.png"
 BASELINES = ("zero_filled", "target")  # The report shows these beside any slice of a reconstruction.
 
-# Two attributes of a reconstruction: what its baselines were divided by, and the rows and columns that they cover.
-UNIT = "recon_unit"
-SCORED = "recon_scored"
+# These are attributes of a reconstruction.
+UNIT = "recon_unit"  # what its baselines were divided by
+SCORED = "recon_scored"  # the rows and columns that they cover
+CAVEATS = "caveats"  # why its scores may be too good
+STACKS = "recon_stacks"  # the number of its echoes and repetitions
 
 
+@dataclass
 class SavedVolumes:
     """Each reconstruction carries its scores and a stamp of what made it, so that a stopped test can go on."""
 
-    def __init__(
-        self,
-        folder: Path,
-        dataset: Dataset,
-        stamps: dict[str, str],
-        send: Callable[[Path], None],
-        asked: Sequence[str] = (),
-    ) -> None:
-        """`stamps` are by the volumes' names. `send` is called with each volume's files. `asked` is TEST.SAVE."""
-        self.folder = folder
-        self.dataset = dataset
-        self.stamps = stamps
-        self.test_name = ""
-        self.send = send
-        self.unasked = set(BASELINES) - set(asked)
-        self.stems = output_stems(volume.name for volume in dataset.volumes)
-        self.paths = {name: folder / "reconstructions" / f"{stem}.h5" for name, stem in self.stems.items()}
+    folder: Path
+    dataset: Dataset
+    stamps: dict[str, str]  # by the volumes' names
+    config: str
+    expected: dict[str, Any]  # what scores.json and details.json must say for a stored set to count
+    caveats: Mapping[str, str]
+    send: Callable[[Path], None]  # It is called with each volume's files.
+    asked: Sequence[str] = ()  # TEST.SAVE
+    test_name: str = ""
+
+    def __post_init__(self) -> None:
+        self.unasked = set(BASELINES) - set(self.asked)
+        self.stems = output_stems(volume.name for volume in self.dataset.volumes)
+        self.paths = {name: self.folder / "reconstructions" / f"{stem}.h5" for name, stem in self.stems.items()}
 
     def _stamp(self, volume: Volume) -> str:
         return digest(self.test_name, self.stamps[volume.name])
@@ -68,11 +67,23 @@ class SavedVolumes:
         return f"# The test with the stamp {digest(self.stamps)}\n"
 
     def holds_another_test(self) -> bool:
-        """Whether there are scores that this test would not give again."""
+        """Whether there are scores or volumes that this test would not give again."""
+        if set((self.folder / "reconstructions").rglob("*.h5")) - set(self.paths.values()):
+            return True
         with suppress(OSError), (self.folder / CONFIG).open(encoding="utf-8", errors="replace") as file:
             if file.readline() == self._heading():
                 return False
         return (self.folder / SCORES).exists()
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The content of scores.json and details.json, if this very test has left all its results here."""
+        with suppress(OSError, ValueError, TypeError):
+            summary, details = (json.loads((self.folder / name).read_bytes()) for name in (SCORES, DETAILS))
+            is_the_same = (self.folder / CONFIG).read_text(encoding="utf-8") == self._heading() + self.config
+            files = [*self.paths.values(), self.folder / SLICES, self.folder / COMPARISON]
+            if is_the_same and self.expected.items() <= (summary | details).items() and all(map(Path.is_file, files)):
+                return summary, details
+        return None
 
     def withdraw_scores(self) -> None:
         (self.folder / SCORES).unlink(missing_ok=True)
@@ -98,9 +109,11 @@ class SavedVolumes:
         attributes = {
             "acceleration": masking.pairs[0][0] if masking else volume.acceleration,
             "acquisition": volume.acquisition,
+            CAVEATS: caveats.as_text(self.caveats),
             "recon_stamp": self._stamp(volume),
             "recon_scores": json.dumps(asdict(values)),
             UNIT: unit,
+            STACKS: volume.series,
             SCORED: [
                 edge
                 for span, size in zip(result.scored, result.image.shape[2:], strict=True)
@@ -125,9 +138,13 @@ class SavedVolumes:
             for index, scores in enumerate(volumes[name].slices):
                 values = (scores.get(metric, math.nan) for metric in metrics)
                 rows.append([name, index, *(value if math.isfinite(value) else "" for value in values)])
-        write_text(self.folder / SLICES, as_csv(rows))
+        write_text(self.folder / SLICES, as_csv(self._with_caveats(rows)))
         if predictions := prediction_rows({name: scores.tasks for name, scores in volumes.items()}):
-            write_text(self.folder / PREDICTIONS, as_csv(predictions))
+            write_text(self.folder / PREDICTIONS, as_csv(self._with_caveats(predictions)))
+
+    def _with_caveats(self, rows: list[list[object]]) -> list[list[object]]:
+        head, *body = rows
+        return [[*head, "caveats"], *([*row, " ".join(self.caveats)] for row in body)] if self.caveats else rows
 
     def save_learned_masks(self, dataset: Dataset) -> None:
         """One for each size of scan, in a folder that MASK.TYPE takes. Any other kind of mask is not saved."""
@@ -142,24 +159,19 @@ class SavedVolumes:
             if centre.any():
                 outputs.write_npy(centre_of(path), centre)
 
-    def save_summary(
-        self, summary: dict[str, Any], details: dict[str, Any], panels: Mapping[str, np.ndarray], config: str
-    ) -> None:
+    def save_summary(self, summary: dict[str, Any], details: dict[str, Any], panels: Mapping[str, np.ndarray]) -> None:
         """`panels` are those of the set's first volume."""
         first = self.dataset.volumes[0].name
         notes = {
             "zero_filled": _note(summary["zero_filled"]["volumes"].get(first)),
             "output": _note(summary["volumes"].get(first)),
+            "target": f"caveats: {', '.join(self.caveats)}" if self.caveats else "",
             "mask": f"{summary['acceleration']['volumes'][first]:.2f}x",
         }
-        pictures.save_comparison(self.folder / "comparison.png", panels, notes)
-        write_text(self.folder / CONFIG, self._heading() + config)
+        pictures.save_comparison(self.folder / COMPARISON, panels, notes)
+        write_text(self.folder / CONFIG, self._heading() + self.config)
         write_json(self.folder / DETAILS, details)
         write_json(self.folder / SCORES, summary)
-        others = set((self.folder / "reconstructions").rglob("*.h5")) - set(self.paths.values())
-        if others:
-            names = summarise(path.name for path in sorted(others))
-            logger.warning("%s also holds %s from an earlier test", self.folder, names)
 
 
 def _note(scores: Scores | None) -> str:

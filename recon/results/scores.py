@@ -1,7 +1,7 @@
 """The scores of a set of volumes: as scores.json, and as a table."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -24,6 +24,7 @@ from recon.metrics.quality import (
 )
 from recon.metrics.tasks import FULLY_SAMPLED, Tally, TaskScorer, tallies
 from recon.physics.cropping import cut
+from recon.results.caveats import as_text
 from recon.structures import Reconstruction
 from recon.structures.names import ERROR
 
@@ -109,7 +110,9 @@ def _block(scores: dict[str, Scores]) -> dict[str, Any]:
     return {"mean": mean_scores(scored.values()), "volumes": scored}
 
 
-def summary(volumes: dict[str, VolumeScores], skipped: list[str], scorer: Scorer) -> dict[str, Any]:
+def summary(
+    volumes: dict[str, VolumeScores], skipped: list[str], scorer: Scorer, caveats: Mapping[str, str]
+) -> dict[str, Any]:
     """The content of scores.json."""
     volumes = dict(sorted(volumes.items()))
     rates = {name: scores.acceleration for name, scores in volumes.items()}
@@ -118,6 +121,7 @@ def summary(volumes: dict[str, VolumeScores], skipped: list[str], scorer: Scorer
     tasks = scorer.tasks([scores.tasks for scores in volumes.values()])
     regions = dict.fromkeys(region for scores in volumes.values() for region in scores.regions)
     return {
+        **({"caveats": dict(caveats)} if caveats else {}),
         **_block({name: scores.model for name, scores in volumes.items()}),
         "zero_filled": _block({name: scores.zero_filled for name, scores in volumes.items()}),
         "acceleration": {"mean": fmean(rates.values()), "volumes": rates},
@@ -168,7 +172,7 @@ def table(summaries: dict[str, dict[str, Any]], model_name: str, seconds: dict[s
     for name, content in summaries.items():
         rates = content["acceleration"]
         count = f"{len(content['volumes'])} of " if content["mean"] and content["unscored"] else ""
-        parts = [([name, f"{count}{len(rates['volumes'])}", f"{rates['mean']:.2f}x"], content)]
+        parts = [([name, f"{count}{len(rates['volumes'])}", _achieved(content)], content)]
         for region, block in content.get("regions", {}).items():
             parts.append(([f"  {region}", str(len(block["volumes"])), ""], block))
         for head, block in parts:
@@ -183,7 +187,16 @@ def table(summaries: dict[str, dict[str, Any]], model_name: str, seconds: dict[s
     for head, scores, time in lines:
         cells = [f"{scores[metric]:.{digits[metric]}f}" if metric in scores else "" for metric in metrics]
         rows.append([*head, *(cells if scores else ["no target", *cells[1:]]), time])
-    return aligned(rows)
+    return _with_caveats(aligned(rows), summaries)
+
+
+def _with_caveats(table: str, summaries: dict[str, dict[str, Any]]) -> str:
+    notes = [f"{name}: {as_text(content['caveats'])}" for name, content in summaries.items() if "caveats" in content]
+    return "\n".join([table, *notes])
+
+
+def _achieved(content: dict[str, Any]) -> str:
+    return f"{content['acceleration']['mean']:.2f}x"
 
 
 def error_table(summaries: dict[str, dict[str, Any]]) -> str:
@@ -203,11 +216,12 @@ def error_table(summaries: dict[str, dict[str, Any]]) -> str:
         except KeyError:  # The set has no target, or no bound.
             return ""
 
-    rows = [["set", *columns]]
+    rows = [["set", "achieved", *columns]]
     for name, content in summaries.items():
         if error := content.get("error"):
-            rows.append([name, *(cell(form, content["mean"] | error | error["mean"]) for form in columns.values())])
-    return aligned(rows) if rows[1:] else ""
+            values = content["mean"] | error | error["mean"]
+            rows.append([name, _achieved(content), *(cell(form, values) for form in columns.values())])
+    return _with_caveats(aligned(rows), summaries) if rows[1:] else ""
 
 
 def task_table(summaries: dict[str, dict[str, Any]], task: str) -> str:
@@ -221,13 +235,14 @@ def task_table(summaries: dict[str, dict[str, Any]], task: str) -> str:
     rows = []
     for name, block in blocks.items():
         full = block.get(FULLY_SAMPLED, {"mean": {}, "classes": {}})
-        rows.append([name, str(block["volumes"]), *cells(block["mean"], full["mean"])])
+        rows.append([name, str(block["volumes"]), _achieved(summaries[name]), *cells(block["mean"], full["mean"])])
         for label, own in block["classes"].items():
-            rows.append([f"  {label}", "", *cells(own, full["classes"].get(label, {}))])
+            rows.append([f"  {label}", "", "", *cells(own, full["classes"].get(label, {}))])
     if not rows:
         return ""
     k = next(iter(blocks.values())).get("k")
-    return aligned([["set", "volumes", *(metric.replace("_k", f"_{k}") for metric in metrics)], *rows])
+    head = ["set", "volumes", "achieved", *(metric.replace("_k", f"_{k}") for metric in metrics)]
+    return _with_caveats(aligned([head, *rows]), summaries)
 
 
 def aligned(rows: list[list[str]]) -> str:

@@ -63,13 +63,22 @@ class Writers:
     def sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self._files()}
 
-    def scalars(self, split: str, step: int, epoch: float, values: Mapping[str, float], set_name: str = "") -> None:
+    def scalars(
+        self,
+        split: str,
+        step: int,
+        epoch: float,
+        values: Mapping[str, float],
+        set_name: str = "",
+        notes: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`notes` go into metrics.jsonl alone."""
         if not self.active:
             return
         record: dict[str, Any] = {"split": split, **({"set": set_name} if set_name else {}), "step": step}
         path = self.folder / METRICS
         with writing(path), path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({**record, "epoch": epoch, **values}) + "\n")
+            file.write(json.dumps({**record, "epoch": epoch, **values, **(notes or {})}) + "\n")
         curves = {_tag(split, set_name, name): value for name, value in values.items()}
         if self.board:
             self.board.scalars(curves, step)

@@ -82,7 +82,9 @@ class Volume:
     warnings: tuple[str, ...] = ()  # what the user must be told, for the result is in doubt
     inferred_axes: str = ""  # of a plain array whose data showed them
     acquisition: str = ""  # fastMRI's name for the contrast
-    person: str = ""  # a hash of who was scanned, where that is known; it must reach no output
+    person: str = ""  # a token of who was scanned, where that is known
+    tokens: tuple[str, ...] = ()  # of the scans that it was prepared from, and in a run also of itself
+    labels_stamp: str = ""  # a hash of what `targets` read
     self_supervised: bool = False  # training may use nothing but the samples of one fixed mask
     acceleration: float | None = None  # the nominal one, as an undersampled file states it
 
@@ -115,9 +117,19 @@ class Volume:
     def has_reference(self) -> bool:
         return self.stores_target or not self.undersampled
 
+    @property
+    def stack_slices(self) -> int:
+        """The slices of one echo and repetition."""
+        return self.slices // self.series
+
+    @property
+    def central_slice(self) -> int:
+        """That of the first echo and repetition. The middle of all slices may be the edge of a stack."""
+        return self.stack_slices // 2
+
     def in_first_stack(self, index: int) -> int:
         """The slice at the same place, in the first echo and repetition."""
-        return index % (self.slices // self.series)
+        return index % self.stack_slices
 
     def in_windows(self) -> list[tuple[slice, "Volume"]]:
         """Runs of its frames that take little memory, each as a volume. There is one if it can only be read whole."""
@@ -131,6 +143,11 @@ class Volume:
             shape = (*self.shape[:2], frames.stop - start, *self.plane)
             windows.append((frames, replace(self, shape=shape, read=partial(self.read, frames=frames))))
         return windows
+
+    @property
+    def place(self) -> Path:
+        """Its path, or for a simulated volume its name."""
+        return self.path or Path(self.name)
 
     def label(self, index: int) -> str:
         """How messages name a slice."""

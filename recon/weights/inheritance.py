@@ -1,7 +1,6 @@
 """What a config takes from a checkpoint. It never takes code that the user has not named."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from recon.checkpoint import Checkpoint
 from recon.config.node import (
@@ -12,6 +11,7 @@ from recon.config.node import (
     Inherited,
     flatten,
     is_set,
+    keeps_acquired,
     network_options,
     resolve,
     resolve_model,
@@ -20,12 +20,6 @@ from recon.config.parsing import COMMAND_LINE, Setting
 from recon.defaults import PLUG_INS, TAKE_CODE
 from recon.errors import ReconError
 from recon.registry import is_import_path
-
-
-def keeps_acquired(values: Mapping[str, Any]) -> bool:
-    """Whether a model that is trained under these keys needs MODEL.KEEP_ACQUIRED."""
-    is_self_supervised = values.get("SSDU.ENABLE") and not values.get("DATA.TRAIN_SUPERVISED")
-    return bool(is_self_supervised or values.get("MODEL.KEEP_ACQUIRED"))
 
 
 def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = (), trusted: Collection[str] = ()) -> Config:

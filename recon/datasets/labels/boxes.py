@@ -34,7 +34,7 @@ def read(path: Path) -> dict[str, list[Box]]:
     boxes: dict[str, list[Box]] = {}
     with about(path):
         for line, row in tables.rows(path, COLUMNS):
-            of_scan = boxes.setdefault(tables.key_of(row["file"]), [])
+            of_scan = boxes.setdefault(row["file"], [])
             if box := box_of(line, row):
                 of_scan.append(box)
     return boxes

@@ -1,7 +1,7 @@
 """Tables that give the classes of scans or of their slices, with or without boxes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from recon.datasets.labels import boxes, tables
 from recon.errors import ReconError, about, suggest, summarise
 from recon.physics.cropping import centre, cut
+from recon.runtime.digests import digest
 from recon.runtime.logs import logger
 from recon.structures import Volume
 
@@ -30,7 +31,7 @@ def read(path: Path, classes: Sequence[str]) -> dict[str, list[Finding]]:
     labels = {}
     with about(path):
         for line, row in tables.rows(path, ("file", "label"), optional=("slice", "study_level", *boxes.PLACE)):
-            of_scan = findings.setdefault(tables.key_of(row["file"]), [])
+            of_scan = findings.setdefault(row["file"], [])
             labels[row["label"].casefold()] = row["label"]
             if number := numbers.get(row["label"].casefold()):
                 is_whole = tables.is_blank(row["slice"]) or row["study_level"].lower() in WHOLE_STUDY
@@ -42,6 +43,12 @@ def read(path: Path, classes: Sequence[str]) -> dict[str, list[Finding]]:
     if others := [label for key, label in labels.items() if key not in numbers and not tables.is_blank(key)]:
         logger.warning("%s: %s are not among the classes, and count as %s", path, summarise(others), classes[0])
     return findings
+
+
+def stamp_of(findings: Sequence[Finding]) -> str:
+    """It stays the same when the table's rows are sorted, or others are added."""
+    places = (each.box and replace(each.box, line=0) for each in findings)
+    return digest(sorted(repr((each.flag, each.slice, box)) for each, box in zip(findings, places, strict=True)))
 
 
 @dataclass(frozen=True)

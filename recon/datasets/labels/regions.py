@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.datasets.labels import boxes, tables, volumes
+from recon.datasets.labels import boxes, matching, tables, volumes
 from recon.errors import about, summarise
 from recon.files import storage
 from recon.files.sources import source_names
@@ -38,14 +38,14 @@ def foreground(target: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LabelFiles:
-    paths: dict[str, Path]  # by the name of the volume
+    paths: dict[Path, Path]  # by the place of the volume
     prefix: str = ""
 
     def file_of(self, volume: Volume) -> Path | None:
-        return self.paths.get(volume.name)
+        return self.paths.get(volume.place)
 
     def masks(self, volume: Volume) -> Named:
-        labels = volumes.read(self.paths[volume.name], volume)
+        labels = volumes.read(self.paths[volume.place], volume)
         for value in np.unique(labels[labels > 0]):
             yield f"{self.prefix}label {int(value)}", labels == value
 
@@ -53,14 +53,14 @@ class LabelFiles:
 @dataclass(frozen=True)
 class BoxTable:
     path: Path
-    rows: dict[str, list[boxes.Box]]
+    rows: dict[Path, list[boxes.Box]]  # by the place of the volume
     prefix: str = ""
 
     def file_of(self, volume: Volume) -> Path | None:
-        return self.path if tables.key_of(volume.name) in self.rows else None
+        return self.path if volume.place in self.rows else None
 
     def masks(self, volume: Volume) -> Named:
-        own = self.rows[tables.key_of(volume.name)]
+        own = self.rows[volume.place]
         for label in dict.fromkeys([ALL_BOXES, *(box.label for box in own)]):
             mask = np.zeros((volume.slices, 1, *volume.crop), bool)
             for box in own:
@@ -114,16 +114,18 @@ def find_regions(given: Sequence[str], tested: Sequence[Volume]) -> Regions:
 def _source(text: str, prefix: str, tested: Sequence[Volume]) -> LabelFiles | BoxTable:
     if tables.is_table(text):
         path = storage.local(text)
-        tables.check_names(text, [volume.name for volume in tested])
-        table = BoxTable(path, boxes.read(path), prefix)
+        rows = boxes.read(path)
+        with about(path):
+            names = matching.in_table(rows, [volume.place for volume in tested])
+        table = BoxTable(path, {place: rows[name] for place, name in names.items()}, prefix)
         if not any(map(table.file_of, tested)):  # It is usual for some to have no finding.
             logger.warning("%s names none of %s", text, summarise(volume.name for volume in tested))
         return table
 
     if text.lower() == volumes.OWN:
-        paths = {volume.name: volume.path for volume in tested if volume.path}
+        paths = {volume.place: volume.path for volume in tested if volume.path}
     else:
-        paths = volumes.find(text, [volume.name for volume in tested])
-    if missing := [volume.name for volume in tested if volume.name not in paths]:
+        paths = volumes.find(text, [volume.place for volume in tested])
+    if missing := [volume.name for volume in tested if volume.place not in paths]:
         logger.warning("%s has no labels for %s; the scores of its regions leave those out", text, summarise(missing))
     return LabelFiles(paths, prefix)

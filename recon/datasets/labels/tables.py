@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from recon.datasets.labels.matching import parts_of
 from recon.errors import ReconError
 from recon.files.local import read_text
 
@@ -13,23 +14,12 @@ SUFFIXES = (".csv", ".tsv")
 MAX_MIB = 64
 SEPARATORS = ",;\t"
 TITLE_LINES = 20  # The header may stand below so many lines.
-DATA_SUFFIX = re.compile(r"\.(h5|hdf5|dat|mrd|mat|npy|npz|cfl|nii|nii\.gz)$", re.IGNORECASE)
 
 Row = dict[str, str]
 
 
 def is_table(source: str) -> bool:
     return source.lower().endswith(SUFFIXES)
-
-
-def key_of(name: str) -> str:
-    """A table names a scan without its folder, and with or without its suffix."""
-    return DATA_SUFFIX.sub("", PurePosixPath(name.replace("\\", "/")).name).lower()
-
-
-def check_names(source: str, names: Sequence[str]) -> None:
-    if len(set(map(key_of, names))) < len(names):
-        raise ReconError(f"{source}: names scans without their folder, but several have one name")
 
 
 def is_blank(cell: str) -> bool:
@@ -45,8 +35,12 @@ def whole_number(line: int, row: Row, name: str, least: int | None = None) -> in
 
 
 def rows(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, Row]]:
-    """The rows below the header that are not empty, each with the number of its line. All must name a file."""
+    """The rows below the header that are not empty, each with the number of its line.
+
+    All must name a file. Its name loses its suffix, and has one spelling in all rows.
+    """
     lines = io.StringIO(read_text(path, MAX_MIB), newline=None).readlines()
+    spellings: dict[str, str] = {}
     try:
         first, separator, header = _header(lines, needed)
         places = {name: header.index(name) for name in (*needed, *optional) if name in header}
@@ -58,9 +52,11 @@ def rows(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> Ite
                 continue
             if any(cells[len(header) :]) or len(cells) <= max(places.values()):
                 raise ReconError(f"line {line} has {len(cells)} cells, but the header {len(header)}")
-            if not cells[places["file"]]:
+            if not parts_of(cells[places["file"]]):
                 raise ReconError(f"line {line} names no file")
-            yield line, dict.fromkeys(optional, "") | {name: cells[place] for name, place in places.items()}
+            row = dict.fromkeys(optional, "") | {name: cells[place] for name, place in places.items()}
+            key = PurePosixPath(*parts_of(row["file"])).as_posix()
+            yield line, row | {"file": spellings.setdefault(key.lower(), key)}
     except csv.Error as error:
         raise ReconError(f"is not valid CSV ({error})") from None
 

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from recon.datasets.labels import findings, tables, volumes
+from recon.datasets.labels import findings, matching, tables, volumes
 from recon.errors import ReconError, about, suggest
 from recon.files import storage
 from recon.physics.cropping import centre, cut
+from recon.provenance import contents
 from recon.simulation.phantom import Tissue
 from recon.structures import Volume
 from recon.structures.names import SEGMENTATION, UNKNOWN
 
 Reader = Callable[[int], np.ndarray]
-Labels = tuple[Reader, tuple[Path, ...]] | None  # with the files that they are from; None for a volume without any
+Labels = tuple[Reader, str] | None  # with a hash of them; None for a volume without any
 Map = Callable[[Callable[[Any], Labels], Sequence[Any]], list[Labels]]
 
 
@@ -31,31 +32,36 @@ def with_labels(
             raise ReconError("a table gives classes, but no segmentation; name a folder of label volumes")
         found = _from_table(scans, classes, source, unlisted_is_first)
     else:
-        paths = {} if source.lower() == volumes.OWN else volumes.find(source, [scan.name for scan in scans])
+        paths = {} if source.lower() == volumes.OWN else volumes.find(source, [scan.place for scan in scans])
         found = shared_map(partial(_from_pixels, task, classes, source, paths), scans)
     return [
-        replace(scan, targets={**scan.targets, task: labels[0]}, files=(*scan.files, *labels[1])) if labels else scan
+        replace(scan, targets={**scan.targets, task: labels[0]}, labels_stamp=scan.labels_stamp + labels[1])
+        if labels
+        else scan
         for scan, labels in zip(scans, found, strict=True)
     ]
 
 
 def _from_table(scans: Sequence[Volume], classes: Sequence[str], source: str, unlisted_is_first: bool) -> list[Labels]:
-    tables.check_names(source, [scan.name for scan in scans])
     path = storage.local(source)
     table = findings.read(path, classes)
     has_places = any(finding.box for of_scan in table.values() for finding in of_scan)
+    with about(path):
+        names = matching.in_table(table, [scan.place for scan in scans])
 
     def labels_of(scan: Volume) -> Labels:
-        own = table.get(tables.key_of(scan.name), [] if unlisted_is_first else None)
+        if scan.place not in names and not unlisted_is_first:
+            return None
+        own = table[names[scan.place]] if scan.place in names else []
         with about(f"{path}, for {scan.name}"):
-            return None if own is None else (findings.Findings.of(scan, own, len(classes) - 1, has_places), (path,))
+            return findings.Findings.of(scan, own, len(classes) - 1, has_places), findings.stamp_of(own)
 
     return list(map(labels_of, scans))
 
 
-def _from_pixels(task: str, classes: Sequence[str], source: str, paths: dict[str, Path], scan: Volume) -> Labels:
+def _from_pixels(task: str, classes: Sequence[str], source: str, paths: dict[Path, Path], scan: Volume) -> Labels:
     is_own = source.lower() == volumes.OWN
-    path = scan.path if is_own and volumes.has_own(scan.path) else paths.get(scan.name)
+    path = scan.path if is_own and volumes.has_own(scan.path) else paths.get(scan.place)
     read: Reader
     if path:
         read = Packed.of(path, scan, len(classes))
@@ -63,7 +69,9 @@ def _from_pixels(task: str, classes: Sequence[str], source: str, paths: dict[str
         read = partial(_renumbered, scan.own_labels, _numbers_of_tissues(classes))
     else:
         return None
-    return read if task == SEGMENTATION else partial(_as_flags, read, len(classes)), (path,) if path else ()
+    return read if task == SEGMENTATION else partial(_as_flags, read, len(classes)), contents.of_file(
+        path
+    ) if path else "own"
 
 
 @dataclass(frozen=True)

@@ -1,48 +1,43 @@
 """Label volumes: a whole number for each pixel of a scan's image, where 0 is no label."""
 
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import h5py
 import numpy as np
 
-from recon.errors import ReconError, about, summarise
-from recon.files.sources import find_files, output_stems
+from recon.datasets.labels.matching import Claim, matched, parts_of
+from recon.errors import ReconError, about
+from recon.files.sources import find_files
 from recon.formats import hdf5, nifti
 from recon.formats.outputs import affine_of
 from recon.formats.scans import check_allocation
 from recon.structures import Volume
 
 SUFFIXES = (*nifti.SUFFIXES, ".h5", ".hdf5")
-DATASETS = ("labels", "label", "segmentation", "seg")
 ENDINGS = ("", "_labels", "_label", "_segmentation", "_seg", "_mask")  # A file's name is the scan's, with one of these.
 MAX_CLASSES = 256
 OWN = "file"  # As a source of labels, this stands for those in each data file.
 
 
-def find(source: str, names: Iterable[str]) -> dict[str, Path]:
-    """The label file of each of these volumes that has one. Subfolders count as far as it takes to tell."""
+def find(source: str, scans: Iterable[Path]) -> dict[Path, Path]:
+    """The label file of each of these scans that has one."""
     files = find_files(source, SUFFIXES)
-    by_last_part: dict[str, dict[str, Path]] = {}
-    for name, stem in output_stems(files).items():
-        by_last_part.setdefault(PurePosixPath(stem).name.lower(), {})[stem.lower()] = files[name]
+    claims = [claim for name, path in files.items() for claim in _claims_of(name, path)]
+    return {scan: Path(label) for scan, label in matched(claims, scans).items()}
 
-    found = {}
-    for name, stem in output_stems(names).items():
-        spellings = [f"{stem}{ending}".lower() for ending in ENDINGS]
-        matches = [
-            path
-            for spelling in spellings
-            for other, path in by_last_part.get(PurePosixPath(spelling).name, {}).items()
-            if f"/{other}".endswith(f"/{spelling}") or f"/{spelling}".endswith(f"/{other}")
-        ]
-        if len(matches) > 1:
-            raise ReconError(f"{summarise(map(str, matches))} could all be the labels of {name}; keep one")
-        if matches:
-            found[name] = matches[0]
-    if len(set(found.values())) < len(found):
-        raise ReconError(f"{source}: one label file would serve several volumes; lay the folder out as the data is")
-    return found
+
+def _claims_of(name: str, path: Path) -> Iterator[Claim]:
+    """One for each scan that its name could mean."""
+    *folders, stem = parts_of(name)
+    above = parts_of(os.path.abspath(path))[: -len(folders) - 1]
+    for ending in ENDINGS:
+        if stem.lower().endswith(ending) and stem.lower() != ending:
+            scan = stem[: len(stem) - len(ending)]
+            yield Claim(str(path), (*folders, scan), above)
+            if folders and folders[-1] == scan:  # A folder for each scan, where the scans themselves have none.
+                yield Claim(str(path), (*folders[:-1], scan), above)
 
 
 def read(path: Path, volume: Volume) -> np.ndarray:
@@ -82,12 +77,12 @@ def has_own(path: Path | None) -> bool:
     if path is None or not h5py.is_hdf5(path):
         return False
     with hdf5.opened(path) as file:
-        return any(name.lower() in DATASETS for name in file)
+        return any(name.lower() in hdf5.LABEL_NAMES for name in file)
 
 
 def _read_hdf5(path: Path) -> np.ndarray:
     with hdf5.opened(path) as file:
-        name = next((name for name in file if name.lower() in DATASETS), DATASETS[0])
+        name = next((name for name in file if name.lower() in hdf5.LABEL_NAMES), hdf5.LABEL_NAMES[0])
         data = hdf5.dataset(file, name, "real")
         check_allocation(data.shape, path)
         return data[()].astype(np.uint8) if data.dtype == bool else data[()]

@@ -76,16 +76,21 @@ def unstacked(shots: Shots, offsets: np.ndarray, size: int = 0) -> Shots:
 
 
 def _in_frames(shots: Shots, length: int) -> Shots:
-    """The last shots are left out if they do not fill a frame."""
+    """No shot is left out: the last frame takes the rest, and so has from half to one and a half times as many."""
     _, _, frames, count, _ = shots.kspace.shape
     if frames > 1 or length > count:
         raise ReconError(f"has {frames} frame(s) of {count} shots, which cannot be cut into frames of {length}")
-
-    def cut(x: Any, axis: int) -> Any:
-        kept = x[(slice(None),) * axis + (0, slice(count // length * length))]
-        return kept.reshape(*x.shape[:axis], -1, length, *x.shape[axis + 2 :])
-
-    return Shots(cut(shots.kspace, 2), cut(shots.trajectory, 1), cut(shots.acquired, 1), shots.matrix)
+    starts = length * np.arange((count + length // 2) // length)
+    lengths = np.diff([*starts, count])
+    places = np.arange(lengths.max())
+    is_real = places < lengths[:, None]  # [frame, shot]; the other places repeat a shot, and count as not acquired
+    chosen = starts[:, None] + places % lengths[:, None]
+    return Shots(
+        kspace=shots.kspace[:, :, 0][:, :, chosen],
+        trajectory=shots.trajectory[:, 0][:, chosen],
+        acquired=shots.acquired[:, 0][:, chosen] & is_real[..., None],
+        matrix=shots.matrix,
+    )
 
 
 def _strongest_frame(shots: Shots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -147,7 +152,9 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     stretch = np.divide(plane, shots.matrix)
 
     count, length = shots.kspace.shape[3:]
-    description = f"{count} {'spokes' if directions.any() else 'shots'} of {length} samples"
+    description = f"{options.shots_per_frame or count} {'spokes' if directions.any() else 'shots'} of {length} samples"
+    if options.shots_per_frame and (last := shots.acquired[0, -1].any(-1).sum()) != options.shots_per_frame:
+        description += f", and {last} in the last frame"
     if delays.any():
         description += ", delayed by {:+.2f} and {:+.2f} cycles".format(*delays.diagonal())
     return LoadedScan(

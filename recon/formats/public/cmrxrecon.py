@@ -49,6 +49,11 @@ def scored_crop(nx: int, ny: int) -> MatlabCrop:
     return MatlabCrop((max((2 * nx + 3) // 6, 1), (ny + 1) // 2))
 
 
+def as_scored(volume: Volume) -> Volume:
+    """The challenge scores a sixth of each image. A volume of any other format stays as it is."""
+    return replace(volume, crop=scored_crop(*volume.plane)) if volume.format.startswith("cmrxrecon") else volume
+
+
 def ranked_part(volume: Tensor, name: str) -> Tensor:
     """The two slices that the challenge ranks by, with three frames, or with all for a file named as a mapping."""
     middle = (len(volume) + 1) // 2
@@ -114,10 +119,9 @@ def open_v5(path: Path) -> Volume:
 
 
 def _as_in_the_challenge(volume: Volume, variable: str) -> Volume:
-    volume = replace(volume, crop=scored_crop(*volume.plane))
     if not variable.startswith("kus"):
         return replace(volume, calibration_region=cmrxrecon_centre((1, volume.plane[1]), CALIBRATION_2023))
-    masks = (find_masks(window.read(volume.slices // 2).kspace).min(0) for _, window in volume.in_windows())
+    masks = (find_masks(window.read(volume.central_slice).kspace).min(0) for _, window in volume.in_windows())
     always = reduce(np.logical_and, masks)
     regions = (cmrxrecon_centre((len(always), volume.plane[1]), side) for side in LATER_CALIBRATIONS)
     return replace(volume, calibration_region=next((region for region in regions if always[region].all()), None))

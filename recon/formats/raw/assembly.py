@@ -63,7 +63,7 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
 
 
 def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]], coils: int) -> LoadedScan:
-    """The scan with what every raw file tells: its stacks, its noise and its warnings."""
+    """The scan with what every raw file tells: its stacks, its noise, its person and its warnings."""
     contrasts = _indices(counters[-2:] for counters in series)
     return replace(
         scan,
@@ -72,6 +72,7 @@ def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]],
         contrasts=tuple(contrasts[counters[-2:]] for counters in series),
         warnings=raw.warnings + scan.warnings,
         other_files=raw.other_files,
+        person=raw.person,
     )
 
 

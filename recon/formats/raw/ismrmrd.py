@@ -230,6 +230,7 @@ def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
         is_separate=IS_SEPARATE.get(header.text("parallelImaging/calibrationMode").lower()),
         earlier_noise=_earlier_noise(content),
         warnings=content.warnings,
+        person=header.person,
     )
     if is_pulseq:
         signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))

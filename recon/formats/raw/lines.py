@@ -117,6 +117,7 @@ class RawScan:
     earlier_noise: list[np.ndarray] = field(default_factory=list)  # [coil, sample], of the measurements before it
     warnings: tuple[str, ...] = ()
     other_files: tuple[Path, ...] = ()
+    person: str = ""  # as in Volume
 
     @property
     def is_off_grid(self) -> bool:

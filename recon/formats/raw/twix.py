@@ -27,6 +27,7 @@ from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
 from recon.formats.raw.twix_file import Protocol, blocks_of, measurements, samples_at
 from recon.formats.scans import LoadedScan, open_scan
+from recon.provenance import people
 from recon.structures import Volume
 
 THREE_D = 4  # in sKSpace.ucDimension
@@ -159,7 +160,13 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
         is_pulseq = bool(options.seq or signature) or "pulseq" in protocol.text("tSequenceFileName").lower()
         if not is_pulseq:
             _refuse_other_scans(protocol)
-        raw = RawScan(lines, _matrix(protocol, lines), read=partial(_with_samples, path, is_vd), earlier_noise=noise)
+        raw = RawScan(
+            lines=lines,
+            matrix=_matrix(protocol, lines),
+            read=partial(_with_samples, path, is_vd),
+            earlier_noise=noise,
+            person=people.stated(protocol.string("PatientID")),
+        )
 
     if is_pulseq:
         return pulseq.by_sequence(raw, path, options.seq, signature)

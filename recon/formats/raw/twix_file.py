@@ -43,6 +43,13 @@ class Protocol:
         found = re.search(as_line, self.content) or re.search(as_parameter, self.content)
         return found[1].decode("latin-1").strip().strip('"') if found else ""
 
+    def string(self, key: str) -> str:
+        """All of `<ParamString."key"> { "value" }`, which may hold spaces."""
+        found = re.search(
+            rb'<ParamString\."' + re.escape(key.encode()) + rb'">\s{0,80}\{\s{0,80}"([^"]{1,200})"', self.content
+        )
+        return found[1].decode("latin-1") if found else ""
+
     def number(self, key: str, default: float = 0) -> float:
         text = self.text(key)
         try:

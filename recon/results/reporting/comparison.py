@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 
-from recon.datasets.people import part_of_name
 from recon.errors import ReconError, about
 from recon.metrics.quality import EXTRA_METRICS, directions
+from recon.provenance.people import part_of_name
 from recon.results.reporting import statistics
 from recon.results.reporting.runs import Block, ByVolume, Method, TestedSet
 from recon.results.reporting.statistics import mean
@@ -35,6 +35,7 @@ class Row:
     parameters: int | None = None
     seconds: float = math.nan
     memory_mib: float = math.nan
+    acceleration: float = math.nan  # as achieved, on average
 
     @property
     def volumes(self) -> list[str]:
@@ -148,8 +149,18 @@ def _task_rows(tests: dict[str, list[TestedSet]]) -> dict[str, list[Row]]:
     rows = defaultdict(list)
     for name, seeds in tests.items():
         for task in seeds[0].tasks:
-            rows[task].append(Row(name, [{"": tested.tasks[task]} for tested in seeds if task in tested.tasks]))
+            rows[task].append(
+                Row(
+                    name,
+                    [{"": tested.tasks[task]} for tested in seeds if task in tested.tasks],
+                    acceleration=_acceleration(seeds, seeds[0].volumes),
+                )
+            )
     return dict(rows)
+
+
+def _acceleration(seeds: list[TestedSet], volumes: list[str]) -> float:
+    return mean([tested.accelerations[name] for tested in seeds for name in volumes if name in tested.accelerations])
 
 
 def _row(name: str, seeds: list[TestedSet], block_of: Callable[[TestedSet], Block], volumes: list[str]) -> Row:
@@ -162,6 +173,7 @@ def _row(name: str, seeds: list[TestedSet], block_of: Callable[[TestedSet], Bloc
         parameters=details[0].parameters,
         seconds=mean([each.seconds for each in details if each.seconds is not None]),
         memory_mib=mean([each.memory_mib for each in details if each.memory_mib is not None]),
+        acceleration=_acceleration(seeds, shared),
     )
 
 
@@ -171,7 +183,7 @@ def _zero_filled(blocks: list[Block], rows: list[Row]) -> Row | None:
     for block in reversed(blocks):
         for volume in scores:
             scores[volume] |= block.zero_filled.get(volume, {})
-    return Row(ZERO_FILLED, [scores]) if any(scores.values()) else None
+    return Row(ZERO_FILLED, [scores], acceleration=rows[0].acceleration) if any(scores.values()) else None
 
 
 def _units(tests: list[TestedSet], volumes: list[str], choices: Choices) -> tuple[str, dict[str, str]]:
@@ -230,6 +242,7 @@ def _warnings(tests: dict[str, list[TestedSet]]) -> Iterator[str]:
             yield f"{subject} were not tested on the same volumes."
         elif not all(_has_the_same_input(tested.whole, first.whole) for tested in seeds):
             yield f"{subject} had other masks, crops or data than each other."
+        yield from dict.fromkeys(f"{name}: {caveat}" for tested in seeds for caveat in tested.caveats)
 
 
 def _has_the_same_input(ours: Block, theirs: Block) -> bool:

@@ -13,7 +13,7 @@ from recon.formats.scans import check_allocation
 from recon.metrics.quality import Scores, ssim_map
 from recon.results.reporting.comparison import ZERO_FILLED, SetReport
 from recon.results.reporting.runs import TestedSet
-from recon.results.saved_volumes import SCORED, UNIT
+from recon.results.saved_volumes import SCORED, STACKS, UNIT
 
 RANKS = {"worst": 0.0, "median": 0.5, "best": 1.0}
 
@@ -86,12 +86,13 @@ def read_slices(report: SetReport, volume: str, index: int | None) -> Slices | N
         return None
     baselines = _open_baselines(baselines_path)
     count = baselines.shape[1]
-    index = count // 2 if index is None else index
+    with about(reference_path), hdf5.opened(reference_path) as file:
+        unit = hdf5.number(file, UNIT) or 1.0
+        stacks = hdf5.number(file, STACKS) or 1
+    index = int(count / stacks) // 2 if index is None else index
     if index >= count:
         raise ReconError(f"{volume} has the slices 0 to {count - 1}, and so no slice {index}")
     zero_filled, *target = np.array(baselines[:, index], np.float32)
-    with about(reference_path), hdf5.opened(reference_path) as file:
-        unit = hdf5.number(file, UNIT) or 1.0
 
     methods = []
     notes = []

@@ -39,6 +39,7 @@ class Details:
     """The content of details.json. The first release wrote none."""
 
     setting: str = ""
+    inputs: str = ""  # a hash of the data and the code that it was trained with, where those are known
     seeds: str = ""
     weights: str = ""
     condition: str = ""
@@ -58,6 +59,8 @@ class TestedSet:
     regions: dict[str, Block]
     unscored: list[str]
     details: Details
+    accelerations: dict[str, float] = field(default_factory=dict)  # as achieved, by volume
+    caveats: list[str] = field(default_factory=list)
     tasks: dict[str, Scores] = field(default_factory=dict)  # of the whole set, by a name such as segmentation
 
     __test__ = False  # It is no class of pytest's.
@@ -76,6 +79,11 @@ class Run:
     @property
     def details(self) -> Details:
         return next((tested.details for tested in self.sets.values()), Details())
+
+    @property
+    def experiment(self) -> str:
+        """It is the same for runs that differ in their seed alone."""
+        return self.details.setting + self.details.inputs
 
 
 @dataclass(frozen=True)
@@ -98,11 +106,11 @@ def find_methods(words: Sequence[str]) -> list[Method]:
     runs = [load_run(folder) for _, folder in entries]
     unnamed = iter(source_names(str(folder) for given, folder in entries if not given))
     folder_names = [given or next(unnamed) for given, _ in entries]
-    seeds_of_setting = Counter((run.details.setting, run.details.seeds) for run in runs)
+    seeds_of_setting = Counter((run.experiment, run.details.seeds) for run in runs)
 
     groups: dict[tuple[str, str], list[tuple[str, Run]]] = {}
     for (given, _), folder_name, run in zip(entries, folder_names, runs, strict=True):
-        setting = run.details.setting
+        setting = run.experiment
         # Two runs with one setting and one seed differ in something that no config shows, such as their code.
         is_a_seed = setting and seeds_of_setting[setting, run.details.seeds] == 1
         key = ("name", given) if given else ("setting", setting) if is_a_seed else ("folder", folder_name)
@@ -132,7 +140,20 @@ def _entries(word: str) -> list[tuple[str, Path]]:
         logger.warning("%s: not tested yet, and left out", summarise(map(str, missing)))
     if len(missing) == len(listed):
         raise ReconError(f"{folder}: none of the sweep's runs has been tested yet")
-    return [(f"{name} {method}".strip(), run) for method, run in listed if run not in missing]
+    tested = [(method, run) for method, run in listed if run not in missing]
+    for method in dict(tested):
+        _refuse_unlike_seeds([run for own, run in tested if own == method])
+    return [(f"{name} {method}".strip(), run) for method, run in tested]
+
+
+def _refuse_unlike_seeds(folders: list[Path]) -> None:
+    """Their mean would be that of no method."""
+    details = [_read_details(path) for folder in folders for path in folder.glob(f"test/*/{DETAILS}")]
+    if len({each.setting for each in details}) > 1 or len({each.inputs for each in details} - {""}) > 1:
+        raise ReconError(
+            f"{summarise(map(str, folders))}: differ in more than their seed, so they are not one method; "
+            "run the sweep again, which names what has changed"
+        )
 
 
 def load_run(folder: Path) -> Run:
@@ -168,6 +189,8 @@ def _read_set(folder: Path) -> TestedSet:
             regions={region: block(part) for region, part in content.get("regions", {}).items()},
             unscored=list(map(str, content.get("unscored", []))),
             details=details,
+            accelerations={name: float(x) for name, x in content.get("acceleration", {}).get("volumes", {}).items()},
+            caveats=list(map(str, content.get("caveats", {}).values())),
             tasks=numbers(dict(_of_tasks(content.get("tasks", {})))),
         )
 
@@ -184,6 +207,7 @@ def _read_details(path: Path) -> Details:
         content = json.loads(text)
         return Details(
             setting=str(content["setting"]),
+            inputs=str(content.get("inputs", "")),
             seeds=str(content["seeds"]),
             weights=str(content["weights"]),
             condition=str(content["condition"]),

@@ -10,6 +10,7 @@ from recon.results.scores import decimals, title_of
 
 ARROWS = {True: " ↑", False: " ↓", None: ""}
 MISSING = "–"
+ACHIEVED = "Acceleration"  # as the masks achieved it, which a set's name does not tell
 PLURALS = {"volume": "volumes", "person": "people"}
 
 
@@ -37,8 +38,8 @@ def title_for(comparison: Comparison) -> str:
 
 def tables_of(report: SetReport, comparison: Comparison, spread: str) -> list[Table]:
     """The scores, any tests, and the scores of any heads. `spread` is volumes or seeds."""
-    tests = [_tests(comparison)] if comparison.differences else []
-    tasks = map(_task_scores, _of_tasks(report)) if comparison.is_whole else ()
+    tests = [_tests(report, comparison)] if comparison.differences else []
+    tasks = [_task_scores(report, each) for each in _of_tasks(report) if comparison.is_whole]
     return [_scores(report, comparison, spread), *tests, *tasks]
 
 
@@ -57,20 +58,31 @@ def _of_tasks(report: SetReport) -> Iterator[Comparison]:
         )
 
 
-def _task_scores(comparison: Comparison) -> Table:
+def _task_scores(report: SetReport, comparison: Comparison) -> Table:
     return Table(
         title=f"{comparison.set_name}: {comparison.task}",
-        caption="Counted over the whole set. Mean ± standard deviation over the seeds. The best is bold.",
-        head=["Method", "Seeds", *(_heading(metric, True) for metric in comparison.metrics)],
+        caption=_caption(
+            report, ["Counted over the whole set. Mean ± standard deviation over the seeds. The best is bold."]
+        ),
+        head=["Method", "Seeds", *(_heading(metric, True) for metric in comparison.metrics), ACHIEVED],
         rows=[
             [
                 Cell(row.name),
                 Cell(str(len(row.seeds))),
                 *(_score_cell(comparison, row, m, "seeds") for m in comparison.metrics),
+                _achieved(row),
             ]
             for row in comparison.rows
         ],
     )
+
+
+def _achieved(row: Row) -> Cell:
+    return Cell(MISSING if math.isnan(row.acceleration) else f"{row.acceleration:.2f}x")
+
+
+def _caption(report: SetReport, sentences: list[str]) -> str:
+    return " ".join([*sentences, *(f"Warning: {warning}" for warning in report.warnings)])
 
 
 def _heading(metric: str, higher_is_better: bool | None = None) -> str:
@@ -130,7 +142,9 @@ def _scores(report: SetReport, comparison: Comparison, spread: str) -> Table:
         seeds = MISSING if row is comparison.zero_filled else str(len(row.seeds))
         costs = [_count(row.parameters), _with_spread(row.seconds, math.nan, "#.3g")] if has_costs else []
         scores = [_score_cell(comparison, row, metric, spread) for metric in comparison.metrics]
-        rows.append([Cell(row.name), Cell(seeds), Cell(str(len(row.volumes))), *scores, *map(Cell, costs)])
+        rows.append(
+            [Cell(row.name), Cell(seeds), Cell(str(len(row.volumes))), *scores, *map(Cell, costs), _achieved(row)]
+        )
 
     sentences = [
         "Mean ± standard deviation over the volumes, each of which is averaged over the seeds."
@@ -144,12 +158,11 @@ def _scores(report: SetReport, comparison: Comparison, spread: str) -> Table:
     if has_costs:
         lead = "Times are on" if len(report.devices) == 1 else "The times cannot be compared, for they are on"
         sentences.append(f"{lead}: {'; '.join(report.devices)}.")
-    sentences += [f"Warning: {warning}" for warning in report.warnings]
     headings = [_heading(metric, direction) for metric, direction in comparison.metrics.items()]
     return Table(
         title=title_for(comparison),
-        caption=" ".join(sentences),
-        head=["Method", "Seeds", "Volumes", *headings, *(["Parameters", "s / slice"] if has_costs else [])],
+        caption=_caption(report, sentences),
+        head=["Method", "Seeds", "Volumes", *headings, *(["Parameters", "s / slice"] if has_costs else []), ACHIEVED],
         rows=rows,
     )
 
@@ -160,7 +173,7 @@ def _p_cell(difference: Difference | None) -> Cell:
     return Cell(f"p = {difference.holm:.2g}", is_best=difference.holm < LEVEL)
 
 
-def _tests(comparison: Comparison) -> Table:
+def _tests(report: SetReport, comparison: Comparison) -> Table:
     by_pair: dict[tuple[str, str], dict[str, Difference]] = {}
     for each in comparison.differences:
         by_pair.setdefault((each.method, each.reference), {})[each.metric] = each
@@ -182,12 +195,14 @@ def _tests(comparison: Comparison) -> Table:
         f"Wilcoxon signed-rank test, with Holm's correction within each metric. The unit is the {unit}:",
         "the mean over its seeds." if unit == "volume" else "the mean over their volumes and the seeds.",
     ]
+    rates = ", ".join(dict.fromkeys(_achieved(row).text for row in comparison.methods))
+    sentences.append(f"The achieved acceleration is {rates}.")
     most_units = max(each.units for each in comparison.differences)
     if least_p(most_units, tests=len(by_pair)) >= LEVEL:
         sentences.append(f"With so few {PLURALS[unit]}, no p can fall below {LEVEL}.")
     return Table(
         title=f"{title_for(comparison)}: paired tests",
-        caption=" ".join(sentences),
+        caption=_caption(report, sentences),
         head=["Difference", PLURALS[unit].capitalize(), *map(_heading, comparison.metrics)],
         rows=rows,
     )
@@ -235,6 +250,7 @@ def _records(report: SetReport, comparison: Comparison) -> Iterator[dict[str, ob
                     "seconds_per_slice": row.seconds,
                     "peak_memory_mib": row.memory_mib,
                     "warnings": " ".join(report.warnings),
+                    "acceleration": row.acceleration,
                 }
 
 

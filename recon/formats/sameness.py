@@ -1,0 +1,36 @@
+"""Whether a prepared file holds what a new one would, but for rounding and for what later versions add."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from recon.formats import hdf5, origin
+
+ROUNDING = 1e-6  # of a slice's largest value
+ROUNDING_OF_MAPS = 1e-2  # Where there is no signal, an eigenvector is barely defined.
+
+
+def holds_the_same(stored: Path, new: Path) -> bool:
+    with hdf5.reopened(stored) as ours, hdf5.reopened(new) as theirs:
+        return (
+            set(ours) == set(theirs)
+            and all(_are_close(ours[name], theirs[name]) for name in ours)
+            and ours.attrs.get("acquisition") == theirs.attrs.get("acquisition")
+            and _origin(ours).items() <= _origin(theirs).items()
+        )
+
+
+def _are_close(ours: h5py.Dataset, theirs: h5py.Dataset) -> bool:
+    if ours.shape != theirs.shape or ours.dtype.kind not in "fc":
+        return np.array_equal(ours[()], theirs[()])
+    tolerance = ROUNDING_OF_MAPS if ours.name == "/maps" else ROUNDING
+    return all(np.abs(x - y).max() <= tolerance * np.abs(y).max() for x, y in zip(ours, theirs, strict=True))
+
+
+def _origin(file: h5py.File) -> dict[str, Any]:
+    """Its warnings may be worded otherwise."""
+    record = json.loads(file.attrs.get(origin.ATTRIBUTE, "{}"), parse_float=lambda text: round(float(text), 4))
+    return {name: value for name, value in record.items() if name != "warnings"}

@@ -1,0 +1,65 @@
+"""Finds the scans of a source, among the maps, labels and results that may lie with them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from recon.errors import ReconError, summarise
+from recon.files.sources import find_all, outside_of
+from recon.formats import fastmri, foreign, hdf5, opening, outside
+from recon.formats.options import ReadOptions, as_flag
+from recon.formats.public import cmrxrecon
+from recon.provenance import ledger
+
+# An HDF5 file that holds nothing but these is no scan.
+BESIDE_SCANS = {*fastmri.MAP_NAMES, *hdf5.LABEL_NAMES, "reconstruction", "error", "error_bound", "uncertainty"}
+
+
+def scans_in(
+    sources: Sequence[str], options: ReadOptions, others: Iterable[str | Path] = (), suffixes: tuple[str, ...] = ()
+) -> dict[str, Path]:
+    """The files by name. `others` are files and folders that the user has named for another purpose."""
+    suffixes = (*opening.SUFFIXES, *outside.suffixes(options.reader), *suffixes)
+    files = find_all(sources, suffixes, sift=partial(_scans_among, [*others, options.trajectory]))
+    return {name: path for name, path in files.items() if not cmrxrecon.is_mask_file(path)} or files
+
+
+def find_scans(sources: Sequence[str], options: ReadOptions, others: Iterable[str | Path] = ()) -> dict[str, Path]:
+    """`scans_in`, for a tool. It refuses an option that none of the files takes."""
+    for source in sources:
+        foreign.refuse_folder(Path(source))
+    files = scans_in(sources, options, others)
+    if opening.TAKEN_BY.keys() & options.given().keys():
+        kinds = _formats_of(files.values(), options)
+        for name in opening.unused_options(kinds, options) if kinds else ():
+            raise ReconError(
+                f"{summarise(map(str, files.values()))}: {as_flag(name, getattr(options, name))} does not apply to the "
+                f"format {' or '.join(sorted(kinds))}; it is for {', '.join(opening.TAKEN_BY[name])}"
+            )
+    return files
+
+
+def _formats_of(paths: Iterable[Path], options: ReadOptions) -> set[str]:
+    kinds = set()
+    for path in paths:
+        with suppress(ReconError, OSError):  # A bad file is reported when its turn comes.
+            kinds.add(opening.identify(path, options))
+    return kinds
+
+
+def _scans_among(others: list[str | Path], files: list[Path]) -> list[Path]:
+    """Where a step would leave nothing, it keeps all, so that opening them tells what they are."""
+    files = outside_of(others, files)
+    files = ledger.without_outputs(files) or files
+    if len({file.parent for file in files}) > 1:
+        files = [file for file in files if not _is_no_scan(file)] or files
+    return files
+
+
+def _is_no_scan(path: Path) -> bool:
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        with suppress(ReconError), hdf5.opened(path) as file:
+            names = {name.lower() for name in file}
+            return bool(names) and names <= BESIDE_SCANS
+    return False

@@ -47,7 +47,8 @@ def test_names_that_are_not_utf8(run, tool, tmp_path):
         folder = write_scan(tmp_path / name / f"{name}.h5").parent
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
-    data = [f"DATA.{split}={folder}" for split in ("TRAIN", "VAL", "TEST")] + [helpers.OVERLAP]
+    data = [f"DATA.{split}={folder}" for split in ("VAL", "TEST")]
+    data += ["DATA.TRAIN", write_scan(tmp_path / f"train_{name}/{name}.h5", seed=3)]
     for epochs in (1, 2):
         out = run(*RIM, *data, "TENSORBOARD.ENABLE=True", "SOLVER.MAX_EPOCH", epochs, out=f"run_{name}")
     assert stored(out)["epoch"] == 2 and list(scores(out)["volumes"]) == [f"{name}.h5"]

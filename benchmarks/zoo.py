@@ -43,7 +43,7 @@ def measure(words):
     cfg.merge_from_list(words)
     cfg, device = resolve_model(resolve(cfg)), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     net = components.build_model(cfg).to(device)
-    pipeline, needs = components.build_pipeline(cfg), needs_of(net)
+    pipeline, needs = components.pipeline_of_config(cfg), needs_of(net)
     data = sets.training_set(cfg, sources.index_sources(cfg, ["TRAIN", "TRAIN_SUPERVISED"], pipeline, needs), needs)
     solver, times = components.build_solver(cfg, net, pipeline, device), []
     for volume in data.volumes[:24]:

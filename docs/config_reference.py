@@ -1,26 +1,32 @@
-"""Prints config-reference.md from the comments and the values in recon/defaults.py."""
+"""Prints config-reference.md from the options in recon/defaults.py."""
 
 import json
-import re
-from functools import reduce
-from operator import getitem
-from pathlib import Path
 
-from recon import defaults
+from recon.defaults import DEFAULTS, OPTIONS, text_of
+
+
+def row(key, default):
+    option = OPTIONS.get(key)
+    keyword = option and (option.reads or option.keyword)
+    also = f"`{option.flag}`, `{keyword}=`" if keyword else ""
+    return f"| `{key}` | `{default if isinstance(default, bool) else json.dumps(default)}` | {text_of(key)} | {also} |"
+
+
+def rows(section, prefix):
+    for name, entry in section.items():
+        if isinstance(entry, dict) and entry:
+            yield from rows(entry, f"{prefix}{name}.")
+        else:
+            yield row(prefix + name, entry)
+
 
 print("# Config reference\n\nGenerated from `recon/defaults.py` by `python docs/config_reference.py`.")
-print("[Configuration](config.md) says how to set these keys.")
-source = Path(defaults.__file__).read_text(encoding="utf-8")
-section = None
-for comment, key in re.findall(r"((?:^# .*\n)+)_C\.([\w.]+) = ", source, re.MULTILINE):
-    text = " ".join(line[2:] for line in comment.splitlines())
-    default = reduce(getitem, key.split("."), defaults._C)
-    is_group = isinstance(default, dict)
-    is_section = is_group and "." not in key
-    if (name := key.partition(".")[0] if "." in key or is_section else "General") != section:
-        section = name
-        print(f"\n## {section}\n" + (f"\n{text}\n" if is_section else ""))
-        print("| Key | Default | Meaning |\n|---|---|---|")
-    if not is_section:
-        shown = default if isinstance(default, bool) else json.dumps({} if is_group else default)
-        print(f"| `{key}` | `{shown}` | {text} |")
+print(
+    "[Configuration](config.md) says how to set these keys. Some are also a flag of the tools and a keyword in Python."
+)
+sections = {name: entry for name, entry in DEFAULTS.items() if isinstance(entry, dict)}
+general = {name: entry for name, entry in DEFAULTS.items() if name not in sections}
+for title, section in {"General": general, **sections}.items():
+    print(f"\n## {title}\n" + (f"\n{text_of(title)}\n" if text_of(title) else ""))
+    print("| Key | Default | Meaning | Flag and keyword |\n|---|---|---|---|")
+    print(*rows(section, "" if section is general else f"{title}."), sep="\n")

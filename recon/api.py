@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.builders.components import PIPELINE_KEYS, with_options
 from recon.coils.virtual import compressed
+from recon.config.keywords import READ_KEYWORDS, read_options, with_options
+from recon.defaults import PIPELINE_OPTIONS, READ_OPTIONS
 from recon.errors import ReconError, about, suggest
 from recon.files.sources import output_names
 from recon.formats import in_memory, opening, search
 from recon.formats.in_memory import ArrayLike
-from recon.formats.options import NAMES, OFF_THE_GRID, ReadOptions
 from recon.formats.outputs import affine_of
 from recon.formats.plausibility import examined
 from recon.formats.scans import target_of
@@ -25,6 +25,7 @@ from recon.inference.reconstructor import CPU, Reconstructor, acquired_dataset
 from recon.masks.sampling import own_sampling
 from recon.metrics.expected import of_poor_quality
 from recon.models.base import needs_of, pipeline_of
+from recon.options import NON_CARTESIAN
 from recon.physics import Measurement
 from recon.provenance import contents
 from recon.runtime.logs import warn_about
@@ -33,6 +34,7 @@ from recon.structures import Needs, Pipeline, Sample, Volume
 from recon.structures.names import ERROR
 from recon.weights.loading import Constructor, ModelSource, find_model
 
+OFF_THE_GRID = [name for name, option in READ_OPTIONS.items() if option.scans == NON_CARTESIAN]
 Maps = ArrayLike | str | os.PathLike[str] | None
 RANDOM_WEIGHTS = "recon_random_weights"  # This attribute of a model is a hash of the weights that it was built with.
 
@@ -222,16 +224,19 @@ def read(
     - `no_crop` keeps the image beyond the size that the file asks for.
     - Further options, such as `whiten=True` or `compress=8`, are those of `reconstruct`, and stay with the scan.
     """
-    if unknown := [name for name in options if name not in (*NAMES, *PIPELINE_KEYS)]:
-        raise ReconError(f"unknown option {unknown[0]}; {suggest(unknown[0], [*NAMES, *PIPELINE_KEYS])}")
-    read_options = ReadOptions.checked(**{name: options.pop(name) for name in NAMES if name in options})
-    files = search.find_scans([os.fspath(path)], read_options)
+    keywords = [*READ_KEYWORDS, *PIPELINE_OPTIONS]
+    if unknown := [name for name in options if name not in keywords]:
+        raise ReconError(f"unknown option {unknown[0]}; {suggest(unknown[0], keywords)}")
+    if isinstance(options.get("trajectory"), ArrayLike):
+        raise ReconError("the trajectory of a file must be a file too; recon.reconstruct takes arrays of both")
+    reading = read_options({name: options.pop(name) for name in READ_KEYWORDS if name in options})
+    files = search.find_scans([os.fspath(path)], reading)
     if len(files) > 1:
         raise ReconError(f"{path}: holds {len(files)} scans; read them one by one")
     ((name, file),) = files.items()
     with about(file):
-        volume = opening.open_volume(file, name, read_options)
-        volume = examined(volume, read_options, has_maps=is_maps_folder(os.fspath(options.get("maps") or "")))
+        volume = opening.open_volume(file, name, reading)
+        volume = examined(volume, reading, has_maps=is_maps_folder(os.fspath(options.get("maps") or "")))
         scan = Scan(replace(volume, crop=volume.plane) if no_crop else volume, options)
         if strict:
             scan._shown.refuse_warnings()
@@ -371,7 +376,7 @@ def _volume_and_pipeline(
         options = data._options | options
     elif off_grid:
         trajectory = off_grid.pop("trajectory")
-        volume = in_memory.volume_off_grid(data, trajectory, mask, ReadOptions.checked(**off_grid), maps is not None)
+        volume = in_memory.volume_off_grid(data, trajectory, mask, read_options(off_grid), maps is not None)
         mask = None
     else:
         volume = in_memory.volume_of(data)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fvcore.common.timer import Timer
 from torch import nn
 
@@ -18,14 +19,16 @@ from recon.config import resuming
 from recon.config import saved as saved_config
 from recon.config.node import Config, flatten
 from recon.datasets.dataset import Dataset
-from recon.defaults import PATH_LISTS
+from recon.defaults import PIPELINE_OPTIONS, has_role
 from recon.errors import ReconError
 from recon.files import storage
 from recon.job import Job, read_on_main, unless_stopped
+from recon.masks.masking import is_mask_file
 from recon.meters import TrainMeter
 from recon.metrics.quality import Metrics
 from recon.models.base import needs_of
 from recon.optimizer import Schedule
+from recon.options import Role
 from recon.provenance.lineage import Lineage
 from recon.provenance.run_inputs import History
 from recon.runtime import writers
@@ -38,8 +41,6 @@ from recon.version import __version__
 from recon.weights.loading import bundled_checkpoint, read_checkpoint
 from recon.weights.start import Start, start_of
 
-NOT_HANDED_ON = ("adapt_steps", "estimate_error", "error_factor", "shortcuts")  # They are choices of one test.
-LABEL_PATHS = ("LABELS.SEGMENTATION", "LABELS.CLASSIFICATION")
 FILES_OF_A_RUN = (writers.METRICS, writers.TENSORBOARD, "test", "checkpoints")
 
 
@@ -148,7 +149,8 @@ class TrainState:
 def _pipeline_to_hand_on(cfg: Config, pipeline: Pipeline, train_set: Dataset) -> dict[str, Any]:
     """By config key, what new scans need to look like the training data, which `prepare` may have worked on."""
     values = flatten(cfg.to_dict())
-    settings = {key: values[key] for field, key in components.PIPELINE_KEYS.items() if field not in NOT_HANDED_ON}
+    keys = [option.key for option in PIPELINE_OPTIONS.values()]
+    settings = {key: values[key] for key in keys if not has_role(key, Role.OF_ONE_TEST)}
     has_maps_made_again = pipeline.espirit != cfg.INPUT.ESPIRIT_SETS
     has_stored_maps = has_maps_made_again or any(volume.read_maps for volume in train_set.volumes)
     settings["DATA.MAPS"] = "file" if has_stored_maps else "calibration"
@@ -291,5 +293,7 @@ def _copy_of(cfg: Config, model: nn.Module) -> nn.Module:
 
 def _without_paths(cfg: Config) -> dict[str, Any]:
     """The settings that may leave the machine. The name of a file or a folder can tell of a patient."""
-    paths = ("OUTPUT_DIR", "DATA.MAPS", "DATA.SEQ", "DATA.TRAJECTORY", "DATA.PERSON_PATTERN", *PATH_LISTS, *LABEL_PATHS)
-    return {key: x for key, x in flatten(cfg.to_dict()).items() if key not in paths and not key.endswith("_PATH")}
+    values = flatten(cfg.to_dict())
+    masks = {key: np.ravel(value).tolist() for key, value in values.items() if has_role(key, Role.MASK)}
+    mask_files = [key for key, kinds in masks.items() if any(map(is_mask_file, kinds))]
+    return {key: value for key, value in values.items() if not has_role(key, Role.PATH) and key not in mask_files}

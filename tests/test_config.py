@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 import recon
 from recon import cli, defaults
 from recon.config.node import flatten, masking, resolve, resolve_model
-from recon.config.parsing import convert, read_layers
+from recon.config.parsing import read_layers
 from recon.errors import ReconError
 from recon.models.base import MODELS
+from recon.optimizer import OPTIMIZERS
+from recon.stages.augment import TRANSFORMS
 
 
 def load(path=None, *words):
@@ -220,10 +222,16 @@ def test_every_key_is_set_by_a_test_or_a_shipped_config():
     assert [key for key in flatten(recon.get_cfg()) if key not in used | words] == []
 
 
-def test_limits_belong_to_one_key_alone():
-    tables = (defaults.CHOICES, defaults.RANGES, defaults.ITEM_TYPES, defaults.TAKE_CODE, defaults.PATH_LISTS)
-    assert {key for table in tables for key in table} <= set(flatten(recon.get_cfg()))
-    assert convert("OTHER.BATCH_SIZE", "0", 1) == 0 and convert("OTHER.KIND", "knee", "any") == "knee"
+def test_the_declared_choices_are_those_that_exist():
+    assert defaults.OPTIONS["SOLVER.OPTIMIZING_METHOD"].choices == tuple(OPTIMIZERS)
+    assert defaults.OPTIONS["AUG.TRANSFORMS"].choices == tuple(TRANSFORMS)
+
+
+def test_a_key_a_flag_and_a_keyword_have_the_same_limits(refused, tool):
+    with pytest.raises(ReconError, match="must be at least 2, not 0"):
+        recon.read("a.npy", matrix=(0, 8))
+    assert "must be at least 2, not 0" in refused("DATA.MATRIX=[0,8]")
+    assert "must be at least 2, not 0" in tool("check", "a.npy", "--matrix", 0, 8, fails=True)
 
 
 def test_a_name_is_registered_once():

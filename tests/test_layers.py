@@ -12,11 +12,11 @@ import recon
 ROWS = {
     "entry": "__init__ __main__ cli api commands",
     "loops": "training evaluation train_state",
-    "wiring": "weights builders job config defaults",
+    "wiring": "weights builders job config",
     "running": "solver results inference checkpoint",
     "MRI": "models datasets stages formats simulation losses metrics coils masks",
     "training": "schedule loader optimizer meters",
-    "ground": "runtime structures physics provenance files distributed registry options errors version",
+    "ground": "runtime structures physics provenance files distributed registry options defaults errors version",
 }
 DEPTH = {part: depth for depth, parts in enumerate(ROWS.values()) for part in parts.split()}
 SEE_THE_CONFIG = " ".join(ROWS[row] for row in ("entry", "loops", "wiring")).split()

@@ -216,7 +216,7 @@ def test_shipped_models_take_a_step_at_full_size(names):
     if cfg.MODEL.SAMPLER.NAME:
         batch = replace(batch, budget=torch.ones(1, dtype=torch.long, device=meta))
     if needs_of(model).own_objective:
-        loss = pipeline.own_objective(model, batch, components.build_pipeline(cfg))[1].sum()
+        loss = pipeline.own_objective(model, batch, components.pipeline_of_config(cfg))[1].sum()
     else:
         example, estimate = predict(model, batch, with_kspace=True)
         loss = 0
@@ -233,7 +233,7 @@ def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
     """With a small model in place of their own."""
     cfg, model = shipped(name), make("rim")
     before = [parameter.clone() for parameter in model.parameters()]
-    solver = components.build_solver(cfg, model, components.build_pipeline(cfg), torch.device("cpu"))
+    solver = components.build_solver(cfg, model, components.pipeline_of_config(cfg), torch.device("cpu"))
     batch = sample(helpers.kspace(1), (20, 20))
     batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
     solver.step([batch], 1, lr=components.build_schedule(cfg, 100)(0))

@@ -1,15 +1,14 @@
 """From the config to the pipeline, the model, the loss, the solver and the schedule."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from recon import checkpoint
-from recon.config.node import ARGS, KEYS, Config, Inherited, flatten, masking, network_options
-from recon.config.parsing import convert
-from recon.errors import ReconError, about, first_line, suggest
+from recon.config.keywords import pipeline_of_config
+from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
+from recon.errors import ReconError, first_line
 from recon.losses.criterion import Criterion
 from recon.losses.terms import domain_of
 from recon.metrics.quality import TASK_METRICS, Metrics, directions, further_metrics, name_of
@@ -25,54 +24,6 @@ from recon.registry import canonical, imported, is_import_path
 from recon.schedule import Multigrid
 from recon.solver import Objective, Solver
 from recon.structures import Needs, Pipeline
-
-# Each field of a Pipeline, with the config key that sets and describes it.
-PIPELINE_KEYS = {
-    "whiten": "INPUT.WHITEN",
-    "compress": "INPUT.COMPRESS",
-    "compression": "INPUT.COMPRESSION",
-    "maps": "DATA.MAPS",
-    "espirit": "INPUT.ESPIRIT_SETS",
-    "calibration": "INPUT.CALIBRATION",
-    "map_taper": "INPUT.MAP_TAPER",
-    "scaling": "INPUT.SCALING",
-    "scaling_quantile": "INPUT.SCALING_QUANTILE",
-    "remove_oversampling": "INPUT.REMOVE_OVERSAMPLING",
-    "precision": "PRECISION",
-    "windows": "TEST.NUM_ENSEMBLE_VIEWS",
-    "overlap_frames": "TEST.OVERLAP_FRAMES",
-    "strips": "TEST.NUM_SPATIAL_CROPS",
-    "overlap_rows": "TEST.OVERLAP_ROWS",
-    "blend": "DATA.ENSEMBLE_METHOD",
-    "augment": "TEST.AUGMENT_TEST",
-    "adapt_steps": "TEST.ADAPT_STEPS",
-    "estimate_error": "TEST.ESTIMATE_ERROR",
-    "error_factor": "TEST.ERROR_FACTOR",
-    "shortcuts": "TEST.SHORTCUTS",
-}
-
-
-def build_pipeline(cfg: Config) -> Pipeline:
-    values = flatten(cfg)
-    fields = {field: values[key] for field, key in PIPELINE_KEYS.items()}
-    inherited = {field for field, key in PIPELINE_KEYS.items() if isinstance(cfg.origins.get(key), Inherited)}
-    return Pipeline(**fields, inherited=frozenset(inherited))
-
-
-def with_options(pipeline: Pipeline, options: dict[str, Any]) -> Pipeline:
-    """A pipeline with the user's own choices, each checked like its config key. None leaves a field as it is."""
-    changes = {}
-    for field, value in options.items():
-        if field not in PIPELINE_KEYS:
-            raise ReconError(f"unknown option {field}; {suggest(field, PIPELINE_KEYS)}")
-        if value is not None:
-            key = PIPELINE_KEYS[field]
-            with about(field):
-                changes[field] = convert(key, value, KEYS[key])
-    pipeline = replace(pipeline, **changes, inherited=pipeline.inherited - changes.keys())
-    if "compression" in changes and not pipeline.compress:
-        raise ReconError("--compression needs --compress COILS")
-    return replace(pipeline, shortcuts=tuple(name for name in pipeline.shortcuts if name not in changes))
 
 
 def _built(constructor: Any, name: str, /, *arguments: Any, **options: Any) -> nn.Module:
@@ -133,7 +84,7 @@ def build_model(cfg: Config) -> nn.Module:
     model = with_extensions(cfg, model)
     if cfg.MODEL.COMPILE:
         compile_networks(model)
-    setattr(model, PIPELINE_ATTRIBUTE, build_pipeline(cfg))
+    setattr(model, PIPELINE_ATTRIBUTE, pipeline_of_config(cfg))
     return model
 
 

@@ -7,15 +7,15 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from recon.config.node import Config, are_simulated, flatten
+from recon.config.keywords import read_options_of
+from recon.config.node import Config, are_simulated
 from recon.datasets.labels.tables import is_table
 from recon.datasets.labels.targets import with_labels
+from recon.defaults import READ_OPTIONS
 from recon.errors import ReconError, about, listed, summarise
-from recon.files import storage
 from recon.files.sources import output_names, source_names
 from recon.formats import opening, search
 from recon.formats.axes import parse_axes
-from recon.formats.options import ReadOptions
 from recon.formats.persons import with_person
 from recon.formats.plausibility import examined
 from recon.formats.public import cmrxrecon
@@ -29,22 +29,6 @@ from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
 
 SECTIONS = ("TRAIN", "VAL", "TEST")  # in the order of SIMULATED.VOLUMES
-READ_KEYS = {
-    "variable": "DATA.ARRAY.VARIABLE",
-    "axes": "DATA.ARRAY.AXES",
-    "content": "DATA.ARRAY.CONTENT",
-    "reader": "DATA.READER",
-    "seq": "DATA.SEQ",
-    "trajectory": "DATA.TRAJECTORY",
-    "trajectory_units": "DATA.TRAJECTORY_UNITS",
-    "matrix": "DATA.MATRIX",
-    "shots_per_frame": "DATA.SHOTS_PER_FRAME",
-    "delay_correction": "DATA.DELAY_CORRECTION",
-    "centre_kspace": "DATA.CENTRE_KSPACE",
-    "shift_rows": "DATA.SHIFT_ROWS",
-    "shift_columns": "DATA.SHIFT_COLUMNS",
-    "remove_spikes": "DATA.REMOVE_SPIKES",
-}
 
 
 @dataclass(frozen=True)
@@ -132,25 +116,17 @@ def check_labels(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
             raise ReconError(f"needs MODEL.{scored.upper()}.CLASSES, and labels for DATA.VAL")
 
 
-def read_options(cfg: Config) -> ReadOptions:
-    keys = flatten(cfg)
-    values = {name: keys[key] for name, key in READ_KEYS.items()}
-    values["matrix"] = tuple(values["matrix"])
-    if storage.is_remote(cfg.DATA.SEQ):
-        values["seq"] = str(storage.local(cfg.DATA.SEQ))
-    return ReadOptions(**values)
-
-
 def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:
     """It is no error, for the same config may read other files for its test than for its training."""
-    for name in opening.unused_options({volume.format for volume in volumes}, read_options(cfg)):
-        logger.warning("%s has no effect here: it is for %s", READ_KEYS[name], ", ".join(opening.TAKEN_BY[name]))
+    for name in read_options_of(cfg).unused_by({volume.format for volume in volumes}):
+        option = READ_OPTIONS[name]
+        logger.warning("%s has no effect here: it is for %s", option.key, ", ".join(option.formats))
 
 
 def files_of(cfg: Config, split: str, source: str) -> dict[str, Path]:
     """Those of a source that a run uses, by name."""
     others = [cfg.DATA.MAPS, cfg.MASK.TYPE, cfg.LABELS.SEGMENTATION, cfg.LABELS.CLASSIFICATION, *cfg.TEST.REGIONS]
-    found = search.scans_in([source], read_options(cfg), others)
+    found = search.scans_in([source], read_options_of(cfg), others)
     limit = cfg[split.removesuffix("_SUPERVISED")].MAX_VOLUMES or None
     return dict(list(found.items())[:limit])
 
@@ -165,7 +141,7 @@ def lacks_all_targets(cfg: Config) -> bool:
         return False
     with suppress(ReconError):
         paths = (path for source in cfg.DATA.TRAIN for path in files_of(cfg, "TRAIN", source).values())
-        return not any(opening.open_volume(path, path.name, read_options(cfg)).has_reference for path in paths)
+        return not any(opening.open_volume(path, path.name, read_options_of(cfg)).has_reference for path in paths)
     return False
 
 
@@ -178,7 +154,7 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
             volumes = [prepare(volume) for volume in _simulated(cfg, split, min(count, limit or count))]
         return Source(name, volumes, faults=[])
 
-    options = unless_stopped(lambda: read_options(cfg))
+    options = unless_stopped(lambda: read_options_of(cfg))
     files = unless_stopped(lambda: files_of(cfg, split, source))
     maps_names = output_names(files)
     unless_stopped(lambda: fetch_maps(cfg.DATA.MAPS, maps_names.values()))

@@ -14,10 +14,11 @@ from recon.builders import sources
 from recon.builders.sets import EvaluationSet
 from recon.checkpoint import Checkpoint
 from recon.config import roles
+from recon.config.keywords import read_options_of
 from recon.config.node import ARGS, KEYS, NAME, Config, are_simulated, default_options, flatten, network_options
 from recon.datasets.dataset import Dataset
 from recon.datasets.labels import volumes as label_volumes
-from recon.defaults import TAKE_CODE
+from recon.defaults import keys_with
 from recon.errors import ReconError, about
 from recon.files import storage
 from recon.files.sources import find_files
@@ -26,6 +27,7 @@ from recon.job import shared_map, unless_stopped
 from recon.masks import banks
 from recon.masks.masking import MASKS, evaluation_seed, is_mask_file
 from recon.models.base import MODELS
+from recon.options import Role
 from recon.provenance import code, contents, people
 from recon.provenance.run_inputs import RunInputs
 from recon.provenance.stamps import stamp
@@ -33,7 +35,7 @@ from recon.registry import canonical, imported, is_import_path
 from recon.runtime.digests import derive_seed, digest
 from recon.structures import Volume
 
-MASK_KEYS = ("MASK.TYPE", "VAL.MASK.TYPE", "TEST.MASK.TYPE", "TEST.ROBUSTNESS.MASK_TYPES")
+MASK_KEYS = keys_with(Role.MASK)
 # For these, the very masks and the names of the sets count.
 STAMPED_BY_VOLUME = ("MASK.", "TEST.MASK.", "TEST.ROBUSTNESS.")
 
@@ -48,7 +50,7 @@ def definitions_in(values: Mapping[str, Any]) -> list[Any]:
     """The classes and functions that these settings name. They must be the user's own words."""
     denoisers = [f"{ARGS}.{option}" for option in network_options(values[NAME])]
     masks = [word for word in _words(values, MASK_KEYS) if not is_mask_file(word)]
-    others = _words(values, [key for key in (*TAKE_CODE, *denoisers) if key not in MASK_KEYS])
+    others = _words(values, [key for key in (*keys_with(Role.CODE), *denoisers) if key not in MASK_KEYS])
     registered = [MASKS.get(word) for word in masks if canonical(word) in MASKS] + [MODELS.get(values[NAME])]
     return registered + [imported(word, "code") for word in masks + others if is_import_path(word)]
 
@@ -154,7 +156,7 @@ def stamp_of_inputs(source: Checkpoint | None) -> str:
 def stamp_of_run(cfg: Config) -> str:
     """Of all that a whole run depends on, without opening its data. It does not depend on where the run lies."""
     values = {key: value for key, value in flatten(cfg).items() if key != "OUTPUT_DIR"}
-    options = sources.read_options(cfg)
+    options = read_options_of(cfg)
     files = _files_in(values)
     names: list[object] = []
     for split in ("TRAIN", "TRAIN_SUPERVISED", "VAL", "TEST"):
@@ -164,7 +166,7 @@ def stamp_of_run(cfg: Config) -> str:
                 names += [split, people.Rule.of_source(source), *scans]
                 files += [path for scan in scans.values() for path in opening.files_read_for(scan, options)]
     for word in _words(
-        values, ["DATA.MAPS", "TEST.REGIONS", *(key for key in roles.NAME_INPUTS if not key.startswith("DATA."))]
+        values, ["DATA.MAPS", "TEST.REGIONS", *(key for key in keys_with(Role.INPUT) if not key.startswith("DATA."))]
     ):
         with suppress(ReconError):
             files += _files_named_by(word)

@@ -9,10 +9,11 @@ from torch import nn
 
 from recon import checkpoint
 from recon.builders import overlap, staleness
-from recon.builders.components import build_metrics, build_pipeline
+from recon.builders.components import build_metrics
 from recon.builders.sets import EvaluationSet, robustness_sets, test_sets
 from recon.builders.sources import Source, volumes_of
 from recon.checkpoint import Checkpoint
+from recon.config.keywords import pipeline_of_config
 from recon.config.node import Config
 from recon.inference.named_images import NAMES
 from recon.inference.pipeline import with_espirit_for
@@ -68,7 +69,7 @@ def plan_test(subject: TestSubject, job: Job) -> TestPlan:
         cfg=cfg,
         model=model,
         run=run,
-        pipeline=with_espirit_for(build_pipeline(cfg), volumes_of(tested + validation)),
+        pipeline=with_espirit_for(pipeline_of_config(cfg), volumes_of(tested + validation)),
         metrics=metrics,
         sets=overlap.marked(cfg, "TEST", test_sets(cfg, tested, needs), lineage, calibration=validation),
         calibration_sets=[each for each in val_sets if each.has_targets and not each.is_degraded],

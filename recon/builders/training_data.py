@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from recon.builders import overlap, sets, sources
-from recon.builders.components import build_pipeline
 from recon.builders.sets import EvaluationSet
 from recon.checkpoint import Checkpoint
+from recon.config.keywords import pipeline_of_config
 from recon.config.node import Config
 from recon.datasets.dataset import Dataset
 from recon.errors import ReconError
@@ -26,7 +26,7 @@ class TrainingData:
 
 def training_data(cfg: Config, needs: Needs, lineage: Lineage, run: Checkpoint | None) -> TrainingData:
     """`lineage` is that of the weights so far. The test's files are checked as well, so that a bad one shows now."""
-    pipeline = build_pipeline(cfg).for_training()
+    pipeline = pipeline_of_config(cfg).for_training()
     held_out = ["VAL", "TEST"] if cfg.TEST.ENABLE else ["VAL"]
     indexed = sources.index_sources(cfg, ["TRAIN", "TRAIN_SUPERVISED", *held_out], pipeline, needs)
     trained_on = indexed["TRAIN"] + indexed["TRAIN_SUPERVISED"]

@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 
 from recon import distributed
+from recon.config import keywords
 from recon.errors import OUT_OF_MEMORY, ReconError, about, first_line, is_out_of_memory, listed
 from recon.formats import opening
-from recon.formats.options import NAMES, ReadOptions
+from recon.formats.options import ReadOptions
 from recon.loader import balance
 from recon.runtime import logs
 from recon.runtime.progress import progress
@@ -26,7 +27,7 @@ LONGEST_WAIT_MINUTES = 7 * 24 * 60  # The ranks meet only at the end.
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions.checked(**{name: getattr(args, name) for name in NAMES})
+    return keywords.read_options({name: getattr(args, name) for name in keywords.READ_KEYWORDS})
 
 
 def heed(volume: Volume, strict: bool) -> None:

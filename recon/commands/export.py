@@ -12,10 +12,12 @@ from torch import Tensor
 from recon import checkpoint
 from recon.builders.overlap import lineage_of
 from recon.checkpoint import Checkpoint
-from recon.config.node import KEYS, TIED_TO_WEIGHTS, are_simulated, flatten, keeps_acquired
+from recon.config.node import KEYS, are_simulated, flatten, keeps_acquired
+from recon.defaults import has_role
 from recon.errors import ReconError, printable
 from recon.masks.masking import is_mask_file
 from recon.metrics.quality import mean_scores
+from recon.options import Role
 from recon.provenance import contents
 from recon.provenance.lineage import Lineage
 from recon.registry import is_import_path
@@ -26,7 +28,6 @@ from recon.results.scores import describe
 from recon.version import __version__
 from recon.weights.loading import CHECKPOINT_SUFFIXES, find_model, read_checkpoint
 
-KEPT_KEYS = (*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE")
 CARD = "card"
 
 
@@ -90,7 +91,7 @@ def _is_an_export(path: Path) -> bool:
 def exported(source: Checkpoint, lineage: Lineage) -> dict[str, Any]:
     """What a checkpoint needs to give the same images."""
     values = flatten(source.config)
-    kept = {key: value for key, value in values.items() if key.startswith(KEPT_KEYS)}
+    kept = {key: value for key, value in values.items() if has_role(key, Role.TRAVELS)}
     kept["MODEL.KEEP_ACQUIRED"] = keeps_acquired(values)
     config: dict[str, Any] = {}
     for key, value in kept.items():

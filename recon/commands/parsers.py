@@ -1,12 +1,14 @@
 """Every command line, with its flags. It imports nothing slow, so that help and a mistyped flag come at once."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from recon import options
+from recon.defaults import PIPELINE_OPTIONS, READ_OPTIONS, text_of
 from recon.errors import ReconError
+from recon.options import Option
 
 SOURCE = "a file, a folder, a pattern or a text list of files"
 RECONSTRUCTIONS = "a folder of .h5 files with a dataset `reconstruction`, or one of them"
@@ -34,45 +36,23 @@ def at_least(low: float, kind: type = int) -> Callable[[str], float]:
     return number
 
 
+def _add_options(group: argparse._ArgumentGroup, declared: Mapping[str, Option]) -> None:
+    """A flag for each of these keywords, which is None unless it is given. Its value is checked as that of its key."""
+    for name, option in declared.items():
+        text = f"{text_of(option.key)} ({option.key})".replace("%", "%%")
+        kind: dict[str, Any] = {"type": options.Unquoted, "nargs": max(option.lengths, default=None)}
+        if isinstance(option.default, bool):
+            kind = {"action": argparse.BooleanOptionalAction}
+        group.add_argument(*option.flags or [option.flag], dest=name, help=text, **kind)
+        if option.off_flag:
+            group.add_argument(option.off_flag, dest=name, action="store_false", default=None, help="the opposite")
+
+
 def _add_read_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading").add_argument
-    add("--strict", action="store_true", help="make each warning an error")
-    add("--reader", default="", help="the import path of a reader for a format of your own")
-    add("--seq", default="", help="the .seq file of a Pulseq scan, or a folder of them; default: beside the scan")
-    add("--measurement", type=at_least(1), default=0, metavar="N", help="of a raw file with several; default: the last")
-
-    add = parser.add_argument_group("plain arrays (.npy, .npz, .mat, .cfl, .h5 without a header)").add_argument
-    add("--variable", default="", help="the variable or dataset that holds the data")
-    add("--axes", default="", help=f"its axes in order, such as readout,phase,coil; of {', '.join(options.AXES)}")
-    add("--content", type=str.lower, choices=options.CONTENTS, default="auto", help="k-space or coil images")
-
-    add = parser.add_argument_group("radial and spiral scans").add_argument
-    add("--trajectory", default="", metavar="FILE", help="of an array or a .cfl: (shots, samples, 2), or BART's")
-    add(
-        "--trajectory-units",
-        type=str.lower,
-        choices=options.TRAJECTORY_UNITS,
-        default="",
-        help="default: cycles per field of view",
-    )
-    add("--matrix", type=at_least(2), nargs=2, default=(), metavar=("ROWS", "COLUMNS"), help="the size of the image")
-    add("--shots-per-frame", type=at_least(1), default=0, metavar="N", help="cut a continuous scan into frames")
-    add("--delay-correction", action=argparse.BooleanOptionalAction, default=True, help="of spokes, from their data")
-
-    add = parser.add_argument_group("to mend what a warning names").add_argument
-    add("--centre-kspace", "--center-kspace", action="store_true", help="move the peak of k-space to its centre")
-    add("--shift-image", action="store_true", help="move the image's origin from its corner to its centre")
-    add("--shift-rows", action="store_true", help="the same, for the rows alone")
-    add("--shift-columns", action="store_true", help="the same, for the columns alone")
-    add("--remove-spikes", action="store_true", help="set the spikes in k-space to zero")
-    add("--voxel-size", type=float, nargs=3, default=(), metavar=("SLICES", "ROWS", "COLUMNS"), help="in millimetres")
-
-
-def _add_coil_options(group: argparse._ArgumentGroup) -> None:
-    """Each is None unless it is given."""
-    group.add_argument("--whiten", action=argparse.BooleanOptionalAction, help="decorrelate by the file's noise scan")
-    group.add_argument("--compress", type=at_least(0), metavar="COILS", help="compress to so many coils; 0 keeps all")
-    group.add_argument("--compression", type=str.lower, choices=options.COMPRESSIONS, help="default: svd")
+    group = parser.add_argument_group("reading")
+    group.add_argument("--strict", action="store_true", help="make each warning an error")
+    _add_options(group, READ_OPTIONS)
+    group.add_argument("--shift-image", action="store_true", help="both --shift-rows and --shift-columns")
 
 
 def _names(text: str) -> list[str]:
@@ -117,35 +97,9 @@ def reconstruct() -> Parser:
     add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--model-name", help="the import path of your own model, or the model of a plain state dict")
     add("--trust", action="append", default=[], metavar="PATH", help="the import path of its head, sampler or denoiser")
-    add("--adapt", action="store_true", help="first fit the model to each scan, by self-supervision")
-    add("--adapt-steps", type=at_least(1), metavar="N", help=f"for at most N steps; default: {options.ADAPT_STEPS}")
+    add("--adapt", action="store_true", help=f"the same as --adapt-steps {options.ADAPT_STEPS}")
 
-    group = parser.add_argument_group("around the model (by default, as its checkpoint was trained)")
-    _add_coil_options(group)
-    add = group.add_argument
-    add(
-        "--keep-oversampling",
-        dest="remove_oversampling",
-        action="store_false",
-        default=None,
-        help="let the model see the rows beyond the output",
-    )
-    add("--maps", help="calibration estimates coil maps; file reads the scan's own; a folder holds them by its name")
-    add("--espirit", type=int, choices=(0, 1, 2), help="estimate so many sets of ESPIRiT maps; 0: the model's own kind")
-    add("--precision", type=str.lower, choices=options.PRECISIONS, help="of the networks")
-    add("--augment", action=argparse.BooleanOptionalAction, help="average four flips, and save their spread")
-    add("--strips", type=at_least(1), metavar="N", help="run on N strips of rows, in less memory")
-    add("--windows", type=at_least(1), metavar="N", help="run on N windows of time, in less memory")
-
-    add = parser.add_argument_group("the expected error, which pretrained always gives").add_argument
-    add(
-        "--error",
-        dest="estimate_error",
-        action="store_true",
-        default=None,
-        help="for other models; three times as slow",
-    )
-    add("--error-factor", type=at_least(0, float), metavar="X", help="also save X times it, as error_bound")
+    _add_options(parser.add_argument_group("around the model (by default, as it was trained)"), PIPELINE_OPTIONS)
     _add_read_options(parser)
     return parser
 
@@ -269,7 +223,7 @@ def prepare() -> Parser:
 
     verb = add_verb("rewrite", "rewrite k-space of any format without its readout oversampling")
     group = verb.add_argument_group("coils")
-    _add_coil_options(group)
+    _add_options(group, {name: PIPELINE_OPTIONS[name] for name in ("whiten", "compress", "compression")})
     group.add_argument("--espirit", type=int, choices=(1, 2), help="store so many sets of ESPIRiT maps")
     _add_read_options(verb)
 

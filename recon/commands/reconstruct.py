@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from recon import distributed
-from recon.builders.components import with_options
 from recon.commands.batch import Files, heed, on_all_ranks, read_options, share_out, slices_of
+from recon.config.keywords import with_options
 from recon.config.node import KEYS
+from recon.defaults import PIPELINE_OPTIONS
 from recon.errors import ReconError
 from recon.files.sources import output_names, output_stems
 from recon.formats import hdf5, opening, outputs, search
@@ -35,10 +36,6 @@ from recon.weights.loading import find_model
 DEFAULT_FORMATS = ("h5", "png")
 # These flags change no image, or name files whose content counts.
 NOT_IN_THE_STAMP = ("words", "files", "output", "format", "overwrite", "device", "model", "seq", "trajectory")
-PIPELINE_FLAGS = (
-    *("whiten", "compress", "compression", "maps", "espirit", "precision", "augment", "strips", "windows"),
-    *("estimate_error", "error_factor", "remove_oversampling"),
-)
 
 
 @dataclass(frozen=True)
@@ -125,9 +122,9 @@ def _reconstructor(args: argparse.Namespace) -> tuple[Reconstructor, object]:
     if source is None and list(model.parameters()):
         raise ReconError(f"--model {args.model}: needs trained weights; give the path of a checkpoint instead")
 
-    options = {flag: getattr(args, flag) for flag in PIPELINE_FLAGS}
-    if args.adapt or args.adapt_steps:
-        options["adapt_steps"] = args.adapt_steps or ADAPT_STEPS
+    options = {name: getattr(args, name) for name in PIPELINE_OPTIONS}
+    if args.adapt and args.adapt_steps is None:
+        options["adapt_steps"] = ADAPT_STEPS
     pipeline = with_options(pipeline_of(model), options)
     check_maps(pipeline.maps)
     keep = ["complex"] if args.complex else []

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from recon.builders.components import with_options
 from recon.coils import espirit
 from recon.coils.virtual import compressed
 from recon.commands.batch import heed, read_options, slices_of
 from recon.commands.conversion import Content, Recipe, convert
+from recon.config.keywords import with_options
 from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
 from recon.formats import fastmri, opening, search
@@ -31,7 +31,7 @@ def rewrite(args: argparse.Namespace) -> None:
     options = read_options(args)
     flags = {flag: getattr(args, flag) for flag in ("whiten", "compress", "compression", "espirit")}
     pipeline = with_options(Pipeline(), flags)
-    given = {name: value for name, value in options.given().items() if name != "seq"}  # Its content counts.
+    given = {name: value for name, value in options.given.items() if name != "seq"}  # Its content counts.
     recipe = Recipe(
         content_of=partial(_rewritten, options=options, pipeline=pipeline, strict=args.strict),
         options=given | fastmri.preparation_record(pipeline),

@@ -21,27 +21,18 @@ from recon.config.parsing import (
     read_overrides,
 )
 from recon.datasets.labels.volumes import MAX_CLASSES
-from recon.defaults import DEFAULTS
+from recon.defaults import DEFAULTS, OPTIONS
 from recon.errors import ReconError, about, suggest
 from recon.files import storage
 from recon.losses.terms import domain_of
 from recon.masks.masking import Masking, default_centre_fraction, mask_function
+from recon.metrics.quality import TASK_METRICS, check_metric_names
 from recon.models.base import MODELS
 from recon.models.blocks.denoisers import Denoiser
 from recon.registry import canonical, is_import_path, path_of
 
 NAME = "MODEL.MODEL_NAME"
 ARGS = "MODEL.ARGS"
-# A model's weights are only right for these keys. Any key that starts with one of them is meant.
-TIED_TO_WEIGHTS = (
-    NAME,
-    ARGS,
-    "MODEL.MAP_NET.",
-    "MODEL.SAMPLER.",
-    "MODEL.SEGMENTATION.",
-    "MODEL.CLASSIFICATION.",
-    "INPUT.",
-)
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -104,13 +95,11 @@ class Config(CfgNode):
             key = ARGS + typed[len(ARGS) :]  # A model's options keep their letter case.
             value = plain(value)
         elif key in KEYS:
-            value = convert(key, value, KEYS[key])
+            value = convert(OPTIONS[key], value)
         else:
             raise _unknown(typed)
-        if key == NAME:
-            value = canonical(value)
-            if value != self.MODEL.MODEL_NAME:
-                self.MODEL.ARGS.clear()
+        if key == NAME and value != self.MODEL.MODEL_NAME:
+            self.MODEL.ARGS.clear()
 
         *sections, last = key.split(".")
         node = self
@@ -249,6 +238,10 @@ def _check(cfg: Config) -> None:
         for kind in cfg.TEST.ROBUSTNESS.MASK_TYPES:
             mask_function(kind)
     values = flatten(cfg)
+    with cfg.blame("TEST.METRICS"):
+        check_metric_names(cfg.TEST.METRICS)
+    with cfg.blame("VAL.BEST_METRIC"):
+        check_metric_names([cfg.VAL.BEST_METRIC], also=("auto", "loss", *TASK_METRICS))
     for key in ("LOSS.NAMES", "SSDU.LOSS_NAMES"):
         with cfg.blame(key):
             _check_losses(values[key])
@@ -291,10 +284,6 @@ def _allowed_lengths(cfg: Config) -> dict[str, tuple[int, ...]]:
     return {
         "LOSS.WEIGHTS": (0, len(cfg.LOSS.NAMES)),
         "SSDU.LOSS_WEIGHTS": (0, len(cfg.SSDU.LOSS_NAMES)),
-        "LOSS.CROP": (0, 1, 2),
-        "MODEL.SAMPLER.SIZE": (0, 1, 2),
-        "DATA.TRAIN_CROP_SIZE": (0, 1, 2),
-        "SIMULATED.VOLUMES": (3,),
         "MULTIGRID.LONG_CYCLE_FRAMES": (len(cfg.MULTIGRID.LONG_CYCLE_ROWS),),
     }
 

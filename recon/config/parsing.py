@@ -15,11 +15,12 @@ from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
-from recon.defaults import CHOICES, ITEM_TYPES, PATH_LISTS, RANGES, TAKE_CODE
+from recon.defaults import has_role
 from recon.errors import ReconError, first_line, suggest
 from recon.files import storage
 from recon.files.local import read_text
-from recon.registry import ImportPath, is_import_path, path_of
+from recon.options import Option, Role, Unquoted
+from recon.registry import ImportPath, canonical, path_of
 
 MAX_MIB = 1  # of one file
 MAX_VALUES = 50_000  # with every alias expanded
@@ -31,10 +32,6 @@ COMMAND_LINE = "command line"
 _PACKAGE = Path(__file__).parent.parent
 BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "seq", "map", "merge", "value", "python/tuple"}
-
-
-class Unquoted(str):
-    """Text as it was typed, which may stand for a number, a truth value, a list or nothing."""
 
 
 @dataclass(frozen=True)
@@ -222,11 +219,12 @@ def _scalar(value: Any, kind: type) -> Any:
 
 
 def _is_bracketed(value: Any) -> bool:
-    return isinstance(value, Unquoted) and value[:1] + value[-1:] in ("[]", "()")
+    return isinstance(value, Unquoted) and value.is_bracketed
 
 
 def _items(value: Any, separators: str | None) -> Sequence[Any]:
     """A list from a list, from text that spells one, or from its only item."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # An array stands for its numbers.
     if is_nothing(value) or value == "":
         return []
     if _is_bracketed(value):
@@ -244,44 +242,35 @@ def _choice(value: Any, choices: Sequence[str]) -> str:
     raise ReconError(f"cannot be {text[:60]!r}; {suggest(text, choices)}")
 
 
-def _output_crop(value: Any) -> str:
-    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value).lower()
-    if size := re.fullmatch(r"[\[(]?\s*([1-9]\d{0,5})(?:[\sx×,]+([1-9]\d{0,5}))?\s*[\])]?", text):
-        return f"{size[1]}x{size[2] or size[1]}"
-    return _choice(text, ("header", "train", "none"))
-
-
-def convert(key: str, value: Any, default: Any) -> Any:
-    """`value` as the type of the key's default, and within the key's limits."""
-    if key == "DATA.OUTPUT_CROP":
-        return _output_crop(value)
-    if key == "DATA.ARRAY.AXES" and isinstance(value, list | tuple):
-        value = ",".join(map(str, value))
-    if key == "TEST.REGIONS" and isinstance(value, Unquoted) and not (_is_bracketed(value) or os.path.exists(value)):
-        value = _items(value, separators=",")
+def convert(option: Option, value: Any) -> Any:
+    """`value` as the type of the option's default, and within its limits."""
+    default = option.default
+    value = option.spelling(value) if option.spelling else value
     if isinstance(default, list):
-        kind = ITEM_TYPES.get(key) or type(default[0])
-        if key in PATH_LISTS:
-            return [_item(key, path, kind) for path in _items(value, separators=None) if path != ""]
-        return [_item(key, item, kind) for item in _items(value, separators=r"[\s,;]+")]
-    if key not in CHOICES and is_nothing(value):  # A choice may be called `none`.
+        is_of_paths = has_role(option.key, Role.PATH)
+        items = [
+            item for item in _items(value, None if is_of_paths else r"[\s,;]+") if not (is_of_paths and item == "")
+        ]
+        if option.lengths and len(items) not in option.lengths:
+            raise ReconError(f"needs {option.lengths[-1]} values, not {len(items)}")
+        return [_item(option, item, option.of or type(default[0])) for item in items]
+    if not option.choices and is_nothing(value):  # A choice may be called `none`.
         value = ""
-    return "" if default == "" and value == "" else _item(key, value, type(default))
+    return "" if default == "" and isinstance(value, str) and not value else _item(option, value, type(default))
 
 
-def _item(key: str, value: Any, kind: type) -> Any:
-    if key in TAKE_CODE and isinstance(value, ImportPath):
-        return value
-    if key in TAKE_CODE and callable(value):
-        return path_of(value)
-    if key in CHOICES and not (key in TAKE_CODE and is_import_path(str(value))):
-        return _choice(value, CHOICES[key])
+def _item(option: Option, value: Any, kind: type) -> Any:
+    if (isinstance(value, ImportPath) or callable(value)) and has_role(option.key, Role.CODE):
+        return value if isinstance(value, ImportPath) else path_of(value)
+    if option.choices:
+        return _choice(value, option.choices)
     result = _scalar(value, kind)
-    low, high = RANGES.get(key, (0, math.inf))
-    if kind is not str and result < low:
-        raise ReconError(f"must be at least {low:g}, not {result}")
-    if kind is not str and result > high:
-        raise ReconError(f"must be at most {high:g}, not {result}")
+    if option.is_name:
+        return canonical(result)
+    if kind is not str and result < option.least:
+        raise ReconError(f"must be at least {option.least:g}, not {result}")
+    if kind is not str and result > option.most:
+        raise ReconError(f"must be at most {option.most:g}, not {result}")
     return result
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from recon.checkpoint import Checkpoint
-from recon.config.node import ARGS, KEYS, TIED_TO_WEIGHTS, Config, default_options, flatten, keeps_acquired
+from recon.config.node import ARGS, KEYS, Config, default_options, flatten, keeps_acquired
 from recon.config.roles import affects_training
+from recon.defaults import has_role
 from recon.errors import ReconError, listed, summarise
+from recon.options import Role
 from recon.provenance.run_inputs import History, RunInputs
 from recon.runtime.logs import git_hash, logger
 
-# With any of these changed, the saved weights, optimiser state or data position would mean something else.
-FIXED_FOR_A_RUN = (*TIED_TO_WEIGHTS, "RNG_SEED", "TRAIN.BATCH_SIZE", "TRAIN.FREEZE", "SOLVER.OPTIMIZING_METHOD")
 START_AFRESH = "restore it, or start a new run in another OUTPUT_DIR with TRAIN.CHECKPOINT_FILE_PATH for the weights"
 
 
@@ -27,7 +27,7 @@ def _changes_since(saved: Checkpoint, cfg: Config) -> dict[str, str]:
 
 def check_config(cfg: Config, saved: Checkpoint) -> None:
     changes = _changes_since(saved, cfg)
-    if refused := [change for key, change in changes.items() if key.startswith(FIXED_FOR_A_RUN)]:
+    if refused := [change for key, change in changes.items() if has_role(key, Role.FIXED)]:
         raise ReconError(f"{saved.origin}: cannot resume with a changed {'; '.join(refused)}; {START_AFRESH}")
 
 

@@ -24,7 +24,6 @@ from recon.options import AXES
 from recon.physics import fftc
 from recon.structures import Volume
 
-WITH_NAMES = ("npz", "mat", "mat73", "hdf5")  # These containers hold several arrays.
 USUAL_NAMES = ("kspace", "ksp", "kdata", "k_space")
 SPACE = (3, 4, 5)  # the places of the readout, the phase and the partitions among AXES
 Variables = dict[str, tuple[tuple[int, ...], Callable[[], np.ndarray]]]  # the shape of each, and its reader

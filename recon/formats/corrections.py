@@ -5,22 +5,22 @@ from functools import partial
 
 import numpy as np
 
+from recon.defaults import READ_OPTIONS
 from recon.errors import ReconError
-from recon.formats.options import OFF_THE_GRID, ReadOptions, as_flag
+from recon.formats.options import ReadOptions
 from recon.formats.scans import with_found_sampling
 from recon.formats.survey import find_spikes, power_of, spread_slices, survey
+from recon.options import CARTESIAN, NON_CARTESIAN
 from recon.physics.encoding.fourier import PLANE, half_turn
 from recon.structures import Slice, Volume
 from recon.structures.geometry import Geometry
 
-ON_THE_GRID = ("centre_kspace", "shift_rows", "shift_columns", "remove_spikes")
-
 
 def corrected(volume: Volume, options: ReadOptions) -> Volume:
-    for name in ON_THE_GRID if volume.off_grid else OFF_THE_GRID:
-        if name in options.given():
-            kind = "radial or spiral" if volume.off_grid else "Cartesian"
-            raise ReconError(f"{as_flag(name, getattr(options, name))} does not apply to a {kind} scan")
+    kind = NON_CARTESIAN if volume.off_grid else CARTESIAN
+    for name in options.given:
+        if READ_OPTIONS[name].scans not in ("", kind):
+            raise ReconError(f"{options.as_flag(name)} does not apply to a {kind} scan")
     if options.voxel_size:  # Positions that went with a wrong size are no better.
         volume = replace(volume, geometry=Geometry.of_size(options.voxel_size))
     if options.remove_spikes:

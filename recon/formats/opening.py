@@ -17,6 +17,7 @@ from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
 from recon.formats.raw import ismrmrd, ismrmrd_file, pulseq_file, twix, twix_file
+from recon.options import ARRAYS, RAW
 from recon.structures import Volume
 from recon.structures.volume import FrameReader
 
@@ -37,32 +38,6 @@ READERS: dict[str, Callable[[Path, ReadOptions], Volume]] = {
     "twix": twix.open_volume,
     "bart": bart.open_volume,
 }
-
-# The formats that take each of these options. All formats take the other options, and `content` as kspace.
-ARRAYS = (*arrays.WITH_NAMES, "npy", "bart")
-RAW = ("twix", "ismrmrd", "ismrmrd stream")
-TAKEN_BY = {
-    "variable": (*arrays.WITH_NAMES, "ismrmrd"),
-    "axes": ARRAYS,
-    "content": ARRAYS,
-    "trajectory": ARRAYS,
-    "matrix": ARRAYS,
-    "trajectory_units": (*ARRAYS, "ismrmrd", "ismrmrd stream"),
-    "shots_per_frame": (*ARRAYS, *RAW, "fastmri breast"),
-    "delay_correction": (*ARRAYS, *RAW, "fastmri breast"),
-    "seq": RAW,
-    "measurement": RAW,
-}
-
-
-def unused_options(kinds: set[str], options: ReadOptions) -> list[str]:
-    """The names of those that are given, and that none of these formats takes."""
-    given = options.given()
-    if options.content == "kspace":
-        del given["content"]
-    if options.variable.strip("/") == "kspace" and "fastmri" in kinds:
-        del given["variable"]
-    return [name for name in given if name in TAKEN_BY and kinds.isdisjoint(TAKEN_BY[name])]
 
 
 def _is_called_an_array(options: ReadOptions, axes: int) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from recon.coils.calibration import rescued_calibration
 from recon.errors import ReconError, summarise
 from recon.formats.axes import LEAST_SIDE, central_share
-from recon.formats.opening import RAW
 from recon.formats.options import ReadOptions
 from recon.formats.survey import Survey, condensed, masks_in_fact, spread_slices, survey
+from recon.options import RAW
 from recon.physics import fftc, ifftc
 from recon.physics.cropping import centre_crop
 from recon.physics.encoding.fourier import PLANE

@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from recon.defaults import READ_OPTIONS
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_all, outside_of
 from recon.formats import fastmri, foreign, hdf5, opening, outside
-from recon.formats.options import ReadOptions, as_flag
+from recon.formats.options import ReadOptions
 from recon.formats.public import cmrxrecon
 from recon.provenance import ledger
 
@@ -30,13 +31,12 @@ def find_scans(sources: Sequence[str], options: ReadOptions, others: Iterable[st
     for source in sources:
         foreign.refuse_folder(Path(source))
     files = scans_in(sources, options, others)
-    if opening.TAKEN_BY.keys() & options.given().keys():
-        kinds = _formats_of(files.values(), options)
-        for name in opening.unused_options(kinds, options) if kinds else ():
-            raise ReconError(
-                f"{summarise(map(str, files.values()))}: {as_flag(name, getattr(options, name))} does not apply to the "
-                f"format {' or '.join(sorted(kinds))}; it is for {', '.join(opening.TAKEN_BY[name])}"
-            )
+    kinds = _formats_of(files.values(), options) if options.unused_by(set()) else set()
+    for name in options.unused_by(kinds) if kinds else ():
+        raise ReconError(
+            f"{summarise(map(str, files.values()))}: {options.as_flag(name)} does not apply to the "
+            f"format {' or '.join(sorted(kinds))}; it is for {', '.join(READ_OPTIONS[name].formats)}"
+        )
     return files
 
 

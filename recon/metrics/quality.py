@@ -80,14 +80,19 @@ def name_of(metric: str) -> str:
     return metric if last_name(metric).lower() in TAKEN_NAMES else last_name(metric)
 
 
+def check_metric_names(names: Iterable[str], also: Iterable[str] = ()) -> None:
+    known = [*also, *USUAL_METRICS, *EXTRA_METRICS]
+    for name in names:
+        if not is_import_path(name) and name not in known:
+            raise ReconError(f"unknown metric {name[:60]!r}; {suggest(name, known)}")
+
+
 def further_metrics(given: Iterable[Any], device: torch.device) -> Metrics:
     """From names, import paths, functions and modules. The usual three are always scored, and so are left out."""
     metrics: dict[str, Metric] = {}
     for entry in dict.fromkeys(given):
         if isinstance(entry, str) and not is_import_path(entry):
-            name = canonical(entry)
-            if name not in (*USUAL_METRICS, *EXTRA_METRICS):
-                raise ReconError(f"unknown metric {entry!r}; {suggest(entry, EXTRA_METRICS)}")
+            check_metric_names([name := canonical(entry)])
             metrics |= {name: EXTRA_METRICS[name]} if name in EXTRA_METRICS else {}
             continue
         target = imported(entry, "metric") if isinstance(entry, str) else entry

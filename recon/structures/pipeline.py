@@ -5,37 +5,39 @@ from dataclasses import dataclass, replace
 
 import torch
 
-SHORTCUTS = ("remove_oversampling", "compress", "whiten")  # Each is named after the option that overrides it.
+from recon.defaults import PIPELINE_OPTIONS
+
+DEFAULT = {name: option.default for name, option in PIPELINE_OPTIONS.items()}
 
 
 @dataclass(frozen=True)
 class Pipeline:
     """All that surrounds a model, from a scan to its image. Tests, `recon reconstruct` and Python share it.
 
-    `build.PIPELINE_KEYS` pairs each field with the config key that describes it.
+    Each field is the `keyword` of an option, which `defaults` describes.
     """
 
-    whiten: bool = False
-    compress: int = 0
-    compression: str = "svd"
+    whiten: bool = DEFAULT["whiten"]
+    compress: int = DEFAULT["compress"]
+    compression: str = DEFAULT["compression"]
     maps: str = ""  # As DATA.MAPS. Where nobody has said, a file's own maps are used if it stores any.
-    espirit: int = 0
-    calibration: str = "widest"
-    map_taper: float = 0.7
-    scaling: str = "image"
-    scaling_quantile: float = 0.99
-    remove_oversampling: bool = False
-    precision: str = "fp32"
-    windows: int = 1
-    overlap_frames: int = 2
-    strips: int = 1
-    overlap_rows: int = 32
-    blend: str = "sum"
-    augment: bool = False
-    adapt_steps: int = 0
-    estimate_error: bool = False
-    error_factor: float = 0.0
-    shortcuts: Sequence[str] = SHORTCUTS
+    espirit: int = DEFAULT["espirit"]
+    calibration: str = DEFAULT["calibration"]
+    map_taper: float = DEFAULT["map_taper"]
+    scaling: str = DEFAULT["scaling"]
+    scaling_quantile: float = DEFAULT["scaling_quantile"]
+    remove_oversampling: bool = DEFAULT["remove_oversampling"]
+    precision: str = DEFAULT["precision"]
+    windows: int = DEFAULT["windows"]
+    overlap_frames: int = DEFAULT["overlap_frames"]
+    strips: int = DEFAULT["strips"]
+    overlap_rows: int = DEFAULT["overlap_rows"]
+    blend: str = DEFAULT["blend"]
+    augment: bool = DEFAULT["augment"]
+    adapt_steps: int = DEFAULT["adapt_steps"]
+    estimate_error: bool = DEFAULT["estimate_error"]
+    error_factor: float = DEFAULT["error_factor"]
+    shortcuts: Sequence[str] = tuple(DEFAULT["shortcuts"])
 
     # What the user asks for must hold. What only a checkpoint asks for gives way where a scan does not allow it.
     inherited: frozenset[str] = frozenset()

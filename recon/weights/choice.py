@@ -2,10 +2,11 @@
 
 from recon import checkpoint
 from recon.builders import overlap
-from recon.builders.components import build_model, build_pipeline
+from recon.builders.components import build_model
 from recon.builders.sources import index_sources
 from recon.builders.testing import TestSubject
 from recon.checkpoint import Checkpoint
+from recon.config.keywords import pipeline_of_config
 from recon.config.node import Config, is_set, resolve_model
 from recon.errors import ReconError
 from recon.job import Job, read_on_main
@@ -22,7 +23,7 @@ def subject_of_test(given: Config, job: Job) -> TestSubject:
     if source:
         _refuse_simulator_by_default(cfg, source)
     splits = ["TEST", "VAL"] if cfg.TEST.ERROR_COVERAGE else ["TEST"]
-    indexed = index_sources(cfg, splits, build_pipeline(cfg), needs_of(model))
+    indexed = index_sources(cfg, splits, pipeline_of_config(cfg), needs_of(model))
     lineage = overlap.lineage_of(source)
 
     folder = checkpoint.folder_of(job.folder)

@@ -6,7 +6,6 @@ from recon.checkpoint import Checkpoint
 from recon.config.node import (
     ARGS,
     NAME,
-    TIED_TO_WEIGHTS,
     Config,
     Inherited,
     flatten,
@@ -17,9 +16,12 @@ from recon.config.node import (
     resolve_model,
 )
 from recon.config.parsing import COMMAND_LINE, Setting
-from recon.defaults import PLUG_INS, TAKE_CODE
+from recon.defaults import has_role, keys_with
 from recon.errors import ReconError
+from recon.options import Role
 from recon.registry import is_import_path
+
+PLUG_INS = keys_with(Role.PLUG_IN)
 
 
 def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = (), trusted: Collection[str] = ()) -> Config:
@@ -29,7 +31,7 @@ def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = (), trusted
     path of a head, a sampler or a denoiser must be `trusted`, or stand in `cfg` too.
     """
     stored = flatten(checkpoint.config)
-    taken = {key: x for key, x in stored.items() if key.startswith((*TIED_TO_WEIGHTS, "DATA.TRAIN_CROP_SIZE"))}
+    taken = {key: x for key, x in stored.items() if has_role(key, Role.TRAVELS)}
     for key, value in checkpoint.pipeline.items():
         if key.startswith("INPUT.") or (key in ("DATA.MAPS", *also) and not is_set(cfg, key)):
             taken[key] = value
@@ -38,7 +40,7 @@ def adopt(cfg: Config, checkpoint: Checkpoint, also: Sequence[str] = (), trusted
     if keeps_acquired(stored):
         taken["MODEL.KEEP_ACQUIRED"] = True
     # A checkpoint must not name code to import, under any spelling of a key.
-    taken = {key: value for key, value in taken.items() if key in PLUG_INS or key.upper() not in TAKE_CODE}
+    taken = {key: value for key, value in taken.items() if key in PLUG_INS or not has_role(key.upper(), Role.CODE)}
     if checkpoint.model_name:
         taken[NAME] = _trusted_name(cfg, checkpoint)
 

@@ -13,10 +13,11 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 
 from recon import checkpoint, models
-from recon.builders.components import PIPELINE_KEYS, build_architecture, build_model, with_extensions
+from recon.builders.components import build_architecture, build_model, with_extensions
 from recon.checkpoint import Checkpoint
 from recon.config.node import ARGS, NAME, Config, Inherited, flatten, get_cfg, is_set, resolve, resolve_model
 from recon.config.parsing import COMMAND_LINE
+from recon.defaults import PIPELINE_OPTIONS
 from recon.errors import ReconError
 from recon.files import storage
 from recon.models import pretrained
@@ -196,7 +197,7 @@ def find_model(
         cfg, model = model_from(
             cfg,
             source,
-            also=list(PIPELINE_KEYS.values()),
+            also=[option.key for option in PIPELINE_OPTIONS.values()],
             trusted=[path_of(each) if callable(each) else each for each in trust],
         )
     except ReconError as error:

@@ -13,13 +13,14 @@ from recon.formats.off_grid.arrays import from_bart, kspace_in_our_order, shots_
 from recon.formats.off_grid.shots import to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, open_scan
+from recon.options import WITH_NAMES
 from recon.structures import Volume
 
 NAMES = ("trajectory", "traj", "ktraj")
 
 
 def has_trajectory(path: Path, container: str) -> bool:
-    return container in arrays.WITH_NAMES and bool(_own_trajectory(path, container))
+    return container in WITH_NAMES and bool(_own_trajectory(path, container))
 
 
 def _own_trajectory(path: Path, container: str) -> str:
@@ -62,7 +63,7 @@ def _load(path: Path, container: str, other: tuple[Path, str], options: ReadOpti
     with about(other[0]):
         trajectory, given = _trajectory(*other)
     matrix = options.matrix
-    if not matrix and container in arrays.WITH_NAMES and "matrix" in arrays.variable_names(path, container):
+    if not matrix and container in WITH_NAMES and "matrix" in arrays.variable_names(path, container):
         matrix = tuple(np.ravel(arrays.read_variable(path, container, "matrix")).tolist())
     kspace = _kspace(path, container, options, trajectory, given)
     return to_scan(shots_of(kspace, trajectory, matrix, options), options)

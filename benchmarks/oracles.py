@@ -11,7 +11,7 @@ from unittest.mock import MagicMock, patch
 import torch
 
 import recon
-from recon.physics.measurement import reference_image
+from recon.physics.algebra import reference_image
 from recon.weights.peers.direct import UNETS
 from recon.weights.peers.names import renamed
 

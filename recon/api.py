@@ -27,6 +27,7 @@ from recon.metrics.expected import of_poor_quality
 from recon.models.base import needs_of, pipeline_of
 from recon.options import NON_CARTESIAN
 from recon.physics import Measurement
+from recon.physics.encoding.non_cartesian import Trajectory
 from recon.provenance import contents
 from recon.runtime.logs import warn_about
 from recon.stages.examples import make_example
@@ -90,7 +91,7 @@ class Scan:
         self._options = options
 
     def __repr__(self) -> str:
-        return f"<Scan of {self._volume.path}: {self._volume.format}, k-space {self.shape}, image {self.crop}>"
+        return f"<Scan of {self._volume.path}: {self._volume.origin.format}, k-space {self.shape}, image {self.crop}>"
 
     @cached_property
     def _shown(self) -> Volume:
@@ -111,7 +112,7 @@ class Scan:
     def shape(self) -> tuple[int, ...]:
         """That of `kspace`, without reading it."""
         slices, coils, frames, *plane = self._shown.shape
-        plane = self._volume.read(0).kspace.shape[2:] if self._volume.off_grid else plane
+        plane = self._volume.read(0).kspace.shape[2:] if self._volume.sampling.shots else plane
         return (slices, coils, *plane) if frames == 1 else (slices, coils, frames, *plane)
 
     @property
@@ -135,12 +136,32 @@ class Scan:
     @property
     def stacks(self) -> int:
         """The slices are so many stacks in a row, one for each repetition, set and echo. The echo changes fastest."""
-        return self._volume.series
+        return self._volume.stacks
+
+    @property
+    def echo_times(self) -> tuple[float, ...]:
+        """In seconds, one for each echo. It is empty if the file does not tell them."""
+        return self._volume.header.echo_times
+
+    @property
+    def inversion_times(self) -> tuple[float, ...]:
+        """In seconds, one for each of the `stacks`, or none."""
+        return self._volume.header.of_each_stack("inversion_time")
+
+    @property
+    def flip_angles(self) -> tuple[float, ...]:
+        """In degrees, one for each of the `stacks`, or none."""
+        return self._volume.header.of_each_stack("flip_angle")
+
+    @property
+    def repetition_time(self) -> float | None:
+        """In seconds, if the file tells it."""
+        return self._volume.header.stacks[0].repetition_time
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was in doubt when the file was read."""
-        return self._shown.warnings
+        return self._shown.origin.warnings
 
     @cached_property
     def kspace(self) -> np.ndarray:
@@ -152,7 +173,7 @@ class Scan:
 
         # Off the grid, the volume's samples are scaled for its plane, which may be larger than the scan's matrix.
         gain = np.sqrt(np.prod(self._stretch), dtype=np.float32)
-        return self._stacked(acquired) * gain if self._volume.off_grid else self._stacked(acquired)
+        return self._stacked(acquired) * gain if self._volume.sampling.shots else self._stacked(acquired)
 
     @cached_property
     def trajectory(self) -> np.ndarray | None:
@@ -162,12 +183,15 @@ class Scan:
         """
 
         def points(index: int) -> np.ndarray | None:
-            stored = self._volume.read(index).trajectory
-            return None if stored is None else np.broadcast_to(stored, (2, self._volume.frames, *stored.shape[2:]))
+            encoding = self._volume.read(index).encoding
+            return (
+                encoding.trajectory[0].expand(2, self._volume.frames, -1, -1).numpy()
+                if isinstance(encoding, Trajectory)
+                else None
+            )
 
-        if not self._volume.off_grid:
-            return None
-        return np.moveaxis(self._stacked(points), 1, -1) / self._stretch
+        stacked = self._stacked(points) if self._volume.sampling.shots else None
+        return None if stacked is None else np.moveaxis(stacked, 1, -1) / self._stretch
 
     @property
     def _stretch(self) -> np.ndarray:
@@ -191,12 +215,12 @@ class Scan:
     @cached_property
     def maps(self) -> np.ndarray | None:
         """The stored coil maps (slices, sets, coils, H, W), if there are any."""
-        return self._stacked(self._shown.read_maps) if self._shown.read_maps else None
+        return self._stacked(self._shown.reader.maps) if self._shown.reader.maps else None
 
     @property
     def noise(self) -> np.ndarray | None:
         """The (coils, coils) covariance of the noise scan, if there is one and the coils are as in the file."""
-        return self._shown.noise
+        return self._shown.header.noise
 
     @cached_property
     def target(self) -> np.ndarray | None:
@@ -237,7 +261,7 @@ def read(
     with about(file):
         volume = opening.open_volume(file, name, reading)
         volume = examined(volume, reading, has_maps=is_maps_folder(os.fspath(options.get("maps") or "")))
-        scan = Scan(replace(volume, crop=volume.plane) if no_crop else volume, options)
+        scan = Scan(volume.with_header(crop=volume.plane) if no_crop else volume, options)
         if strict:
             scan._shown.refuse_warnings()
     warn_about([scan._shown])
@@ -268,6 +292,8 @@ def reconstruct(
       (shots, samples, 2) in cycles per field of view, and the (H, W) of the image. Component d belongs to image axis d,
       and both arrays may have frames before the shots. `mask` is then (shots,) or (shots, samples).
       `trajectory_units`, `shots_per_frame` and `delay_correction` are as in `read`.
+    - `encoding`: a `recon.physics.Encoding` of your own, in place of the FFT. Its tensors have a batch of 1, or one for
+      each slice.
     - `crop`: the centre (rows, columns) to keep. A scan's default is the size that its file asks for.
     - `complex`: return the coil-combined complex image, whose phase can be compared between echoes and frames.
     - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
@@ -306,7 +332,7 @@ def reconstruct_images(
     home = kspace.device if isinstance(kspace, Tensor) else CPU
     reconstructor = Reconstructor(model, pipeline, device=_device_of(model, home), keep=keep, home=home)
     result = reconstructor.as_acquired(volume)
-    warn_about([replace(volume, warnings=tuple(of_poor_quality(result)))])
+    warn_about([volume.with_origin(warnings=tuple(of_poor_quality(result)))])
     images = {name: x.squeeze(1) for name, x in result.images.items()}
     if isinstance(kspace, ArrayLike) and kspace.ndim == 5 and volume.frames == 1:
         images = {name: x[:, None] for name, x in images.items()}
@@ -367,12 +393,13 @@ def _volume_and_pipeline(
         raise ReconError(f"model must be a torch.nn.Module, not a {type(model).__name__}; see recon.load_model")
     if isinstance(data, str | os.PathLike):
         raise ReconError(f"{data}: is a path; open it with recon.read first")
+    encoding = options.pop("encoding", None)
     off_grid = {name: options[name] for name in OFF_THE_GRID if options.get(name) is not None}
     options = {name: value for name, value in options.items() if name not in OFF_THE_GRID}
     if off_grid and (isinstance(data, Scan) or "trajectory" not in off_grid):
         raise ReconError(f"{next(iter(off_grid))} is for bare k-space with its trajectory, or for recon.read")
     if isinstance(data, Scan):
-        volume = replace(data._volume, warnings=())  # `read` has told them.
+        volume = data._volume.with_origin(warnings=())  # `read` has told them.
         options = data._options | options
     elif off_grid:
         trajectory = off_grid.pop("trajectory")
@@ -380,7 +407,9 @@ def _volume_and_pipeline(
         mask = None
     else:
         volume = in_memory.volume_of(data)
-    is_masked = mask is not None and volume.stores_maps and in_memory.loses_samples(volume, mask)
+    is_masked = mask is not None and bool(volume.reader.open_maps) and in_memory.loses_samples(volume, mask)
+    if encoding is not None:
+        volume = in_memory.with_encoding(volume, encoding)
     if mask is not None:
         volume = in_memory.with_mask(volume, mask)
     if isinstance(maps, str | os.PathLike):
@@ -390,7 +419,7 @@ def _volume_and_pipeline(
     elif maps is not None:
         volume = in_memory.with_maps(volume, maps)
     if crop is not None:
-        volume = replace(volume, crop=_checked_crop(crop))
+        volume = volume.with_header(crop=_checked_crop(crop))
 
     pipeline = with_options(pipeline_of(model), options)
     volume = _prepared(volume, pipeline, needs_of(model), is_masked)

@@ -173,7 +173,7 @@ def _about_set(subset: EvaluationSet, result: SetResult, device: torch.device) -
         "condition": subset.condition,
         "seconds_per_slice": median(result.volumes[volume.name].seconds / volume.slices for volume in volumes),
         "peak_memory_mib": max(distributed.gather(meters.peak_memory_mib(device))),
-        "contrasts": {volume.name: volume.acquisition for volume in volumes if volume.acquisition},
+        "contrasts": {volume.name: volume.header.acquisition for volume in volumes if volume.header.acquisition},
         "people": people.numbered(volumes),
     }
 

@@ -152,11 +152,11 @@ def _pipeline_to_hand_on(cfg: Config, pipeline: Pipeline, train_set: Dataset) ->
     keys = [option.key for option in PIPELINE_OPTIONS.values()]
     settings = {key: values[key] for key in keys if not has_role(key, Role.OF_ONE_TEST)}
     has_maps_made_again = pipeline.espirit != cfg.INPUT.ESPIRIT_SETS
-    has_stored_maps = has_maps_made_again or any(volume.read_maps for volume in train_set.volumes)
+    has_stored_maps = has_maps_made_again or any(volume.reader.maps for volume in train_set.volumes)
     settings["DATA.MAPS"] = "file" if has_stored_maps else "calibration"
 
     # Only what was done to every volume describes the model's input.
-    preparations = {volume.preparation for volume in train_set.volumes}
+    preparations = {volume.header.preparation for volume in train_set.volumes}
     if all(each.whiten for each in preparations):
         settings["INPUT.WHITEN"] = True
     compressions = {(each.compress, each.compression) for each in preparations if each.compress}

@@ -281,7 +281,7 @@ def _best_metric(state: TrainState) -> str:
         return name_of(state.cfg.VAL.BEST_METRIC)
     volumes = [volume for subset in state.val_sets for volume in subset.dataset.volumes]
     for metric in ("dice", "auc"):
-        if any(TASK_METRICS[metric] in volume.targets for volume in volumes):
+        if any(TASK_METRICS[metric] in volume.reader.labels for volume in volumes):
             return metric
     return "ssim" if all(subset.has_targets for subset in state.val_sets) else "loss"
 

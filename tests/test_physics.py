@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from recon import Measurement, ReconError
 from recon.coils.maps import normalise
 from recon.physics import fftc, ifftc, rss, tiling
+from recon.physics.algebra import image_scale
 from recon.physics.cropping import centre, cut, overlap
-from recon.physics.measurement import image_scale
 
 sizes = st.integers(1, 12)
 problems = st.tuples(sizes, sizes, st.integers(1, 4), st.integers(1, 2), st.integers(1, 2), st.booleans())

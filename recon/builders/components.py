@@ -14,10 +14,11 @@ from recon.losses.terms import domain_of
 from recon.metrics.quality import TASK_METRICS, Metrics, directions, further_metrics, name_of
 from recon.metrics.tasks import TaskScorer
 from recon.models import unshifted
-from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, keep_acquired, needs_of
+from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
 from recon.models.blocks import batch_norm
 from recon.models.blocks.execution import compile_networks, save_memory
 from recon.models.extended import HEADS, SAMPLERS, Extended, reconstruction_of
+from recon.models.keep_acquired import KeepingAcquired
 from recon.models.learned_maps import LearnedMaps
 from recon.optimizer import Schedule, build_optimizer
 from recon.registry import canonical, imported, is_import_path
@@ -76,9 +77,9 @@ def build_model(cfg: Config) -> nn.Module:
         with cfg.blame("INPUT.FFT"):
             if cfg.MODEL.MODEL_NAME not in unshifted.SUITED or cfg.MODEL.KEEP_ACQUIRED:
                 raise ReconError(f"unshifted is for {', '.join(unshifted.SUITED)}, without MODEL.KEEP_ACQUIRED")
-        unshifted.run_unshifted(model)
+        model = unshifted.RunUnshifted(model)
     if cfg.MODEL.KEEP_ACQUIRED:
-        model.register_forward_hook(keep_acquired)
+        model = KeepingAcquired(model)
     if cfg.MODEL.LOW_MEMORY:
         save_memory(model)
     model = with_extensions(cfg, model)
@@ -126,7 +127,7 @@ def check_trainable(cfg: Config, model: nn.Module) -> None:
 
 
 def _freeze(model: nn.Module, patterns: list[str]) -> None:
-    parameters = dict(model.named_parameters())
+    parameters = {name: x for name, x in model.state_dict(keep_vars=True).items() if isinstance(x, nn.Parameter)}
     frozen = checkpoint.matching(parameters, patterns)
     if frozen and len(frozen) == len(parameters):
         raise ReconError("leaves nothing to train")

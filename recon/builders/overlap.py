@@ -94,7 +94,7 @@ def refuse(cfg: Config, split: str, sources: Sequence[Source], lineage: Lineage,
 
 def _scored(volumes: Iterable[Volume], split: str) -> list[Volume]:
     """In a test, a scan without a target or labels gets an image, but no score that could be too good."""
-    return [volume for volume in volumes if split == "VAL" or volume.has_reference or volume.targets]
+    return [volume for volume in volumes if split == "VAL" or volume.has_reference or volume.reader.labels]
 
 
 def has_chosen(cfg: Config, sources: Sequence[Source], best: Lineage) -> bool:
@@ -136,7 +136,7 @@ def marked(
             found[caveats.CHOSEN] = caveats.of_choice(chosen, len(volumes))
         if any(map(calibrated_on.has, scored)):
             found[caveats.CALIBRATION_OVERLAP] = caveats.OF_CALIBRATION_OVERLAP
-        if subset.dataset.masking and any(volume.read_maps for volume in volumes):
+        if subset.dataset.masking and any(volume.reader.maps for volume in volumes):
             found[caveats.STORED_MAPS] = caveats.OF_STORED_MAPS
         return found
 

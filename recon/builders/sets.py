@@ -1,7 +1,7 @@
 """From the config and its volumes to the sets that are trained, validated and tested on."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
@@ -44,7 +44,9 @@ class EvaluationSet:
         return all(volume.has_reference for volume in self.dataset.volumes)
 
 
-def _hold_out(cfg: Config) -> HoldOut:
+def _hold_out(cfg: Config) -> HoldOut | None:
+    if not cfg.SSDU.ENABLE:
+        return None
     return HoldOut(ratios=tuple(cfg.SSDU.RATIOS), narrowness=cfg.SSDU.NARROWNESS, whole_lines=cfg.SSDU.WHOLE_LINES)
 
 
@@ -61,10 +63,10 @@ def _augmentation(cfg: Config) -> Augmentation | None:
 
 
 def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) -> Dataset:
-    volumes = [replace(v, self_supervised=cfg.SSDU.ENABLE) for source in sources["TRAIN"] for v in source.volumes]
-    volumes += [volume for source in sources["TRAIN_SUPERVISED"] for volume in source.volumes]
+    supervised = volumes_of(sources["TRAIN_SUPERVISED"])
     return Dataset(
-        volumes=volumes,
+        volumes=volumes_of(sources["TRAIN"]) + supervised,
+        supervised=frozenset(volume.origin for volume in supervised),
         masking=masking(cfg),
         needs=needs,
         calibration=cfg.INPUT.CALIBRATION,
@@ -96,13 +98,13 @@ def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs
 
     sets = []
     for source in sources:
-        volumes = [replace(_central(v, central_slices), self_supervised=cfg.SSDU.ENABLE) for v in source.volumes]
+        volumes = [_central(volume, central_slices) for volume in source.volumes]
         datasets = {}
-        if full := [volume for volume in volumes if not volume.undersampled]:
+        if full := [volume for volume in volumes if not volume.sampling.undersampled]:
             for rate, fraction in pairs:
                 label = f"{rate:g}x" if uses[rate] == 1 else f"{rate:g}x_{fraction:g}"
                 datasets[label] = dataset(full, replace(masks, pairs=((rate, fraction),)))
-        if undersampled := [volume for volume in volumes if volume.undersampled]:
+        if undersampled := [volume for volume in volumes if volume.sampling.undersampled]:
             datasets["acquired"] = dataset(undersampled, None)
         for label, each in datasets.items():
             sets.append(
@@ -183,26 +185,13 @@ def _output_crop(cfg: Config) -> tuple[int, int] | None:
             return size_of([int(side) for side in size.split("x")])
 
 
-def _read_among(indices: Sequence[int], read: Callable[[int], Any], index: int) -> Any:
-    return read(indices[index])
-
-
 def _central(volume: Volume, count: int) -> Volume:
-    """The central slices of each echo, in its first repetition."""
+    """The central slices of each contrast, in its first repetition."""
     if not 0 < count < volume.slices:
         return volume
     length = volume.stack_slices
-    contrasts = volume.contrasts or tuple(range(volume.series))
-    stacks = [contrasts.index(contrast) for contrast in dict.fromkeys(contrasts)]
-    indices = [stack * length + index for stack in stacks for index in range(length)[centre_span(length, count)]]
-    among = partial(partial, _read_among, indices)  # A closure could not be sent to a spawned loader worker.
-    return replace(
-        volume,
-        shape=(len(indices), *volume.shape[1:]),
-        series=len(stacks),
-        contrasts=(),
-        geometry=None,
-        read=among(volume.read),
-        read_maps=among(volume.read_maps) if volume.read_maps else None,
-        targets={task: among(read) for task, read in volume.targets.items()},
-    )
+    contrasts = [stack.contrast for stack in volume.header.stacks]
+    firsts = [contrasts.index(contrast) for contrast in dict.fromkeys(contrasts)]
+    indices = [stack * length + index for stack in firsts for index in range(length)[centre_span(length, count)]]
+    central = replace(volume, shape=(len(indices), *volume.shape[1:]), reader=volume.reader.among(indices))
+    return central.with_header(stacks=tuple(volume.header.stacks[stack] for stack in firsts), geometry=None)

@@ -66,7 +66,7 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
     volumes = volumes_of(sources)
     warn_about(volumes)
     _report_unused_options(cfg, volumes)
-    if inferred := dict.fromkeys(volume.inferred_axes for volume in volumes if volume.inferred_axes):
+    if inferred := dict.fromkeys(volume.origin.inferred_axes for volume in volumes if volume.origin.inferred_axes):
         logger.info("Taking the axes %s", summarise(inferred))
     return indexed
 
@@ -80,7 +80,7 @@ def _labelled(
 
     def labelled(split: str, source: Source) -> Source:
         volumes = list(islice(all_labelled, len(source.volumes)))
-        if missing := [volume.name for volume in volumes if task not in volume.targets]:
+        if missing := [volume.name for volume in volumes if task not in volume.reader.labels]:
             hint = "; LABELS.UNLISTED normal gives them the first class" if is_table(given) else ""
             count = f"{len(missing)} of the {len(volumes)} volumes of DATA.{split}"
             logger.warning(
@@ -104,7 +104,9 @@ def check_labels(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
     """Whether each head has anything to learn from, and the score that picks the best checkpoint can be had."""
 
     def has_labels(task: str, *splits: str) -> bool:
-        return any(task in volume.targets for split in splits for source in sources[split] for volume in source.volumes)
+        return any(
+            task in volume.reader.labels for split in splits for source in sources[split] for volume in source.volumes
+        )
 
     for task in needs.classes:
         with cfg.blame(f"LABELS.{task.upper()}"):
@@ -118,7 +120,7 @@ def check_labels(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
 
 def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:
     """It is no error, for the same config may read other files for its test than for its training."""
-    for name in read_options_of(cfg).unused_by({volume.format for volume in volumes}):
+    for name in read_options_of(cfg).unused_by({volume.origin.format for volume in volumes}):
         option = READ_OPTIONS[name]
         logger.warning("%s has no effect here: it is for %s", option.key, ", ".join(option.formats))
 
@@ -177,7 +179,9 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
                         "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
                     )
                 volume = with_own_token(with_person(examine(volume), rule))
-                volume = prepare(volume, maps_name=maps_names[file_name], will_be_masked=not volume.undersampled)
+                volume = prepare(
+                    volume, maps_name=maps_names[file_name], will_be_masked=not volume.sampling.undersampled
+                )
                 if cfg.DATA.STRICT:
                     volume.refuse_warnings()
                 return volume

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from recon.builders import sources
 from recon.builders.sets import EvaluationSet
@@ -64,8 +64,8 @@ def _files_in(values: Mapping[str, Any]) -> list[Path]:
 
 def _content_of(volume: Volume, cfg: Config) -> str:
     """Of its samples, maps and labels."""
-    origin = [contents.of_file(path) for path in volume.files] if volume.path else cfg.SIMULATED.KIND
-    return digest(volume.name, volume.shape, origin, volume.labels_stamp)[:16]
+    origin = [contents.of_file(path) for path in volume.origin.files] if volume.path else cfg.SIMULATED.KIND
+    return digest(volume.name, volume.shape, origin, volume.origin.labels_stamp)[:16]
 
 
 def _names_of(dataset: Dataset) -> int:
@@ -119,14 +119,13 @@ def stamp_of_volume(subset: EvaluationSet, volume: Volume) -> str:
     masks = []
     if dataset.masking:
         with about(volume.path or volume.name):
-            seed = evaluation_seed(volume.name)
-            if dataset.masking.is_off_grid:
-                drawn = tuple(dataset.masking.draw_trajectory(seed, volume.plane, volume.frames))
-            else:
-                drawn = dataset.masking.of_volume(volume, seed, volume.plane)
+            encoding, *drawn = dataset.masking.acquisition(volume, evaluation_seed(volume.name), volume.plane)
+        drawn += [x.numpy() for x in vars(encoding).values() if isinstance(x, Tensor)]
         masks = [hashlib.sha256(mask.tobytes()).hexdigest() for mask in drawn]
     options = {name: getattr(volume, name) for name in ("name", "shape", "labels_stamp", "person")}
-    return stamp({**options, "crop": dataset.crop, "masks": masks}, [*volume.files, *subset.regions.files_of(volume)])
+    return stamp(
+        {**options, "crop": dataset.crop, "masks": masks}, [*volume.origin.files, *subset.regions.files_of(volume)]
+    )
 
 
 def stamp_of_setting(cfg: Config, source: Checkpoint | None) -> str:

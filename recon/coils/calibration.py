@@ -1,6 +1,5 @@
 """Calibration data for a scan that has no fully sampled block at the centre of a grid."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,35 +8,15 @@ from torch import Tensor
 
 from recon.coils.espirit_maps import patches
 from recon.masks.sampling import find_calibration
-from recon.physics import Measurement, conjugate_gradient, fftc
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import centre_span
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import nonzero, per_sample
 
 FEWEST_LINES = 6  # A shorter run may be there by chance.
 NEAR = 1 / 8  # A run must come within this share of the axis of the peak, or it holds little signal.
 KERNEL = 5  # A missing line is made of the two on each side, over five samples of the readout.
 FITTED = (64, 32)  # So much of the centre fits the weights for that.
 RIDGE = 1e-4
-GRIDDED_REACH = (5, 12)  # Off the grid, the block reaches from so few to so many cells from the centre.
-DENSE = 0.85  # It ends where the samples cover less than this share of the cells.
-GRIDDING_STEPS = 10
-
-
-def gridded_centre(y: Measurement) -> Tensor:
-    """The [batch, coil, 1, readout, phase] calibration data of a non-Cartesian scan, from the shots of all frames."""
-    encoding = y.non_cartesian
-    assert encoding is not None
-    pooled = replace(encoding, kernel=encoding.kernel.mean(2, keepdim=True))
-    images = conjugate_gradient(pooled.gram, y.coil_images.mean(2, keepdim=True), GRIDDING_STEPS)
-
-    least, most = GRIDDED_REACH
-    radii = torch.arange(least + 1, most + 1, device=images.device)
-    is_within = encoding.trajectory.square().sum(1).flatten(1)[..., None] < radii**2
-    covered = (encoding.weights.flatten(1)[..., None] * is_within).sum(1) / (torch.pi * radii**2)
-    reach = per_sample(least + (covered > DENSE).sum(1), images)
-    rows, columns = ((torch.arange(size, device=images.device) - size // 2 + 0.5).abs() for size in y.image_shape)
-    return fftc(images) * (rows[:, None].maximum(columns) < reach)
 
 
 def time_average(kspace: Tensor, masks: Tensor) -> Tensor:

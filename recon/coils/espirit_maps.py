@@ -6,9 +6,9 @@ from torch import Tensor
 from recon.errors import ReconError
 from recon.masks.sampling import find_calibration, find_mask
 from recon.physics import numerics, rss
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import Window, cut
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import nonzero
 
 BLOCK = (48, 24)  # The most samples that calibrate. Smooth maps gain nothing from more.
 KERNEL = 5  # It shrinks with the block, so that there are enough windows to find the subspace.

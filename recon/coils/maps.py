@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from recon.physics import ifftc, rss
-from recon.physics.measurement import nonzero
+from recon.physics.algebra import nonzero
 
 TAPER_WIDTH = 0.7  # DIRECT's, as a share of half the phase axis. Its trained weights expect it.
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from recon.errors import ReconError, suggest
 from recon.physics import fftc, ifftc, numerics
+from recon.physics.algebra import coil_covariance, principal_components
 from recon.physics.encoding.fourier import READOUT
-from recon.physics.measurement import coil_covariance, principal_components
 
 RIDGE = 1e-6  # This share of the mean variance keeps a dead coil from being amplified without bound.
 POOLED_ROWS = 2  # Geometric compression pools so many rows on each side, against the noise of a single one.

@@ -17,12 +17,12 @@ MatrixOfSlice = Callable[[Slice], Tensor]
 
 
 def whitened(volume: Volume) -> Volume:
-    if volume.preparation.whiten:
+    if volume.header.preparation.whiten:
         return volume
-    if volume.noise is None:
+    if volume.header.noise is None:
         raise ReconError("holds no noise scan to whiten with; leave out --whiten or INPUT.WHITEN")
-    mixed = _mixed(volume, partial(_whitening, volume.noise), volume.coils)
-    return replace(mixed, preparation=replace(volume.preparation, whiten=True))
+    mixed = _mixed(volume, partial(_whitening, volume.header.noise), volume.coils)
+    return mixed.with_header(preparation=replace(volume.header.preparation, whiten=True))
 
 
 def compressed(volume: Volume, coils: int, method: str) -> Volume:
@@ -33,7 +33,7 @@ def compressed(volume: Volume, coils: int, method: str) -> Volume:
     if not 0 < coils < volume.coils:
         return volume
     mixed = _mixed(volume, partial(_compression, coils, method), coils)
-    return replace(mixed, preparation=replace(volume.preparation, compress=coils, compression=method))
+    return mixed.with_header(preparation=replace(volume.header.preparation, compress=coils, compression=method))
 
 
 def _whitening(covariance: np.ndarray, data: Slice) -> Tensor:
@@ -41,20 +41,18 @@ def _whitening(covariance: np.ndarray, data: Slice) -> Tensor:
 
 
 def _compression(coils: int, method: str, data: Slice) -> Tensor:
-    if method == "geometric" and (data.trajectory is not None or (data.mask is not None and data.mask.shape[1] > 1)):
+    if method == "geometric" and (not data.encoding.is_fft or (data.mask is not None and data.mask.shape[1] > 1)):
         raise ReconError("has no fully sampled readout for geometric compression; use svd")
     return compression_matrix(torch.from_numpy(data.kspace)[None], coils, method)
 
 
 def _mixed(volume: Volume, matrix_of: MatrixOfSlice, coils: int) -> Volume:
-    return replace(
-        volume,
-        shape=(volume.slices, coils, *volume.shape[2:]),
-        read=partial(_read, volume, matrix_of),
-        read_maps=partial(_read_maps, volume, matrix_of) if volume.read_maps else None,
-        stores_maps=False,  # Those in the file belong to the coils of the file.
-        noise=None,
+    mixed = volume.with_reader(
+        slice=partial(_read, volume, matrix_of),
+        maps=volume.reader.maps and partial(_read_maps, volume, matrix_of),
+        open_maps=None,  # Those in the file belong to the coils of the file.
     )
+    return replace(mixed, shape=(volume.slices, coils, *volume.shape[2:])).with_header(noise=None)
 
 
 def _acquired(volume: Volume, index: int) -> Slice:
@@ -79,7 +77,7 @@ def _read(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> Slice:
 
 
 def _read_maps(volume: Volume, matrix_of: MatrixOfSlice, index: int) -> np.ndarray:
-    assert volume.read_maps is not None
-    maps = torch.as_tensor(volume.read_maps(index))
+    assert volume.reader.maps is not None
+    maps = torch.as_tensor(volume.reader.maps(index))
     matrix = matrix_of(_acquired(volume, volume.in_first_stack(index)))
     return mix_maps(maps.cpu()[None], matrix)[0].numpy()

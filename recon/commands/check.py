@@ -34,35 +34,35 @@ def _facts(volume: Volume, found: Survey) -> dict[str, str]:
     middle = volume.read(volume.central_slice)
     mask, region = own_sampling(volume, middle)
     facts = {
-        "format": volume.format,
+        "format": volume.origin.format,
         "shape": "{} slices, {} coils, {} frames, {} x {}; image {} x {}".format(*volume.shape, *volume.crop),
-        "axes": volume.inferred_axes and f"taking {volume.inferred_axes}",
-        "stacks": f"{volume.series} (echoes, sets or repetitions)" if volume.series > 1 else "",
+        "axes": volume.origin.inferred_axes and f"taking {volume.origin.inferred_axes}",
+        "stacks": f"{volume.stacks} (echoes, sets or repetitions)" if volume.stacks > 1 else "",
         "voxel": " x ".join(f"{mm:.3g}" for mm in volume.voxel_size) + " mm" if volume.voxel_size else "unknown",
         "orientation": _orientation(volume),
         "sampling": _sampling(volume, mask),
         "calibration": _calibration(middle, region),
         "target": _target(volume),
-        "coil maps": "stored" if volume.stores_maps else "none stored",
-        "noise scan": "no" if volume.noise is None else "yes",
+        "coil maps": "stored" if volume.reader.open_maps else "none stored",
+        "noise scan": "no" if volume.header.noise is None else "yes",
         "scale": f"largest sample {found.largest:.3g}",
         "peak offset": "{:+d}, {:+d} samples".format(*found.peak_offset),
     }
-    if volume.off_grid:
-        facts |= {"sampling": volume.off_grid, "calibration": "from the centre of the shots", "peak offset": ""}
+    if volume.sampling.shots:
+        facts |= {"sampling": volume.sampling.shots, "calibration": "from the centre of the shots", "peak offset": ""}
     return {label: text for label, text in facts.items() if text}
 
 
 def _orientation(volume: Volume) -> str:
-    if volume.geometry is None or volume.geometry.directions is None:
+    if volume.header.geometry is None or volume.header.geometry.directions is None:
         return "unknown"
-    normals = np.abs(volume.geometry.directions[:, 0])
+    normals = np.abs(volume.header.geometry.directions[:, 0])
     names = (("" if normal.max() > UPRIGHT else "oblique ") + PLANES[normal.argmax()] for normal in normals)
     return ", ".join(dict.fromkeys(names))
 
 
 def _sampling(volume: Volume, mask: np.ndarray) -> str:
-    if not volume.undersampled:
+    if not volume.sampling.undersampled:
         return "full" if mask.all() else "full, zero-padded"
     kind = "lines" if mask.shape[1] == 1 else "2-D"
     return f"{kind}, {1 / mask.mean():.2f}x"
@@ -79,6 +79,6 @@ def _calibration(data: Slice, region: np.ndarray) -> str:
 
 
 def _target(volume: Volume) -> str:
-    if volume.stores_target:
+    if volume.header.stores_target:
         return "stored"
     return "from k-space" if volume.has_reference else "none"

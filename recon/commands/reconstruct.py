@@ -48,6 +48,10 @@ class Task:
     namesakes: list[Path]  # what other formats would write
     maps_name: str
 
+    @property
+    def listed(self) -> str:
+        return ", ".join(str(path) for path in self.files if path.exists())
+
 
 def main(args: argparse.Namespace) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
@@ -70,16 +74,16 @@ def main(args: argparse.Namespace) -> None:
             to_write = outputs_of(name)
             volume = _prepared(opening.open_volume(path, name, options), task, options, reconstructor)
             heed(volume, args.strict)
-            volume = replace(volume, crop=volume.plane) if args.no_crop else volume
+            volume = volume.with_header(crop=volume.plane) if args.no_crop else volume
             result = replace(reconstructor, team=team).as_acquired(volume)
             if not team.leads:
                 return ""
-            heed(replace(volume, warnings=tuple(of_poor_quality(result))), args.strict)
+            heed(volume.with_origin(warnings=tuple(of_poor_quality(result))), args.strict)
             with to_write.writing(may_replace=args.overwrite):
                 for kind, destination in task.destinations.items():
                     outputs.write(destination, kind, result)
             remarks = ", ".join(_remarks(result, reconstructor.pipeline))
-            return f"{path} ({remarks}) -> {', '.join(map(str, task.files))}"
+            return f"{path} ({remarks}) -> {task.listed}"
 
         remaining = distributed.on_main(lambda: _remaining(tasks, outputs_of, args.overwrite))
         share_out(remaining, reconstruct, partial(slices_of, options=options))
@@ -95,11 +99,11 @@ def _prepared(volume: Volume, task: Task, options: ReadOptions, reconstructor: R
 def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
     volume = result.volume
     remarks = [f"{result.acceleration:.2f}x"]
-    if volume.off_grid:
-        remarks.append(volume.off_grid)
-    if volume.inferred_axes:
-        remarks.append(f"axes {volume.inferred_axes}")
-    if volume.read_maps:
+    if volume.sampling.shots:
+        remarks.append(volume.sampling.shots)
+    if volume.origin.inferred_axes:
+        remarks.append(f"axes {volume.origin.inferred_axes}")
+    if volume.reader.maps:
         remarks.append("stored maps")
     if pipeline.adapt_steps:
         remarks.append(f"adapted for {result.adapted_steps} steps")
@@ -149,10 +153,11 @@ def _tasks(files: Files, args: argparse.Namespace, reconstructor: Reconstructor)
     for name, stem in output_stems(files).items():
         places = {kind: outputs.destination(args.output, stem, kind) for kind in IMAGE_FORMATS}
         places = {named: args.output} if named else places
+        written = [path for kind in kinds for path in outputs.paths_of(places[kind], kind, args.complex, is_segmented)]
         tasks[name] = Task(
             scan=files[name],
             destinations={kind: places[kind] for kind in kinds},
-            files=[path for kind in kinds for path in outputs.paths_of(places[kind], kind, args.complex, is_segmented)],
+            files=list(dict.fromkeys(written)),
             namesakes=[path for kind, place in places.items() for path in outputs.paths_of(place, kind, True, True)],
             maps_name=maps_names[name],
         )
@@ -193,5 +198,5 @@ def _remaining(tasks: dict[str, Task], outputs_of: Callable[[str], Outputs], ove
         each.check(may_replace=overwrite)
     done = {name for name, each in begun.items() if not overwrite and each.are_current}
     for name in sorted(done):
-        say(f"{tasks[name].scan} -> {', '.join(map(str, tasks[name].files))}: already there")
+        say(f"{tasks[name].scan} -> {tasks[name].listed}: already there")
     return {name: task.scan for name, task in tasks.items() if name not in done}

@@ -20,8 +20,8 @@ from recon.formats.options import ReadOptions
 from recon.formats.plausibility import examined
 from recon.inference.pipeline import prepare_volume
 from recon.masks.sampling import own_sampling
+from recon.physics.algebra import reference_image
 from recon.physics.cropping import ALL, centre, centre_crop, centre_span, crop_kspace, take_rows
-from recon.physics.measurement import reference_image
 from recon.provenance import people
 from recon.provenance.lineage import with_own_token
 from recon.structures import Needs, Pipeline, Slice, Volume
@@ -46,25 +46,23 @@ def rewrite(args: argparse.Namespace) -> None:
 def _rewritten(path: Path, name: str, options: ReadOptions, pipeline: Pipeline, strict: bool) -> Content:
     """Keeps only the readout rows of the output, and stores any maps."""
     volume = opening.open_volume(path, name, options)
-    if volume.off_grid:
+    if volume.sampling.shots:
         raise ReconError("is radial or spiral, which fastMRI's layout cannot hold; use the file as it is")
     if volume.frames > 1:
         raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
     heed(examined(volume, options), strict)  # The check finds the same in the new file, which need not store that.
     volume = with_own_token(volume)
-    volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.stores_maps else ""), Needs())
+    volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.reader.open_maps else ""), Needs())
     volume = compressed(volume, pipeline.compress, pipeline.compression)
 
     # Rows can only be dropped where the readout is fully sampled.
     mask, _ = own_sampling(volume, volume.read(volume.central_slice))
-    can_drop_rows = not volume.undersampled or mask.shape[1] == 1
+    can_drop_rows = not volume.sampling.undersampled or mask.shape[1] == 1
     height = volume.crop[0] if can_drop_rows else volume.plane[0]
     rows = centre_span(volume.plane[0], height)
-    rewritten = replace(
-        volume,
-        shape=(*volume.shape[:3], height, volume.plane[1]),
-        geometry=volume.geometry and volume.geometry.cropped((rows, ALL)),
-        preparation=replace(volume.preparation, espirit=pipeline.espirit or volume.preparation.espirit),
+    rewritten = replace(volume, shape=(*volume.shape[:3], height, volume.plane[1])).with_header(
+        geometry=volume.header.geometry and volume.header.geometry.cropped((rows, ALL)),
+        preparation=replace(volume.header.preparation, espirit=pipeline.espirit or volume.header.preparation.espirit),
     )
     labels = (
         centre_crop(label_volumes.read(path, volume)[:, 0], rewritten.plane) if label_volumes.has_own(path) else None
@@ -78,18 +76,18 @@ def _rewritten_slice(volume: Volume, rows: slice, espirit_sets: int, index: int)
 
     data = volume.read(index)
     mask, _ = own_sampling(volume, data)
-    kspace = shortened(np.where(mask, data.kspace, 0) if volume.undersampled else data.kspace)
+    kspace = shortened(np.where(mask, data.kspace, 0) if volume.sampling.undersampled else data.kspace)
     if not kspace.isfinite().all():
         raise ReconError(f"slice {index} holds NaN or infinity")
     calibration = None if data.calibration is None else shortened(data.calibration)
     target = data.target
-    if target is None and not volume.undersampled:
+    if target is None and not volume.sampling.undersampled:
         target = reference_image(kspace, centre(kspace.shape, volume.crop), dim=0).numpy()
 
     maps = None
     if espirit_sets:
         maps = espirit((kspace if calibration is None else calibration)[None], espirit_sets)[0].numpy()
-    elif volume.read_maps:
-        maps = take_rows(volume.read_maps(index), rows)
+    elif volume.reader.maps:
+        maps = take_rows(volume.reader.maps(index), rows)
     stored_calibration = None if calibration is None else calibration.numpy()
     return Slice(kspace=kspace.numpy(), target=target, mask=mask, calibration=stored_calibration), maps

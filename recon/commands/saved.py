@@ -82,7 +82,7 @@ def cropped(image: Tensor, leading: Sequence[int], size: Sequence[int], plane: S
 
 def at_the_scale_of(volume: Volume, image: Tensor) -> Tensor:
     """DIRECT's engine and recon 0.1 save Calgary-Campinas' images √(ny nz) times brighter than the challenge does."""
-    if volume.format != "calgary":
+    if volume.origin.format != "calgary":
         return image
     middle = volume.central_slice
     gain = (volume.plane[0] * volume.plane[1]) ** 0.5

@@ -80,11 +80,11 @@ def _read_target(path: Path, options: ReadOptions, strict: bool) -> tuple[Images
     if name := _target_without_kspace(path, options):
         return read_images(path, name), None
     volume = cmrxrecon.as_scored(opening.open_volume(path, path.name, options))
-    heed(volume if volume.stores_target else examined(volume, options, in_part=True, has_maps=True), strict)
+    heed(volume if volume.header.stores_target else examined(volume, options, in_part=True, has_maps=True), strict)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
     pixels = np.stack([target_of(volume, index) for index in range(volume.slices)])
-    return Images(pixels=torch.from_numpy(pixels), acquisition=volume.acquisition), volume
+    return Images(pixels=torch.from_numpy(pixels), acquisition=volume.header.acquisition), volume
 
 
 def _score(image: Tensor, target: Tensor, volume: Volume | None, protocol: str, name: str, further: Metrics) -> Scores:

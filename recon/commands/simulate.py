@@ -20,7 +20,7 @@ from recon.provenance.lineage import token_of
 from recon.runtime.digests import derive_seed
 from recon.runtime.logs import logger
 from recon.simulation.volumes import acquire, slice_position
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Slice, Volume
 
 BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the brightness 1.
 
@@ -87,7 +87,10 @@ def _simulated(
         return acquire(voxels[index], seed=derive_seed(name), z=z, coils=coils, oversampling=oversampling, noise=noise)
 
     volume = Volume(
-        name=name, path=path, shape=shape, crop=(rows, columns), read=read, acquisition=contrast, tokens=tokens
+        shape=shape,
+        origin=Origin(name=name, path=path, tokens=tokens),
+        header=Header(crop=(rows, columns), acquisition=contrast),
+        reader=Reader(slice=read),
     )
     own_labels = _labels_like(labels[name], path, size) if name in labels else None
     return Content(volume, make_slice=lambda index: (read(index), None), labels=own_labels)

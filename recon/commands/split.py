@@ -72,7 +72,7 @@ def _person(path: Path, rule: people.Rule) -> str:
     if identifier := persons.identifier_of(path, rule):
         return digest(identifier)
     is_scan = not path.name.lower().endswith(nifti.SUFFIXES)
-    if is_scan and rule.attribute == PERSON_ATTRIBUTE and (token := opening.open_volume(path, path.name).person):
+    if is_scan and rule.attribute == PERSON_ATTRIBUTE and (token := opening.open_volume(path, path.name).origin.person):
         return token
     raise ReconError(f"has no attribute {rule.attribute} that tells a person; give --pattern, or else --by-file")
 

@@ -12,14 +12,14 @@ from recon.coils.calibration import rescued_calibration
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
-from recon.masks.sampling import calgary_disc, own_sampling
+from recon.masks.sampling import own_sampling, under_rule
+from recon.physics.encoding.base import joined
 from recon.runtime.digests import derive_seed
 from recon.stages.augment import Augmentation
 from recon.stages.learned_masks import with_learned_mask
-from recon.structures import Needs, Sample, Slice, Volume
+from recon.structures import Needs, Origin, Sample, Slice, Volume
 
 Size = tuple[int, int]
-Sampled = tuple[Slice, np.ndarray, Size]  # a slice with its mask, its calibration region, and the size of its image
 
 
 @dataclass(frozen=True)
@@ -36,30 +36,37 @@ class Dataset:
     strip_rows: int = 0
     frames: int = 0
     augmentation: Augmentation | None = None
-    hold_out: HoldOut = HoldOut()
+    hold_out: HoldOut | None = None  # for self-supervision, which may use nothing but the samples of one fixed mask
+    supervised: frozenset[Origin] = frozenset()  # These volumes keep their targets all the same.
     sampler: nn.Module | None = None  # on the CPU and in eval mode, to choose the learned masks of an evaluation
 
     @property
     def slices(self) -> int:
         return sum(volume.slices for volume in self.volumes)
 
+    def _hold_out_for(self, volume: Volume) -> HoldOut | None:
+        return None if volume.origin in self.supervised else self.hold_out
+
     def evaluation_sample(self, volume: Volume, index: int) -> Sample:
         sample = self._sample(volume, index, evaluation_seed(volume.name), volume.plane, self.crop or volume.crop)
         if self.sampler:  # All slices of a volume get one mask.
             sample = with_learned_mask(replace(sample, seeds=(derive_seed(volume.name),)), self.sampler)
-        return replace(sample, seeds=(derive_seed(self.seed, volume.name, index),), covariance=_as_batch(volume.noise))
+        return replace(
+            sample, seeds=(derive_seed(self.seed, volume.name, index),), covariance=_as_batch(volume.header.noise)
+        )
 
     def loss_sample(self, volume: Volume, index: int) -> Sample:
         """For the validation loss. Under self-supervision, it always holds the same points out."""
         sample = self.evaluation_sample(volume, index)
         seed = derive_seed(volume.name, index)
-        return self.hold_out.split(sample, seed, self.needs) if volume.self_supervised else sample
+        return self.hold_out.split(sample, seed, self.needs) if self.hold_out else sample
 
     def training_sample(self, volume: Volume, index: int, epoch: int, progress: float = 0.0) -> Sample:
         """For training, `crop` cuts the scan itself, before it is undersampled. `progress` goes from 0 to 1."""
         seed = derive_seed(self.seed, epoch, volume.name, index)
         # A new mask in every epoch would show a self-supervised model all of k-space in the end.
-        mask_seed = evaluation_seed(volume.name) if volume.self_supervised else seed
+        hold_out = self._hold_out_for(volume)
+        mask_seed = evaluation_seed(volume.name) if hold_out else seed
         grid = _smaller(volume.plane, self.crop or volume.plane)
         crop = grid if self.whole_image else _smaller(volume.crop, grid)
         sample = self._sample(volume, index, mask_seed, grid=grid, crop=crop)
@@ -71,11 +78,11 @@ class Dataset:
             sample.frames(self.frames, moment),
             strip_position=torch.tensor([_uniform(seed, "strip")]),
             strip_rows=self.strip_rows,
-            peak=torch.tensor([volume.peak]) if volume.peak else None,
+            peak=torch.tensor([volume.header.peak]) if volume.header.peak else None,
             seeds=(derive_seed(seed, "model"),),
         )
-        if volume.self_supervised:
-            return self.hold_out.split(sample, seed, self.needs)
+        if hold_out:
+            return hold_out.split(sample, seed, self.needs)
         return self.augmentation.draw(sample, seed, progress) if self.augmentation else sample
 
     def _sample(self, volume: Volume, index: int, seed: int | list[int], grid: Size, crop: Size) -> Sample:
@@ -83,13 +90,12 @@ class Dataset:
         neighbours = self.needs.adjacent > 1 and volume.frames == 1
         with about(label):
             data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)
-            masking = None if volume.undersampled else self.masking
-            if volume.off_grid or (masking and masking.is_off_grid):
-                data, region, grid = self._off_grid(volume, data, masking, seed, grid)
-            else:
-                data, region, grid = self._on_grid(volume, data, masking, seed, grid, has_maps=maps is not None)
-            budget = masking and masking.budget(seed, region, _padding(volume, grid))
-            targets = {name: torch.from_numpy(read(index))[None] for name, read in volume.targets.items()}
+            masking = None if volume.sampling.undersampled else self.masking
+            data, region = self._sampled(volume, data, masking, seed, grid, has_maps=maps is not None)
+            grid = grid if masking else _acquired_grid(volume, data, grid)
+            region = self._calibration_region(volume, data, region, grid, has_maps=maps is not None)
+            budget = masking and masking.budget(seed, region, _padding(volume, data, grid))
+            targets = {name: torch.from_numpy(read(index))[None] for name, read in volume.reader.labels.items()}
         return Sample(
             labels=(label,),
             kspace=torch.as_tensor(data.kspace)[None],
@@ -97,73 +103,71 @@ class Dataset:
             calibration_mask=torch.from_numpy(region)[None, None, None],
             grid=grid,
             crop=crop,
-            fully_sampled=not volume.undersampled,
+            fully_sampled=not volume.sampling.undersampled,
             target=_as_batch(data.target),
             maps=_as_batch(maps),
             calibration=_as_batch(data.calibration),
-            trajectory=_as_batch(data.trajectory),
-            padding=None if data.trajectory is not None else _as_batch(_padding(volume, grid), axes=4),
-            is_on_grid=not volume.off_grid,
+            encoding=data.encoding,
+            padding=_as_batch(_padding(volume, data, grid), axes=4),
             neighbours=neighbours,
             budget=None if budget is None else torch.tensor([budget]),
             targets=targets,
         )
 
-    def _on_grid(
+    def _sampled(
         self, volume: Volume, data: Slice, masking: Masking | None, seed: int | list[int], grid: Size, has_maps: bool
-    ) -> Sampled:
+    ) -> tuple[Slice, np.ndarray]:
+        """The slice with its encoding and its mask, which are its own or drawn, and where that is fully sampled."""
         if masking is None:
             mask, region = own_sampling(volume, data, self.calibration)
-            # An axis that is already undersampled cannot be cropped.
-            grid = (grid[0], volume.plane[1]) if mask.shape[1] == 1 else volume.plane
-            if self.needs.input != "kspace" and not has_maps and (volume.peak_offset or not region.any()):
-                data = _with_rescued_calibration(volume, data, mask)
+            grid = _acquired_grid(volume, replace(data, mask=mask), grid)
+            if self.needs.input != "kspace" and not has_maps and (volume.sampling.peak_offset or not region.any()):
+                data = self._with_rescued_calibration(volume, data, mask)
         else:
-            mask, region = masking.of_volume(volume, seed, grid)
-            data = replace(data, calibration=None)
+            encoding, mask, region = masking.acquisition(volume, seed, grid)
+            data = replace(data, calibration=None, encoding=encoding)
+        if self.needs.cartesian and not data.encoding.is_fft:
+            raise ReconError("this model works on Cartesian k-space, so it cannot take spokes or spirals")
+        padding = _padding(volume, data, grid)
+        return replace(data, mask=mask if padding is None else mask & ~padding), region
 
-        if (padding := _padding(volume, grid)) is not None:
-            mask = mask & ~padding
-        if self.calibration == "calgary" and mask.shape[1] > 1:
-            region = calgary_disc(grid)
-        region = region & mask.all(0)
+    def _calibration_region(
+        self, volume: Volume, data: Slice, region: np.ndarray, grid: Size, has_maps: bool
+    ) -> np.ndarray:
+        """A scan with shots needs none, for they all cross the centre."""
+        assert data.mask is not None
+        if data.encoding.has_shots:
+            return region
+        region = under_rule(self.calibration, region, data.mask, grid) & data.mask.all(0)
         can_calibrate = region.any() or data.calibration is not None or has_maps or volume.coils == 1
         if self.needs.input != "kspace" and not can_calibrate:
             raise ReconError(
                 "has no calibration region to estimate coil maps from; "
                 "it needs fully sampled lines at the centre of k-space, or stored maps"
             )
-        return replace(data, mask=mask), region, grid
+        return region
 
-    def _off_grid(
-        self, volume: Volume, data: Slice, masking: Masking | None, seed: int | list[int], grid: Size
-    ) -> Sampled:
-        """Such a scan has no calibration region, for all its shots cross the centre."""
-        if self.needs.cartesian:
-            raise ReconError("this model works on Cartesian k-space, so it cannot take spokes or spirals")
-        if masking is None:
-            grid = volume.plane
-        else:
-            trajectory = masking.draw_trajectory(seed, grid, volume.frames)
-            data = replace(
-                data, trajectory=trajectory, mask=np.ones((1, trajectory.shape[2], 1), bool), calibration=None
-            )
-        return data, own_sampling(volume, data)[1], grid
+    def _with_rescued_calibration(self, volume: Volume, data: Slice, mask: np.ndarray) -> Slice:
+        """It stands apart from the samples, as a separate scan does. So self-supervision could hold none of it out."""
+        if data.calibration is not None or volume.coils == 1 or self._hold_out_for(volume) or not data.encoding.is_fft:
+            return data
+        return replace(data, calibration=rescued_calibration(data.kspace, mask, volume.sampling.peak_offset))
 
 
-def _with_rescued_calibration(volume: Volume, data: Slice, mask: np.ndarray) -> Slice:
-    """It stands apart from the samples, as a separate scan does. So self-supervision could hold none of it out."""
-    if data.calibration is not None or volume.coils == 1 or volume.self_supervised:
-        return data
-    return replace(data, calibration=rescued_calibration(data.kspace, mask, volume.peak_offset))
+def _acquired_grid(volume: Volume, data: Slice, grid: Size) -> Size:
+    """An axis that is undersampled already cannot be cropped."""
+    has_lines = data.encoding.is_fft and data.mask is not None and data.mask.shape[1] == 1
+    return (grid[0], volume.plane[1]) if has_lines else volume.plane
 
 
-def _padding(volume: Volume, grid: Size) -> np.ndarray | None:
+def _padding(volume: Volume, data: Slice, grid: Size) -> np.ndarray | None:
     """The columns of zero padding, which a crop spreads over all others."""
-    if not volume.columns or volume.columns == (0, grid[1]) or grid[1] != volume.plane[1]:
+    if data.encoding.has_shots:
+        return None
+    if not volume.sampling.columns or volume.sampling.columns == (0, grid[1]) or grid[1] != volume.plane[1]:
         return None
     padding = np.ones(grid[1], bool)
-    padding[slice(*volume.columns)] = False
+    padding[slice(*volume.sampling.columns)] = False
     return padding
 
 
@@ -192,9 +196,9 @@ def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, Any]:
         target=slices[count // 2].target,
         mask=_along_time([each.mask for each in slices]),
         calibration=_along_time([each.calibration for each in slices]),
-        trajectory=_along_time([each.trajectory for each in slices]),
+        encoding=joined([each.encoding for each in slices], -3) if count > 1 else slices[0].encoding,
     )
-    maps = _along_time([volume.read_maps(each) for each in indices]) if volume.read_maps else None
+    maps = _along_time([volume.reader.maps(each) for each in indices]) if volume.reader.maps else None
     return data, maps
 
 

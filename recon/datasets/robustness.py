@@ -10,8 +10,8 @@ from numpy.random import default_rng
 from torch import Tensor
 
 from recon.physics import fftc, ifftc, rss
+from recon.physics.algebra import image_scale
 from recon.physics.encoding.fourier import PHASE, READOUT
-from recon.physics.measurement import image_scale
 from recon.runtime.digests import derive_seed
 from recon.structures import Slice, Volume
 
@@ -20,12 +20,12 @@ POSES = 5  # The body holds each for a fifth of the lines. In the middle one, it
 
 def with_noise(volume: Volume, level: float) -> Volume:
     """White noise in each coil, whose standard deviation is `level` times the brightness of the middle slice."""
-    return replace(volume, read=partial(_read, volume, partial(_noisy, volume, level)))
+    return volume.with_reader(slice=partial(_read, volume, partial(_noisy, volume, level)))
 
 
 def with_motion(volume: Volume, extent: float) -> Volume:
     """Rigid motion in the plane, of up to `extent` pixels on each axis and `extent` degrees. The coils move too."""
-    return replace(volume, read=partial(_read, volume, partial(_moved, volume, extent)))
+    return volume.with_reader(slice=partial(_read, volume, partial(_moved, volume, extent)))
 
 
 def with_fewer_coils(volume: Volume, count: int) -> Volume:
@@ -33,14 +33,13 @@ def with_fewer_coils(volume: Volume, count: int) -> Volume:
     if volume.coils <= count:
         return volume
     kept = np.arange(count) * volume.coils // count
-    return replace(
-        volume,
-        shape=(volume.slices, count, *volume.shape[2:]),
-        read=partial(_read_coils, volume, kept),
-        read_maps=partial(_read_maps, volume, kept) if volume.read_maps else None,
-        stores_target=False,
-        peak=None,
-        noise=None,
+    return (
+        replace(volume, shape=(volume.slices, count, *volume.shape[2:]))
+        .with_reader(
+            slice=partial(_read_coils, volume, kept),
+            maps=partial(_read_maps, volume, kept) if volume.reader.maps else None,
+        )
+        .with_header(stores_target=False, peak=None, noise=None)
     )
 
 
@@ -91,5 +90,5 @@ def _read_coils(volume: Volume, kept: np.ndarray, index: int) -> Slice:
 
 
 def _read_maps(volume: Volume, kept: np.ndarray, index: int) -> np.ndarray:
-    assert volume.read_maps is not None
-    return volume.read_maps(index)[:, kept]
+    assert volume.reader.maps is not None
+    return volume.reader.maps(index)[:, kept]

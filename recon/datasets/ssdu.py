@@ -42,7 +42,7 @@ class HoldOut:
 
     def split(self, sample: Sample, seed: int, needs: Needs = Needs()) -> Sample:  # noqa: B008
         """One sample, with no target and with points held out."""
-        if sample.trajectory is not None:
+        if sample.encoding.has_shots:
             return replace(
                 sample, held_out=self._shots(derive_seed(seed, "hold out"), sample.mask), target=None, peak=None
             )

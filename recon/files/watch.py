@@ -8,7 +8,7 @@ from typing import Any
 from recon.errors import ReconError
 
 Stamp = tuple[int, int, int] | None
-Reader = Callable[..., Any]
+Read = Callable[..., Any]
 
 
 def stamp(path: Path) -> Stamp:
@@ -31,7 +31,7 @@ class WatchedReader:
     that was only touched or copied again goes on working.
     """
 
-    def __init__(self, read: Reader, files: Sequence[Path], reopen: Callable[[], Reader], subject: str) -> None:
+    def __init__(self, read: Read, files: Sequence[Path], reopen: Callable[[], Read], subject: str) -> None:
         self.read = read
         self.files = files
         self.reopen = reopen

@@ -19,10 +19,11 @@ from recon.files.watch import Stamp, stamp
 from recon.formats import bart, hdf5
 from recon.formats.axes import HOW, SURELY_COILS, infer_axes, parse_axes, unshared_detail
 from recon.formats.options import ReadOptions
-from recon.formats.scans import LoadedScan, check_allocation, open_scan, to_planes
+from recon.formats.scans import LoadedScan, check_allocation, open_loaded, to_planes
 from recon.options import AXES
 from recon.physics import fftc
 from recon.structures import Volume
+from recon.structures.header import Header, Origin, unnamed_stacks
 
 USUAL_NAMES = ("kspace", "ksp", "kdata", "k_space")
 SPACE = (3, 4, 5)  # the places of the readout, the phase and the partitions among AXES
@@ -190,8 +191,8 @@ def _load(path: Path, container: str, options: ReadOptions, header_version: Stam
     if options.content == "images":
         array = fftc(hdf5.as_complex(array), SPACE)
     if array.shape[-1] > 1:
-        return LoadedScan(to_planes(array), series=len(array), is_3d=True)
-    return LoadedScan(array[..., 0], warnings=warnings, inferred_axes=inferred)
+        return LoadedScan(to_planes(array), header=Header(stacks=unnamed_stacks(len(array)), is_3d=True))
+    return LoadedScan(array[..., 0], origin=Origin(warnings=warnings, inferred_axes=inferred))
 
 
 def check_matlab_file(path: Path) -> None:
@@ -212,4 +213,4 @@ def check_matlab_file(path: Path) -> None:
 
 
 def open_volume(path: Path, container: str, options: ReadOptions) -> Volume:
-    return open_scan(_load, path, container, options, stamp(path.with_suffix(".hdr")))
+    return open_loaded(_load, path, container, options, stamp(path.with_suffix(".hdr")))

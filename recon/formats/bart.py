@@ -11,9 +11,10 @@ from recon.files.local import read_text, write_bytes, write_text
 from recon.files.watch import Stamp, stamp
 from recon.formats.axes import PEAKED, PERHAPS_COILS, central_share, unshared_detail
 from recon.formats.options import ReadOptions
-from recon.formats.scans import LoadedScan, check_allocation, mean_of_acquired, open_scan, to_planes
+from recon.formats.scans import LoadedScan, check_allocation, mean_of_acquired, open_loaded, to_planes
 from recon.physics import fftc
 from recon.structures import Volume
+from recon.structures.header import Header, Origin, unnamed_stacks
 
 # BART's arrays have so many axes, and these among them. The first three are space.
 AXES = 16
@@ -59,10 +60,10 @@ def _load(path: Path, content: str, header_version: Stamp) -> LoadedScan:
     kspace = ordered.reshape(-1, array.shape[COILS], array.shape[TIME], *spatial)
     if content == "images":
         kspace = fftc(kspace, tuple(range(-len(spatial), 0)))
-    series = len(kspace) // array.shape[SLICES]
+    header = Header(stacks=unnamed_stacks(len(kspace) // array.shape[SLICES]), is_3d=len(spatial) == 3)
     if len(spatial) == 2:
-        return LoadedScan(kspace, series=series)
-    return LoadedScan(to_planes(kspace), series=series, is_3d=True, warnings=_coils_in_space(kspace))
+        return LoadedScan(kspace, header=header)
+    return LoadedScan(to_planes(kspace), header=header, origin=Origin(warnings=_coils_in_space(kspace)))
 
 
 def _coils_in_space(kspace: np.ndarray) -> tuple[str, ...]:
@@ -81,7 +82,7 @@ def _coils_in_space(kspace: np.ndarray) -> tuple[str, ...]:
 def open_volume(path: Path, options: ReadOptions) -> Volume:
     """The path may be that of the header."""
     data = path.with_suffix(".cfl")
-    return open_scan(_load, data if data.exists() else path, options.content, stamp(path.with_suffix(".hdr")))
+    return open_loaded(_load, data if data.exists() else path, options.content, stamp(path.with_suffix(".hdr")))
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

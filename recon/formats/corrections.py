@@ -17,18 +17,18 @@ from recon.structures.geometry import Geometry
 
 
 def corrected(volume: Volume, options: ReadOptions) -> Volume:
-    kind = NON_CARTESIAN if volume.off_grid else CARTESIAN
+    kind = NON_CARTESIAN if volume.sampling.shots else CARTESIAN
     for name in options.given:
         if READ_OPTIONS[name].scans not in ("", kind):
             raise ReconError(f"{options.as_flag(name)} does not apply to a {kind} scan")
     if options.voxel_size:  # Positions that went with a wrong size are no better.
-        volume = replace(volume, geometry=Geometry.of_size(options.voxel_size))
+        volume = volume.with_header(geometry=Geometry.of_size(options.voxel_size))
     if options.remove_spikes:
-        volume = replace(volume, read=partial(_without_spikes, volume))
+        volume = volume.with_reader(slice=partial(_without_spikes, volume))
     if options.centre_kspace:
         volume = _centred(volume)
     if options.shift_rows or options.shift_columns:
-        volume = replace(volume, read=partial(_shifted, volume, options.shift_rows, options.shift_columns))
+        volume = volume.with_reader(slice=partial(_shifted, volume, options.shift_rows, options.shift_columns))
     return volume
 
 
@@ -47,8 +47,10 @@ def _centred(volume: Volume) -> Volume:
     if offset == (0, 0):
         return volume
     shift = (-offset[0], -offset[1])
-    rolled = replace(volume, read=partial(_rolled, volume, shift), columns=None, calibration_region=None)
-    return with_found_sampling(replace(rolled, undersampled=False))
+    rolled = volume.with_reader(slice=partial(_rolled, volume, shift)).with_sampling(
+        columns=None, calibration_region=None
+    )
+    return with_found_sampling(rolled.with_sampling(undersampled=False))
 
 
 def _rolled(volume: Volume, shift: tuple[int, int], index: int) -> Slice:
@@ -60,8 +62,8 @@ def _rolled(volume: Volume, shift: tuple[int, int], index: int) -> Slice:
 
 
 def _shifted(volume: Volume, rows: bool, columns: bool, index: int) -> Slice:
-    if volume.is_3d and rows and columns:  # The third axis of the image has become the slices.
-        length = volume.slices // volume.series
+    if volume.header.is_3d and rows and columns:  # The third axis of the image has become the slices.
+        length = volume.stack_slices
         index = index // length * length + (index % length + length // 2) % length
     phase = np.ones(volume.plane, np.complex64)
     if rows:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recon.files.local import atomic, writing
-from recon.structures import Volume
+from recon.structures import Stack, Volume
 from recon.structures.geometry import Geometry
 from recon.version import __version__
 
@@ -31,6 +31,7 @@ class _Series:
     echo: int
     part: str  # magnitude or phase
     values: np.ndarray  # [time, slice, rows, columns]
+    stacks: list[Stack]  # of each time
 
     @property
     def scale(self) -> tuple[float, float]:
@@ -45,15 +46,16 @@ def write(folder: Path, magnitude: np.ndarray, phase: np.ndarray | None, volume:
     """Of [slice, time, rows, columns] images. Repetitions and frames become the time points of a series."""
     from pydicom.uid import generate_uid  # It is slow to import.
 
-    contrasts = np.array(volume.contrasts or range(volume.series))
+    contrasts = np.array([stack.contrast for stack in volume.header.stacks])
     parts = {"magnitude": magnitude} if phase is None else {"magnitude": magnitude, "phase": phase}
     shared = {"StudyInstanceUID": generate_uid(None), "FrameOfReferenceUID": generate_uid(None)}
     written: set[Path] = set()
     for echo, contrast in enumerate(np.unique(contrasts), 1):
+        own = [stack for stack in volume.header.stacks if stack.contrast == contrast for _ in range(volume.frames)]
         for number, (part, image) in enumerate(parts.items(), 1 + (echo - 1) * len(parts)):
-            stacks = image.reshape(volume.series, -1, *image.shape[1:])[contrasts == contrast]
+            stacks = image.reshape(volume.stacks, -1, *image.shape[1:])[contrasts == contrast]
             values = stacks.swapaxes(1, 2).reshape(-1, stacks.shape[1], *image.shape[2:])
-            series = _Series(number=number, echo=echo, part=part, values=values)
+            series = _Series(number=number, echo=echo, part=part, values=values, stacks=own)
             written |= _write_series(folder, series, volume, {**shared, "SeriesInstanceUID": generate_uid(None)})
 
     with writing(folder):  # What an earlier, longer result has left would pass for a part of this one.
@@ -80,7 +82,7 @@ def _write_series(folder: Path, series: _Series, volume: Volume, identifiers: di
             plane, own = geometry.as_viewed(index, plane)
             fields |= _of_plane(own)
         if is_oriented:
-            fields["TemporalPositionIdentifier"] = time + 1
+            fields |= {"TemporalPositionIdentifier": time + 1, **_of_times(series.stacks[time])}
 
         dataset = pydicom.Dataset()
         for keyword, value in fields.items():
@@ -126,10 +128,22 @@ def _of_mr(series: _Series, volume: Volume) -> dict[str, Any]:
         "SOPClassUID": "1.2.840.10008.5.1.4.1.1.4",  # MR Image Storage
         "ScanningSequence": "RM",  # research mode
         "SequenceVariant": "NONE",
-        "MRAcquisitionType": "3D" if volume.is_3d else "2D",
+        "MRAcquisitionType": "3D" if volume.header.is_3d else "2D",
         "EchoNumbers": series.echo,
         "NumberOfTemporalPositions": len(series.values),
     }
+
+
+def _of_times(stack: Stack) -> dict[str, Any]:
+    """DICOM has them in milliseconds."""
+    seconds = {
+        "EchoTime": stack.echo_time,
+        "InversionTime": stack.inversion_time,
+        "RepetitionTime": stack.repetition_time,
+    }
+    values = {name: 1e3 * time for name, time in seconds.items() if time} | {"FlipAngle": stack.flip_angle}
+    sequence = {"ScanningSequence": ["RM", "IR"]} if stack.inversion_time else {}
+    return {name: _decimals(value) for name, value in values.items() if value} | sequence
 
 
 def _of_capture() -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,17 +9,17 @@ import h5py
 import numpy as np
 
 from recon.errors import ReconError
-from recon.files.watch import Reader, WatchedReader
+from recon.files.watch import Read, WatchedReader
 from recon.formats import hdf5, origin
 from recon.formats.axes import MOST_COILS, PERHAPS_COILS, unshared_detail
 from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampling
-from recon.formats.xml_header import Header
+from recon.formats.xml_header import XmlHeader
 from recon.masks.lines import centre_lines
 from recon.masks.sampling import find_mask, is_undersampled, simplify
 from recon.provenance import people
-from recon.structures import Pipeline, Slice, Volume
+from recon.structures import Header, Origin, Pipeline, Reader, Sampling, Slice, Volume
 from recon.structures.geometry import Geometry
-from recon.structures.volume import Preparation
+from recon.structures.header import Preparation
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
 MAP_NAMES = ("maps", "sensitivity_map")
@@ -36,7 +35,7 @@ def open_volume(path: Path) -> Volume:
         kspace = hdf5.dataset(file, "kspace", "complex")
         shape = _shape_of(kspace)
         rows, columns = shape[-2:]
-        header = Header.in_dataset(file.get("ismrmrd_header"))
+        header = XmlHeader.in_dataset(file.get("ismrmrd_header"))
         target_name = _target_name(file, kspace)
         acquired = _acquired_columns(header, columns)
         mask = _read_mask(file, rows, columns)
@@ -44,24 +43,31 @@ def open_volume(path: Path) -> Volume:
         calibration_lines = hdf5.number(file, "num_low_frequency")
         voxel = header.voxel_size()
         volume = Volume(
-            name=path.name,
-            path=path,
             shape=shape,
-            crop=file[target_name].shape[1:] if target_name else _header_crop(header, rows, columns),
-            read=partial(_read_slice, path, target=target_name, with_mask=has_gaps, separate=_has_calibration(file)),
-            columns=acquired,
-            undersampled=has_gaps,
-            calibration_region=centre_lines(columns, min(int(calibration_lines), columns))
-            if calibration_lines
-            else None,
-            stores_target=target_name is not None,
-            stores_maps=any(name in file for name in MAP_NAMES),
-            peak=hdf5.number(file, "max"),
-            geometry=Geometry.of_size((voxel[2], *voxel[:2])) if voxel else None,
-            preparation=_read_preparation(file),
-            acquisition=hdf5.text(file, "acquisition"),
-            person=people.stated(hdf5.identifier(file)),
-            acceleration=hdf5.number(file, "acceleration"),
+            origin=Origin(name=path.name, path=path, person=people.stated(hdf5.identifier(file))),
+            header=Header(
+                stacks=(header.times(),),
+                crop=file[target_name].shape[1:] if target_name else _header_crop(header, rows, columns),
+                stores_target=target_name is not None,
+                peak=hdf5.number(file, "max"),
+                geometry=Geometry.of_size((voxel[2], *voxel[:2])) if voxel else None,
+                preparation=_read_preparation(file),
+                acquisition=hdf5.text(file, "acquisition"),
+            ),
+            reader=Reader(
+                open_maps=partial(_watched_maps, path, shape) if any(name in file for name in MAP_NAMES) else None,
+                slice=partial(
+                    _read_slice, path, target=target_name, with_mask=has_gaps, separate=_has_calibration(file)
+                ),
+            ),
+            sampling=Sampling(
+                columns=acquired,
+                undersampled=has_gaps,
+                calibration_region=centre_lines(columns, min(int(calibration_lines), columns))
+                if calibration_lines
+                else None,
+                acceleration=hdf5.number(file, "acceleration"),
+            ),
         )
         volume = origin.restored(volume, file.attrs.get(origin.ATTRIBUTE))
         if "ismrmrd_header" not in file and not target_name and _may_hold_coils(kspace):
@@ -71,7 +77,7 @@ def open_volume(path: Path) -> Volume:
             )
         if has_gaps or _looks_fully_sampled(kspace):
             return volume
-    return replace(volume, undersampled=with_found_sampling(volume).undersampled)
+    return volume.with_sampling(undersampled=with_found_sampling(volume).sampling.undersampled)
 
 
 def _shape_of(kspace: h5py.Dataset) -> tuple[int, ...]:
@@ -95,7 +101,7 @@ def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:
     return bool(coil.any()) and not is_undersampled(find_mask(coil))
 
 
-def _header_crop(header: Header, rows: int, columns: int) -> tuple[int, int]:
+def _header_crop(header: XmlHeader, rows: int, columns: int) -> tuple[int, int]:
     """As in fastMRI's code, an image that is narrower than its crop becomes a square of its width."""
     height = header.count("reconSpace/matrixSize/x") or rows
     width = header.count("reconSpace/matrixSize/y") or columns
@@ -160,7 +166,7 @@ def _read_mask(file: hdf5.Group, rows: int, columns: int) -> np.ndarray | None:
     return simplify(mask)
 
 
-def _acquired_columns(header: Header, columns: int) -> tuple[int, int] | None:
+def _acquired_columns(header: XmlHeader, columns: int) -> tuple[int, int] | None:
     encoded = header.count("encodedSpace/matrixSize/y")
     centre = header.count("encodingLimits/kspace_encoding_step_1/center")
     last = header.count("encodingLimits/kspace_encoding_step_1/maximum")
@@ -185,15 +191,17 @@ def _read_slice(path: Path, index: int, *, target: str | None, with_mask: bool, 
 
 
 def with_maps(volume: Volume, path: Path) -> Volume:
-    """The volume with the coil maps that a file stores."""
-    open_maps = partial(_open_maps, path, volume.shape)
-    read = open_maps()
-    files = hdf5.files_of(path)
-    watched = WatchedReader(read, files, reopen=open_maps, subject=f"the file of its maps, {path},")
-    return replace(volume, read_maps=watched, files=(*volume.files, *files))
+    """The volume with the coil maps that another file stores."""
+    volume = volume.with_reader(maps=_watched_maps(path, volume.shape))
+    return volume.with_origin(files=(*volume.origin.files, *hdf5.files_of(path)))
 
 
-def _open_maps(path: Path, shape: tuple[int, ...]) -> Reader:
+def _watched_maps(path: Path, shape: tuple[int, ...]) -> Read:
+    open_maps = partial(_open_maps, path, shape)
+    return WatchedReader(open_maps(), hdf5.files_of(path), reopen=open_maps, subject=f"the file of its maps, {path},")
+
+
+def _open_maps(path: Path, shape: tuple[int, ...]) -> Read:
     """Checks the maps against a volume's shape."""
     expected = (*shape[:2], *shape[3:])
     with hdf5.opened(path) as file:
@@ -212,7 +220,7 @@ def _read_maps(path: Path, name: str, index: int) -> np.ndarray:
 
 def _header(volume: Volume) -> bytes:
     """The fields that this reader and fastMRI's need, and no others."""
-    first, stop = volume.columns or (0, volume.shape[-1])
+    first, stop = volume.sampling.columns or (0, volume.shape[-1])
 
     def space(tag: str, size: tuple[int, ...]) -> str:
         fields = f"<matrixSize><x>{size[0]}</x><y>{size[1]}</y><z>1</z></matrixSize>"
@@ -253,17 +261,19 @@ def write_volume(file: h5py.File, volume: Volume, slices: Iterable[tuple[Slice, 
             masks[data.mask.tobytes()] = data.mask
         if data.target is not None:
             file.attrs["max"] = max(file.attrs.get("max", 0.0), float(data.target.max()))
-    if volume.undersampled and len(masks) == 1:  # Where the slices differ, their zeros tell each one's sampling.
+    if (
+        volume.sampling.undersampled and len(masks) == 1
+    ):  # Where the slices differ, their zeros tell each one's sampling.
         (mask,) = masks.values()
         file["mask"] = mask.squeeze().astype(np.float32)
 
     file["ismrmrd_header"] = _header(volume)
-    region = volume.calibration_region
+    region = volume.sampling.calibration_region
     attributes = {
-        "acquisition": volume.acquisition,
-        "acceleration": volume.acceleration,
+        "acquisition": volume.header.acquisition,
+        "acceleration": volume.sampling.acceleration,
         "num_low_frequency": int(region.sum()) if region is not None and len(region) == 1 else None,
-        PREPARATION: json.dumps(preparation_record(volume.preparation)),
+        PREPARATION: json.dumps(preparation_record(volume.header.preparation)),
         origin.ATTRIBUTE: origin.record(volume),
     }
     file.attrs.update({name: value for name, value in attributes.items() if value})

@@ -14,7 +14,8 @@ from recon.formats.off_grid.shots import to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import slice_of, volume_of_scan
 from recon.masks.sampling import own_sampling, simplify
-from recon.structures import Slice, Volume
+from recon.physics.encoding.base import Encoding, mapped
+from recon.structures import Header, Origin, Reader, Slice, Volume
 
 ArrayLike = np.ndarray | Tensor
 
@@ -45,7 +46,12 @@ def volume_of(kspace: Any) -> Volume:
     if array.ndim == 4:
         array = array[:, :, None]
     shape = tuple(array.shape)
-    return Volume(name="kspace", path=None, shape=shape, crop=(shape[3], shape[4]), read=partial(_read, array))
+    return Volume(
+        shape=shape,
+        origin=Origin(name="kspace", path=None),
+        header=Header(crop=(shape[3], shape[4])),
+        reader=Reader(slice=partial(_read, array)),
+    )
 
 
 def volume_off_grid(kspace: Any, trajectory: Any, mask: Any, options: ReadOptions, keeps_matrix: bool) -> Volume:
@@ -89,8 +95,8 @@ def _read_shots(volume: Volume, mask: np.ndarray, index: int) -> Slice:
 
 def with_mask(volume: Volume, mask: Any) -> Volume:
     slices, _, frames, rows, columns = volume.shape
-    if volume.off_grid:
-        return replace(volume, read=partial(_read_shots, volume, _of_shots(mask, volume.read(0).kspace.shape[2:])))
+    if volume.sampling.shots:
+        return volume.with_reader(slice=partial(_read_shots, volume, _of_shots(mask, volume.read(0).kspace.shape[2:])))
     given = _as_numpy(mask)
     is_for_each_slice = given.ndim == 3 and frames == 1
     masks = given[:, None] if is_for_each_slice else np.array(given, ndmin=4)  # [slice, time, readout, phase]
@@ -102,7 +108,15 @@ def with_mask(volume: Volume, mask: Any) -> Volume:
             f"it is {given.shape}"
         )
     masks = np.broadcast_to(masks != 0, (slices, *masks.shape[1:]))
-    return replace(volume, read=partial(_read_masked, volume, masks))
+    return volume.with_reader(slice=partial(_read_masked, volume, masks))
+
+
+def _read_encoded(volume: Volume, encoding: Encoding, index: int) -> Slice:
+    return replace(volume.read(index), encoding=mapped(lambda x: x[index % len(x)][None], encoding))
+
+
+def with_encoding(volume: Volume, encoding: Encoding) -> Volume:
+    return volume.with_reader(slice=partial(_read_encoded, volume, encoding))
 
 
 def loses_samples(volume: Volume, mask: Any) -> bool:
@@ -124,4 +138,4 @@ def with_maps(volume: Volume, maps: Any) -> Volume:
     elif shape not in [(slices, sets, coils, time, rows, columns) for sets in (1, 2) for time in (1, frames)]:
         wanted = (slices, coils, rows, columns)
         raise ReconError(f"maps must be shaped like kspace, {wanted}, or have two sets after the slices; not {shape}")
-    return replace(volume, read_maps=partial(_slice_of, array))
+    return volume.with_reader(maps=partial(_slice_of, array))

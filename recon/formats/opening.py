@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import h5py
 
 from recon.errors import ReconError, about
 from recon.files.sources import find_files
-from recon.files.watch import Reader, WatchedReader
+from recon.files.watch import Read, WatchedReader
 from recon.formats import arrays, bart, fastmri, foreign, hdf5, outside
 from recon.formats.corrections import corrected
 from recon.formats.off_grid import files as off_grid
@@ -114,8 +113,10 @@ def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> 
     """Checks a file and describes it."""
     volume = _described(path, options)
     reopen = partial(_reopened, path, options, expected=_layout(volume))
-    read = WatchedReader(volume.read, volume.files, reopen, subject="the file")
-    return replace(volume, name=name, read=FrameReader(read) if isinstance(volume.read, FrameReader) else read)
+    read = WatchedReader(volume.reader.slice, volume.origin.files, reopen, subject="the file")
+    return volume.with_origin(name=name).with_reader(
+        slice=FrameReader(read) if isinstance(volume.reader.slice, FrameReader) else read
+    )
 
 
 def _described(path: Path, options: ReadOptions) -> Volume:
@@ -129,8 +130,8 @@ def _described(path: Path, options: ReadOptions) -> Volume:
             volume = READERS[kind](path, options)
         else:
             volume = arrays.open_volume(path, kind, options)
-        files = tuple(dict.fromkeys((*_files_of(path, kind, options), *volume.files)))
-        return corrected(replace(volume, format=kind, files=files), options)
+        files = tuple(dict.fromkeys((*_files_of(path, kind, options), *volume.origin.files)))
+        return corrected(volume.with_origin(format=kind, files=files), options)
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
 
@@ -168,12 +169,12 @@ def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:
 
 def _layout(volume: Volume) -> str:
     """What batches and masks are planned by."""
-    sampling = "undersampled" if volume.undersampled else "fully sampled"
+    sampling = "undersampled" if volume.sampling.undersampled else "fully sampled"
     return f"{sampling} k-space of the shape {volume.shape} for images of {volume.crop}"
 
 
-def _reopened(path: Path, options: ReadOptions, expected: str) -> Reader:
+def _reopened(path: Path, options: ReadOptions, expected: str) -> Read:
     volume = _described(path, options)
     if _layout(volume) != expected:
         raise ReconError(f"it held {expected}, and now holds {_layout(volume)}")
-    return volume.read
+    return volume.reader.slice

@@ -8,44 +8,65 @@ from typing import Any
 import numpy as np
 
 from recon.errors import ReconError
-from recon.structures import Volume
+from recon.formats.scans import MAX_SLICES
+from recon.structures import Stack, Volume
 from recon.structures.geometry import Geometry
 
 ATTRIBUTE = "recon_origin"
+FORMAT_VERSION = 2
 MAX_WARNING = 1000  # characters
 
 
 def record(volume: Volume) -> str:
     content = {
-        "geometry": asdict(volume.geometry) if volume.geometry else None,
-        "series": volume.series,
-        "contrasts": volume.contrasts,
-        "is_3d": volume.is_3d,
-        "warnings": volume.warnings,
-        "person": volume.person,
-        "tokens": volume.tokens,
+        "format_version": FORMAT_VERSION,
+        "geometry": asdict(volume.header.geometry) if volume.header.geometry else None,
+        "stacks": list(map(asdict, volume.header.stacks)),
+        "is_3d": volume.header.is_3d,
+        "warnings": volume.origin.warnings,
+        "person": volume.origin.person,
+        "tokens": volume.origin.tokens,
     }
     return json.dumps(content, default=np.ndarray.tolist)
 
 
+def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+    """A record of any format as one of today's, but without what its own format did not know."""
+    version = content.pop("format_version", 1)
+    if version > FORMAT_VERSION:
+        raise ValueError
+    if version == 1:
+        count = min(int(content.pop("series")), MAX_SLICES)
+        content["stacks"] = [{"contrast": contrast} for contrast in content.pop("contrasts") or range(count)]
+    return content
+
+
 def restored(volume: Volume, text: Any) -> Volume:
-    """A user may have copied the attributes to a file with fewer slices. The record then tells nothing of it."""
+    """A user may have copied the attributes to a file with fewer slices. The record then tells little of it."""
     if text is None:
         return volume
-    with suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError, ZeroDivisionError):
-        content = json.loads(text)
-        series = int(content["series"])
-        tokens = tuple(map(str, content.get("tokens", ())))
-        volume = replace(volume, person=volume.person or str(content.get("person", "")), tokens=tokens)
-        contrasts = tuple(map(int, content["contrasts"]))
+    with suppress(ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        content = upgrade(json.loads(text))
+        person = volume.origin.person or str(content.get("person", ""))
+        volume = volume.with_origin(person=person, tokens=tuple(map(str, content.get("tokens", ()))))
+        stacks = tuple(map(_stack, content["stacks"]))
         geometry = content["geometry"] and _geometry(content["geometry"])
-        count = len(geometry.origins) if geometry and geometry.origins is not None else volume.slices // series
-        if count * series != volume.slices or series < 1 or len(contrasts) not in (0, series):
+        count = (
+            len(geometry.origins) if geometry and geometry.origins is not None else volume.slices // max(len(stacks), 1)
+        )
+        if count * len(stacks) != volume.slices:
             return volume.with_warning("has other slices than it was prepared with, so their place is not known")
         warnings = (" ".join(str(warning).split())[:MAX_WARNING] for warning in content["warnings"])
-        volume = replace(volume, geometry=geometry, series=series, contrasts=contrasts, is_3d=bool(content["is_3d"]))
-        return volume.with_warning(*warnings)
-    raise ReconError("its record of its source is damaged; prepare it again")
+        return volume.with_header(geometry=geometry, stacks=stacks, is_3d=bool(content["is_3d"])).with_warning(
+            *warnings
+        )
+    raise ReconError("its record of its source is damaged, or from a newer recon; prepare it again")
+
+
+def _stack(content: dict[str, Any]) -> Stack:
+    counters = {name: int(content.pop(name, 0)) for name in ("contrast", "echo")}
+    times: dict[str, Any] = {name: float(value) for name, value in content.items() if value is not None}
+    return Stack(**counters, **times)
 
 
 def _geometry(content: dict[str, Any]) -> Geometry:

@@ -3,16 +3,16 @@
 import gzip
 import io
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from recon.errors import ReconError, printable
-from recon.files.local import atomic, write_bytes
+from recon.files.local import atomic, write_bytes, write_json
 from recon.formats import bart, dicom, hdf5
 from recon.formats.overlays import overlay, with_legend
 from recon.structures import Reconstruction, Volume
@@ -26,6 +26,13 @@ H5_DATASETS = {
     **{name: name for name in (ERROR, ERROR_BOUND, UNCERTAINTY, SEGMENTATION, CLASSIFICATION)},
 }
 ACHIEVED = "achieved_acceleration"  # an attribute in HDF5, beside the nominal `acceleration`
+BIDS_KEYS = {
+    "EchoTime": "echo_time",
+    "InversionTime": "inversion_time",
+    "FlipAngle": "flip_angle",
+    "RepetitionTimeExcitation": "repetition_time",
+    "RepetitionTime": "repetition_time",
+}
 MOSAIC_IMAGES = 64
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
 MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
@@ -47,7 +54,7 @@ def affine_of(volume: Volume) -> np.ndarray | None:
 
 
 def with_their_warnings(volume: Volume, kinds: Iterable[str]) -> Volume:
-    is_oriented = volume.geometry is not None and volume.geometry.is_oriented
+    is_oriented = volume.header.geometry is not None and volume.header.geometry.is_oriented
     loses_it = is_oriented and set(kinds) & set(NIFTI) and affine_of(volume) is None
     return volume.with_warning(NO_AFFINE) if loses_it else volume
 
@@ -63,11 +70,41 @@ def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object
                 file[dataset] = _without_lone_frame(images[name].numpy())
         for task, names in result.classes.items():
             file[task].attrs["classes"] = list(map(printable, names))
-        attributes = {**attributes, ACHIEVED: result.acceleration, "warnings": printable("\n".join(volume.warnings))}
-        file.attrs.update({name: value for name, value in attributes.items() if value})
+        attributes = {
+            **attributes,
+            ACHIEVED: result.acceleration,
+            "warnings": printable("\n".join(volume.origin.warnings)),
+        }
+        file.attrs.update({name: value for name, value in (attributes | _times_of(volume)).items() if value})
         rows, columns = result.image.shape[-2:]  # A test may crop otherwise than the file asks.
-        if (affine := affine_of(replace(volume, crop=(rows, columns)))) is not None:
+        if (affine := affine_of(volume.with_header(crop=(rows, columns)))) is not None:
             file.attrs["affine"] = affine
+
+
+def _times_of(volume: Volume) -> dict[str, Any]:
+    """Under the names that a `Scan` has for them."""
+    header = volume.header
+    return {
+        "echo_times": header.echo_times,
+        "inversion_times": header.of_each_stack("inversion_time"),
+        "flip_angles": header.of_each_stack("flip_angle"),
+        "repetition_time": header.stacks[0].repetition_time,
+    }
+
+
+def _write_sidecar(path: Path, volume: Volume) -> None:
+    """BIDS has a number for what all volumes on the fourth axis share, and else a list. An empty one is not written."""
+    content: dict[str, Any] = {}
+    for key, name in BIDS_KEYS.items():
+        values = np.repeat(volume.header.of_each_stack(name), volume.frames).tolist()
+        content |= {key: values if len(set(values)) > 1 else values[0]} if values else {}
+    path.unlink(missing_ok=True)
+    if content:
+        write_json(path, content)
+
+
+def _sidecar_of(path: Path, kind: str) -> Path:
+    return path.with_name(f"{path.name[: -len(kind)]}json")
 
 
 def _values(result: Reconstruction) -> Tensor:
@@ -78,7 +115,7 @@ def _write_nifti(path: Path, kind: str, image: np.ndarray, volume: Volume) -> No
     """Columns, rows, slices, and then any series and frames. Without an orientation, both of its codes are 0."""
     import nibabel  # It is slow to import.
 
-    stacks = image.reshape(volume.series, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
+    stacks = image.reshape(volume.stacks, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
     voxels = stacks.reshape(*stacks.shape[:3], -1)
     if max(voxels.shape) > NIFTI_SIDE:
         raise ReconError(f"its image of {voxels.shape} voxels is past NIfTI's limit of {NIFTI_SIDE:,} a side")
@@ -113,7 +150,7 @@ def _picture(result: Reconstruction) -> np.ndarray:
     """
     slices, frames = result.image.shape[:2]
     chosen = np.linspace(0, slices * frames - 1, min(slices * frames, MOSAIC_IMAGES)).round().astype(int)
-    geometry = result.volume.geometry
+    geometry = result.volume.header.geometry
 
     def planes(name: str) -> np.ndarray:
         return result.images[name].flatten(0, 1)[chosen].numpy()
@@ -166,11 +203,12 @@ def _beside(path: Path, kind: str, name: str) -> Path:
 
 
 def paths_of(path: Path, kind: str, is_complex: bool, is_segmented: bool) -> list[Path]:
-    """All that `write` makes. A NIfTI has its phase and its segmentation in files of their own."""
+    """All that `write` makes. A NIfTI has its phase, its segmentation and its times in files of their own."""
     if kind == "cfl":
         return [path, path.with_suffix(".hdr")]
     further = compress(("phase", SEGMENTATION), (is_complex, is_segmented)) if kind in NIFTI else ()
-    return [path, *(_beside(path, kind, name) for name in further)]
+    sidecars = [_sidecar_of(path, kind)] if kind in NIFTI else []
+    return [path, *(_beside(path, kind, name) for name in further), *sidecars]
 
 
 def write(path: Path, kind: str, result: Reconstruction) -> None:
@@ -180,14 +218,15 @@ def write(path: Path, kind: str, result: Reconstruction) -> None:
     values = _values(result).numpy()
     phase = np.angle(values) if np.iscomplexobj(values) else None
     if kind == "h5":
-        acceleration = volume.acceleration or round(result.acceleration, 2)
-        write_h5(path, result, {"acceleration": acceleration, "acquisition": volume.acquisition})
+        acceleration = volume.sampling.acceleration or round(result.acceleration, 2)
+        write_h5(path, result, {"acceleration": acceleration, "acquisition": volume.header.acquisition})
     elif kind == "cfl":
         bart.write_image(path, values)
     elif kind == "dcm":
         dicom.write(path, magnitude, phase, volume)
     elif kind in NIFTI:
         _write_nifti(path, kind, magnitude, volume)
+        _write_sidecar(_sidecar_of(path, kind), volume)
         if phase is not None:
             _write_nifti(_beside(path, kind, "phase"), kind, phase, volume)
         if SEGMENTATION in result.images:

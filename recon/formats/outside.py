@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.errors import ReconError, first_line
-from recon.formats.scans import LoadedScan, open_scan
+from recon.formats.scans import LoadedScan, open_loaded
 from recon.registry import imported
 from recon.structures import Volume
 
@@ -31,4 +31,4 @@ def _load(path: Path, reader: str, identity: int) -> LoadedScan:
 
 
 def open_volume(path: Path, reader: str) -> Volume:
-    return open_scan(_load, path, reader, id(imported(reader, "reader")))
+    return open_loaded(_load, path, reader, id(imported(reader, "reader")))

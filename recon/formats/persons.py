@@ -1,6 +1,5 @@
 """Tells the person of a file by a rule of the user's, or else as the file states it."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -25,4 +24,4 @@ def with_person(volume: Volume, rule: people.Rule) -> Volume:
     if volume.path is None or rule == people.Rule():
         return volume
     identifier = identifier_of(volume.path, rule)
-    return replace(volume, person=people.token(identifier)) if identifier else volume
+    return volume.with_origin(person=people.token(identifier)) if identifier else volume

@@ -3,8 +3,6 @@
 `check`, `reconstruct`, `prepare`, `recon.read`, tests and training all go through it.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from recon.coils.calibration import rescued_calibration
@@ -63,11 +61,11 @@ def judged(
 ) -> Volume:
     """NaN and infinity are left to whoever reads that slice."""
     volume = volume.with_warning(*_of_geometry(volume), *_of_gaps(found), *_of_spikes(found))
-    if found.strongest is None or volume.off_grid or min(volume.plane) < LEAST_SIDE:
+    if found.strongest is None or volume.sampling.shots or min(volume.plane) < LEAST_SIDE:
         return volume
     if options.content != "kspace":
         _refuse_other_trajectories(found)
-    if options.content == "auto" and volume.format not in RAW and not volume.stores_target:
+    if options.content == "auto" and volume.origin.format not in RAW and not volume.header.stores_target:
         volume = volume.with_warning(*_of_images(found))
     if not _has_peak(found.energy):
         doubt = "its k-space has no peak, so it may be noise alone, or have its axes in another order"
@@ -75,9 +73,9 @@ def judged(
 
     offset = found.peak_offset
     if (np.abs(offset) > np.maximum(PEAK_TOLERANCE, PEAK_SHARE * np.array(volume.plane))).any():
-        volume = replace(volume, peak_offset=offset).with_warning(_off_centre(volume, offset, will_be_masked))
+        volume = volume.with_sampling(peak_offset=offset).with_warning(_off_centre(volume, offset, will_be_masked))
     volume = volume.with_warning(*_of_origin(volume, found))
-    return volume if has_maps or volume.stores_maps else volume.with_warning(*_of_calibration(volume, found))
+    return volume if has_maps or volume.reader.open_maps else volume.with_warning(*_of_calibration(volume, found))
 
 
 def some(numbers: list[int]) -> str:
@@ -165,7 +163,7 @@ def _off_centre(volume: Volume, offset: tuple[int, int], will_be_masked: bool) -
         rows, columns = offset
         return f"its k-space peak is off centre by ({rows:+d}, {columns:+d}) samples, which spoils the image; {remedy}"
     fault = f"its k-space peak is in the corner or at the edge, as an FFT without a shift leaves it; {remedy}"
-    if will_be_masked and not volume.undersampled:  # A mask would keep the edge of k-space, and drop its peak.
+    if will_be_masked and not volume.sampling.undersampled:  # A mask would keep the edge of k-space, and drop its peak.
         raise ReconError(fault)
     return fault
 
@@ -175,7 +173,7 @@ def _of_origin(volume: Volume, found: Survey) -> list[str]:
     assert data is not None
     kspace = np.roll(np.nan_to_num(data.kspace[:, 0]), np.negative(found.peak_offset), PLANE)
     shifted = _axes_with_an_empty_middle(kspace)
-    if data.target is not None and not volume.undersampled and data.target[0].std() > 0:
+    if data.target is not None and not volume.sampling.undersampled and data.target[0].std() > 0:
         by_target = _shift_to_match(kspace, data.target[0])
         if by_target is None:
             return ["its stored target is not the image of its k-space, so scores and losses against it mean nothing"]
@@ -223,7 +221,7 @@ def _shift_to_match(kspace: np.ndarray, target: np.ndarray) -> tuple[int, ...] |
 def _of_calibration(volume: Volume, found: Survey) -> list[str]:
     def can_be_rescued(index: int) -> bool:
         data = condensed(volume, index)
-        return rescued_calibration(data.kspace, masks_in_fact(data), volume.peak_offset) is not None
+        return rescued_calibration(data.kspace, masks_in_fact(data), volume.sampling.peak_offset) is not None
 
     lacking = [index for index in found.uncalibrated_slices if volume.coils > 1 and not can_be_rescued(index)]
     if not lacking:

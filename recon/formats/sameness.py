@@ -19,7 +19,7 @@ def holds_the_same(stored: Path, new: Path) -> bool:
             set(ours) == set(theirs)
             and all(_are_close(ours[name], theirs[name]) for name in ours)
             and ours.attrs.get("acquisition") == theirs.attrs.get("acquisition")
-            and _origin(ours).items() <= _origin(theirs).items()
+            and _is_part_of(_origin(ours), _origin(theirs))
         )
 
 
@@ -32,5 +32,14 @@ def _are_close(ours: h5py.Dataset, theirs: h5py.Dataset) -> bool:
 
 def _origin(file: h5py.File) -> dict[str, Any]:
     """Its warnings may be worded otherwise."""
-    record = json.loads(file.attrs.get(origin.ATTRIBUTE, "{}"), parse_float=lambda text: round(float(text), 4))
+    text = file.attrs.get(origin.ATTRIBUTE)
+    record = origin.upgrade(json.loads(text, parse_float=lambda number: round(float(number), 4))) if text else {}
     return {name: value for name, value in record.items() if name != "warnings"}
+
+
+def _is_part_of(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return all(name in theirs and _is_part_of(value, theirs[name]) for name, value in ours.items())
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_is_part_of, ours, theirs))
+    return ours == theirs

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +16,10 @@ from recon.formats import mapped
 from recon.formats.raw.stacks import Stacks
 from recon.masks.sampling import is_undersampled, own_masks, simplify
 from recon.physics import ifftc
+from recon.physics.algebra import reference_image
 from recon.physics.cropping import centre
-from recon.physics.measurement import reference_image
-from recon.structures import Slice, Volume
-from recon.structures.geometry import Geometry
+from recon.physics.encoding.non_cartesian import Trajectory
+from recon.structures import Header, Origin, Reader, Sampling, Slice, Volume
 from recon.structures.volume import ALL_FRAMES, FrameReader
 
 MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
@@ -63,9 +64,9 @@ def with_found_sampling(volume: Volume) -> Volume:
     if masks is None:
         return volume
     if any(map(is_undersampled, masks)):
-        return replace(volume, undersampled=True)
+        return volume.with_sampling(undersampled=True)
     columns = np.flatnonzero(np.any([mask.any(0) for mask in masks], 0))
-    return replace(volume, columns=volume.columns or (int(columns[0]), int(columns[-1]) + 1))
+    return volume.with_sampling(columns=volume.sampling.columns or (int(columns[0]), int(columns[-1]) + 1))
 
 
 def _masks_unless_empty(volume: Volume, index: int) -> list[np.ndarray]:
@@ -93,21 +94,16 @@ class LoadedScan:
     kspace: np.ndarray | Stacks  # [slice, coil, time, readout, phase]
     mask: np.ndarray | None = None  # bool [slice, time, 1 or readout, phase]
     read_calibration: Callable[[int], np.ndarray] | None = None  # of a separate scan: [coil, 1, readout, phase]
-    crop: tuple[int, int] | None = None
-    # Off the grid, k-space and the mask end in [shot, sample], and the mask may have one slice for all.
+    # For shots, k-space and the mask end in [shot, sample], and the mask may have one slice for all.
     trajectory: np.ndarray | None = None  # [1 or slice, 2, 1 or time, shot, sample], in cycles across the plane
     plane: tuple[int, int] | None = None
     gain: float = 1  # It keeps the scale of the image on a plane that is larger than the scan's matrix.
-    off_grid: str = ""  # as in Volume
-    geometry: Geometry | None = None
-    noise: np.ndarray | None = None  # the covariance of the coils
-    series: int = 1
-    contrasts: tuple[int, ...] = ()
-    is_3d: bool = False
-    warnings: tuple[str, ...] = ()
-    inferred_axes: str = ""
-    other_files: tuple[Path, ...] = ()  # that it was read with
-    person: str = ""
+    header: Header = Header()
+    sampling: Sampling = Sampling()
+    origin: Origin = Origin()  # Its files are those besides the scan's own.
+
+    def with_header(self, **changes: Any) -> "LoadedScan":
+        return replace(self, header=replace(self.header, **changes))
 
 
 def to_planes(kspace: np.ndarray) -> np.ndarray:
@@ -134,11 +130,11 @@ def _cached(load: Loader, path: Path, options: tuple[object, ...]) -> LoadedScan
 
 
 def slice_of(scan: LoadedScan, index: int, frames: slice = ALL_FRAMES) -> Slice:
-    """Off the grid, it always has all frames."""
+    """A slice of shots always has all frames."""
     kspace = _kspace_of(scan.kspace, index, frames)
-    if scan.trajectory is not None and scan.mask is not None:
+    if scan.trajectory is not None and scan.mask is not None and scan.plane:
         mask, trajectory = (np.array(x[index % len(x)]) for x in (scan.mask, scan.trajectory))
-        return Slice(kspace * scan.gain, mask=mask, trajectory=trajectory)
+        return Slice(kspace * scan.gain, mask=mask, encoding=Trajectory(scan.plane, torch.from_numpy(trajectory)[None]))
     return Slice(
         kspace,
         mask=None if scan.mask is None else simplify(scan.mask[index, frames]),
@@ -163,27 +159,12 @@ def _read(load: Loader, path: Path, options: tuple[object, ...], index: int, fra
 def volume_of_scan(scan: LoadedScan, name: str, path: Path | None, read: Callable[[int], Slice]) -> Volume:
     shape = (*scan.kspace.shape[:3], *(scan.plane or scan.kspace.shape[3:]))
     check_shape(shape)
-    volume = Volume(
-        name=name,
-        path=path,
-        shape=shape,
-        crop=scan.crop or shape[-2:],
-        read=read,
-        files=(path, *scan.other_files) if path else (),
-        geometry=scan.geometry,
-        noise=scan.noise,
-        series=scan.series,
-        contrasts=scan.contrasts,
-        off_grid=scan.off_grid,
-        is_3d=scan.is_3d,
-        warnings=scan.warnings,
-        inferred_axes=scan.inferred_axes,
-        person=scan.person,
-    )
-    return replace(volume, undersampled=True) if volume.off_grid else with_found_sampling(volume)
+    origin = replace(scan.origin, name=name, path=path, files=(path, *scan.origin.files) if path else ())
+    volume = Volume(shape, Reader(read), origin, scan.header, scan.sampling)
+    return volume if scan.sampling.undersampled else with_found_sampling(volume)
 
 
-def open_scan(load: Loader, path: Path, *options: object) -> Volume:
+def open_loaded(load: Loader, path: Path, *options: object) -> Volume:
     """The volume of `load(path, *options)`. Each process keeps only the scan that it used last."""
     return volume_of_scan(
         _cached(load, path, options), path.name, path, read=FrameReader(partial(_read, load, path, options))

@@ -49,7 +49,7 @@ def spread_slices(volume: Volume) -> list[int]:
 def middles(volume: Volume, count: int) -> list[int]:
     """The slices in the middle of that many equal parts of a stack. The stacks take turns."""
     length = volume.stack_slices
-    slices = (part % volume.series * length + (2 * part + 1) * length // (2 * count) for part in range(count))
+    slices = (part % volume.stacks * length + (2 * part + 1) * length // (2 * count) for part in range(count))
     return sorted(set(slices))
 
 
@@ -77,7 +77,9 @@ def _add_slice(result: Survey, windows: list[Volume], index: int) -> None:
         is_empty &= not by_coil.any()
         result.largest = max(result.largest, by_coil.max() ** 0.5)
         result.coil_energy += by_coil.sum((1, 2, 3))
-        if not window.off_grid:  # The rest is about a grid. Off it, the reader has examined the centre of the shots.
+        if (
+            not window.sampling.shots
+        ):  # The rest is about a grid. Off it, the reader has examined the centre of the shots.
             energy += _add_frames(result, by_coil.sum(0), index)
             always = always & masks_in_fact(data).min(0)
 

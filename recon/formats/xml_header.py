@@ -9,8 +9,10 @@ from defusedxml import ElementTree
 from recon.errors import ReconError
 from recon.formats.scans import MAX_HEADER_NUMBER
 from recon.provenance import people
+from recon.structures import Stack
 
 MAX_HEADER_BYTES = 2**20
+MILLISECONDS = 1e3  # in a second
 
 
 def check_length(length: int) -> None:
@@ -31,7 +33,7 @@ def _number(text: str, name: str) -> float | None:
     raise ReconError(f"its header's {name} is not a usable number")
 
 
-class Header:
+class XmlHeader:
     def __init__(self, xml: bytes) -> None:
         try:
             self.root = ElementTree.fromstring(xml.strip(b"\0 \r\n\t") or b"<empty/>", forbid_dtd=True)
@@ -39,10 +41,10 @@ class Header:
             raise ReconError("its header is not plain, well-formed XML") from None
 
     @staticmethod
-    def in_dataset(data: object) -> "Header":
+    def in_dataset(data: object) -> "XmlHeader":
         """Writers store it as one string, as a list of one string, or as an array of characters."""
         if not isinstance(data, h5py.Dataset) or not data.size:
-            return Header(b"")
+            return XmlHeader(b"")
         check_length(data.nbytes)  # Of a string of variable length, this tells nothing yet.
         content = data[()]
         if isinstance(content, np.ndarray):
@@ -50,7 +52,7 @@ class Header:
         if not isinstance(content, bytes):
             raise ReconError("its header is not plain, well-formed XML")
         check_length(len(content))
-        return Header(content)
+        return XmlHeader(content)
 
     def text(self, path: str, encoding: int = 0) -> str:
         """A field below that `encoding` element, or "" if there is none."""
@@ -82,6 +84,31 @@ class Header:
     def person(self) -> str:
         """A token of who was scanned."""
         return people.stated(self.root.findtext(_any_namespace("subjectInformation/patientID"), ""))
+
+    def times(self, contrast: int = 0, contrasts: int = 1) -> Stack:
+        """Those of a value of the counter `contrast`, of which the scan has that many. One value holds for all."""
+
+        def listed(name: str, unit: float) -> list[float]:
+            with suppress(ReconError):  # A scan can be reconstructed without them.
+                entries = self.root.iterfind(_any_namespace(f"sequenceParameters/{name}"))
+                return [(_number((entry.text or "").strip(), name) or 0) / unit for entry in entries]
+            return []
+
+        def own(values: list[float]) -> float | None:
+            return (values[0] if len(values) == 1 else values[contrast] if contrast < len(values) else 0) or None
+
+        echo_times, inversion_times, angles = (
+            listed("TE", MILLISECONDS),
+            listed("TI", MILLISECONDS),
+            listed("flipAngle_deg", 1),
+        )
+        differ_otherwise = len(inversion_times) > 1 or len(angles) > 1
+        return Stack(
+            echo_time=own(echo_times) if len(echo_times) >= contrasts or differ_otherwise else None,
+            inversion_time=own(inversion_times),
+            flip_angle=own(angles),
+            repetition_time=own(listed("TR", MILLISECONDS)),
+        )
 
     def voxel_size(self) -> tuple[float, ...] | None:
         """Millimetres along x, y and z."""

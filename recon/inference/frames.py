@@ -24,13 +24,13 @@ Parts = Iterator[tuple[slice, Sample]]  # what a model runs on at once, with its
 
 def is_streamed(volume: Volume, needs: Needs) -> bool:
     """Whether only a few of its frames are in memory at a time. A mask of ours is drawn for all of them at once."""
-    return needs.frame_by_frame and volume.undersampled and len(volume.in_windows()) > 1
+    return needs.frame_by_frame and volume.sampling.undersampled and len(volume.in_windows()) > 1
 
 
 def sample_to_take_apart(dataset: Dataset, volume: Volume, index: int) -> Sample:
     """Of a slice that is streamed, it holds only what the frames share."""
     if is_streamed(volume, dataset.needs):
-        volume = replace(volume, read=partial(condensed, volume))
+        volume = volume.with_reader(slice=partial(condensed, volume))
     return dataset.evaluation_sample(volume, index)
 
 
@@ -59,7 +59,7 @@ def _frames_of(sample: Sample) -> Iterator[Sample]:
 
 def _pooled(sample: Sample) -> Tensor:
     """[batch, coil, 1, readout, phase] calibration data."""
-    if sample.trajectory is not None:
+    if not sample.encoding.is_fft:
         middle = sample.frames(MOST_OFF_GRID, 0.5)
         return calibration_of(make_example(middle, Pipeline(scaling="none"), Needs(input="calibration")).y)
     # Lines from different frames disagree where the body moves or changes its contrast.

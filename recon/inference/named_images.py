@@ -9,8 +9,8 @@ from torch import Tensor
 from recon.coils import mix_maps
 from recon.errors import ReconError, about, suggest
 from recon.physics import fftc, rss
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import centre_crop
-from recon.physics.measurement import nonzero
 from recon.stages.examples import make_example
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
 from recon.structures.names import ERROR, ERROR_BOUND, SEGMENTATION, UNCERTAINTY
@@ -119,8 +119,7 @@ class Output:
         """It has the size of k-space, not of the image."""
         sample = self.sample
         frames = sample.kspace.shape[2]
-        encoding = self.example.y.non_cartesian
-        mask = (encoding.visited_cells() if encoding else sample.mask[:, 0]).expand(-1, frames, *sample.grid)
+        mask = self.example.y.encoding.visited_cells(sample.mask).expand(-1, frames, *sample.grid)
         return mask.narrow(1, frames // 2, 1) if sample.neighbours else mask
 
     def _zero_filled(self) -> Tensor:

@@ -10,13 +10,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recon import stages
 from recon.formats.survey import spread_slices
 from recon.masks.sampling import own_sampling
 from recon.physics import ifftc
+from recon.physics.algebra import coil_covariance, nonzero
 from recon.physics.cropping import centre_span
+from recon.physics.encoding.base import mapped
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import coil_covariance, gridded, nonzero
+from recon.physics.measurement import gridded
+from recon.stages.basic import acquired
 from recon.structures import Volume
 from recon.structures.estimate import virtual_coil
 
@@ -31,8 +33,8 @@ class CoilWeights:
     def of_slice(self, index: int) -> Tensor:
         """[coil, 1 or time, readout, phase]. Given maps are the weights, so the phase is relative to them."""
         index = self.volume.in_first_stack(index)
-        if self.volume.read_maps:
-            return torch.as_tensor(self.volume.read_maps(index))[0]
+        if self.volume.reader.maps:
+            return torch.as_tensor(self.volume.reader.maps(index))[0]
         images = ifftc(self._centre(index))
         images = images / nonzero(images.abs().max())
         coil = self._virtual_coil[:, None, None, None]
@@ -48,21 +50,16 @@ class CoilWeights:
         """The first frame's k-space under a Hann window around its peak."""
         _, first_frames = self.volume.in_windows()[0]
         data = first_frames.read(index)
-        if data.trajectory is not None:
-            samples = torch.as_tensor(data.kspace)[None, :, :1].detach()
-            trajectory, mask = (
-                torch.tensor(x).to(samples.device)[None]
-                for x in (data.trajectory[:, :1], own_sampling(self.volume, data)[0][None, :1])
-            )
-            kspace = gridded(stages.shots(samples, trajectory, self.volume.plane, mask))[0]
-        elif data.calibration is None:
+        if data.calibration is None:
             masks, region = own_sampling(self.volume, data)
-            kspace = torch.as_tensor(data.kspace)[:, :1].detach()
-            kspace = torch.where(torch.from_numpy(region if region.any() else masks[0]).to(kspace.device), kspace, 0)
+            samples = torch.as_tensor(data.kspace)[None, :, :1].detach()
+            mask = torch.tensor(region if region.any() else masks[0]).to(samples.device)[None, None, None]
+            encoding = mapped(lambda x: x[:, :, :1].to(samples.device), data.encoding)
+            kspace = gridded(acquired(samples, mask, encoding))[0]
         else:
             kspace = torch.as_tensor(data.calibration)
         rows, columns = map(_hann, self.volume.plane)
-        window = (rows[:, None] * columns).roll(self.volume.peak_offset or (0, 0), PLANE)
+        window = (rows[:, None] * columns).roll(self.volume.sampling.peak_offset or (0, 0), PLANE)
         return kspace * window.to(kspace.device)
 
 

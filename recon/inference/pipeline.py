@@ -54,13 +54,13 @@ def prepare_volume(
     `maps_name` is its file in a folder of maps. Where it lacks what a checkpoint was trained with, it gets a warning.
     """
     if will_be_masked and not _may_keep_its_maps(volume, pipeline):
-        volume = replace(volume, stores_maps=False, own_maps=None)
-        pipeline = replace(pipeline, maps="calibration") if volume.preparation.espirit else pipeline
-    if volume.read_maps is None and needs.input != "kspace":
+        volume = volume.with_reader(open_maps=None)
+        pipeline = replace(pipeline, maps="calibration") if volume.header.preparation.espirit else pipeline
+    if volume.reader.maps is None and needs.input != "kspace":
         volume = _with_stored_maps(volume, pipeline, maps_name)
     if not pipeline.whiten:
         return volume
-    if "whiten" in pipeline.inherited and volume.noise is None and not volume.preparation.whiten:
+    if "whiten" in pipeline.inherited and volume.header.noise is None and not volume.header.preparation.whiten:
         return volume.with_warning("has no noise scan to whiten with, but the model was trained on whitened scans")
     return whitened(volume)
 
@@ -68,14 +68,14 @@ def prepare_volume(
 def _may_keep_its_maps(volume: Volume, pipeline: Pipeline) -> bool:
     """Stored maps know of the samples that a mask takes away. Only a user who asks for a benchmark's own gets them."""
     is_asked = pipeline.maps and "maps" not in pipeline.inherited
-    return is_maps_folder(pipeline.maps) or bool(is_asked and not volume.preparation.espirit)
+    return is_maps_folder(pipeline.maps) or bool(is_asked and not volume.header.preparation.espirit)
 
 
 def with_espirit_for(pipeline: Pipeline, volumes: Iterable[Volume]) -> Pipeline:
     """The ESPIRiT maps that `prepare` stored are made again under a mask, from the samples that it leaves."""
     if pipeline.espirit or pipeline.maps.lower() not in ("", "file"):
         return pipeline
-    sets = (volume.preparation.espirit for volume in volumes if volume.read_maps is None)
+    sets = (volume.header.preparation.espirit for volume in volumes if volume.reader.maps is None)
     return replace(pipeline, espirit=max(sets, default=0))
 
 
@@ -85,7 +85,7 @@ def _with_stored_maps(volume: Volume, pipeline: Pipeline, maps_name: str) -> Vol
         return volume
     if choice and "maps" not in pipeline.inherited:
         return _with_required_maps(volume, pipeline.maps, maps_name)
-    if volume.stores_maps:
+    if volume.reader.open_maps:
         try:
             return _with_required_maps(volume, "file", maps_name)
         except ReconError as error:
@@ -104,13 +104,15 @@ def _with_required_maps(volume: Volume, choice: str, maps_name: str) -> Volume:
     if volume.path is None:  # A simulated volume has no file.
         return volume
     if not is_maps_folder(choice):
-        return replace(volume, read_maps=volume.own_maps) if volume.own_maps else fastmri.with_maps(volume, volume.path)
+        if volume.reader.open_maps is None:
+            raise ReconError(f"stores no coil maps, as a dataset {' or '.join(fastmri.MAP_NAMES)}")
+        return volume.with_reader(maps=volume.reader.open_maps())
     path = maps_file(choice, maps_name)
     with about(path):
         if not path.is_file():
             raise ReconError(f"no such file, but it should hold the coil maps of {volume.name}")
         volume = fastmri.with_maps(volume, path)
-    return replace(volume, preparation=replace(volume.preparation, espirit=0))
+    return volume.with_header(preparation=replace(volume.header.preparation, espirit=0))
 
 
 def predict(

@@ -234,7 +234,7 @@ def _of_frames(x: Tensor | None, frames: slice) -> Tensor | None:
 
 def acquired_dataset(volume: Volume, pipeline: Pipeline, needs: Needs) -> Dataset:
     """All that was acquired of a volume, with no mask of ours."""
-    volumes = [replace(volume, undersampled=True)]
+    volumes = [volume.with_sampling(undersampled=True)]
     return Dataset(volumes, masking=None, needs=needs, calibration=pipeline.calibration)
 
 
@@ -258,10 +258,7 @@ def _check_finite(images: Tensor, example: Example, labels: Sequence[str], preci
 
 
 def _acquired_share(y: Measurement, masks: Tensor, index: int, volume: Volume) -> float:
-    """Off the grid, samples that crowd count as the one cell of k-space that they stand for."""
-    if y.non_cartesian:
+    """Zero padding does not count."""
+    if y.encoding.has_shots:
         return y.acquired_share[index].mean().item()
-    mask = masks[index]
-    if volume.columns:  # Zero padding does not count.
-        mask = mask[..., slice(*volume.columns)]
-    return mask.double().mean().item()
+    return masks[index, ..., slice(*volume.sampling.columns or (None,))].double().mean().item()

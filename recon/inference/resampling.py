@@ -4,16 +4,18 @@ import cmath
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from recon import coils
 from recon.masks.sampling import find_calibration
-from recon.models.base import needs_of
 from recon.models.blocks.filters import local_mean
-from recon.physics import Measurement, fftc, rss
+from recon.models.wrapper import Wrapper
+from recon.physics import Measurement, rss
+from recon.physics.algebra import nonzero, per_sample
+from recon.physics.encoding.base import Encoding
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
 from recon.physics.encoding.non_cartesian import NonCartesian
-from recon.physics.measurement import derived, is_complete, nonzero, per_sample
+from recon.physics.measurement import derived, is_complete
 from recon.structures import Estimate
 from recon.structures.names import ERROR
 
@@ -21,17 +23,12 @@ SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
 TURNS = (0.7, 1.9)  # These angles, in radians, are no multiple of a usual spacing of spokes.
 
 
-class WithError(nn.Module):
+class WithError(Wrapper):
     """Gives a model's estimate an `error`, unless it has one. That takes two more reconstructions.
 
     They show where the error lies, but too little of it, for a result is smoother than the truth. So its size comes
     from how well they predict the samples that the scan itself acquired, and they did not.
     """
-
-    def __init__(self, wrapped: nn.Module) -> None:
-        super().__init__()
-        self.wrapped = wrapped
-        self.needs = needs_of(wrapped)
 
     def forward(self, y: Measurement) -> Estimate:
         estimate = self.wrapped(y)
@@ -71,18 +68,18 @@ def _coil_images(estimate: Estimate, y: Measurement) -> Tensor:
 
 def _scanned_again(y: Measurement, truth: Tensor) -> list[Measurement]:
     """With the same calibration data, maps and scale."""
-    if y.non_cartesian:
-        encodings = [_turned(y.non_cartesian, y.mask, angle) for angle in TURNS]
-        return [derived(y, kspace=each.forward(truth), non_cartesian=each) for each in encodings]
-    masks = [_shifted(y.mask, start) for start in (y.mask, y.mask.flip(PLANE))]
-    return [derived(y, kspace=fftc(truth) * mask, mask=mask) for mask in masks]
+    if isinstance(y.encoding, NonCartesian):
+        scans = [(_turned(y.encoding, y.mask, angle), y.mask) for angle in TURNS]
+    else:
+        scans = [(y.encoding, _shifted(y.mask, start)) for start in (y.mask, y.mask.flip(PLANE))]
+    return [derived(y, kspace=encoding.forward(truth) * mask, mask=mask, encoding=encoding) for encoding, mask in scans]
 
 
-def _turned(encoding: NonCartesian, mask: Tensor, angle: float) -> NonCartesian:
-    rows, columns = encoding.image_shape
+def _turned(encoding: NonCartesian, mask: Tensor, angle: float) -> Encoding:
+    rows, columns = encoding.shape
     points = torch.complex(encoding.trajectory[:, 0] / rows, encoding.trajectory[:, 1] / columns)
     points = points * cmath.exp(1j * angle)
-    return NonCartesian.of(torch.stack([points.real * rows, points.imag * columns], 1), mask, encoding.image_shape)
+    return NonCartesian.of(torch.stack([points.real * rows, points.imag * columns], 1), mask, encoding.shape)
 
 
 def _shifted(masks: Tensor, starts: Tensor) -> Tensor:

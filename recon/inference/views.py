@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from recon import stages
 from recon.errors import ReconError
 from recon.inference.resampling import WithError
-from recon.models.base import needs_of
 from recon.models.extended import Extended
+from recon.models.wrapper import Wrapper
 from recon.physics import Measurement, fftc
-from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
-from recon.physics.measurement import derived, in_frames, nonzero
+from recon.physics.algebra import nonzero
+from recon.physics.encoding.fourier import PHASE, PLANE, READOUT, flipped_kspace, mirrored
+from recon.physics.measurement import derived, in_frames
 from recon.structures import Estimate, Pipeline
 from recon.structures.names import ERROR, UNCERTAINTY
 
@@ -30,7 +31,7 @@ def with_views(model: nn.Module, pipeline: Pipeline, with_phase: bool = False) -
     return model if has_one_view else Ensemble(model, pipeline, with_phase)
 
 
-class Ensemble(nn.Module):
+class Ensemble(Wrapper):
     """A model run on the windows of time, the strips of rows and the flips that a pipeline asks for.
 
     Magnitudes and their errors are blended. `with_phase` also blends the coil images of the unflipped scan, which give
@@ -38,9 +39,7 @@ class Ensemble(nn.Module):
     """
 
     def __init__(self, wrapped: nn.Module, pipeline: Pipeline, with_phase: bool = False) -> None:
-        super().__init__()
-        self.wrapped = wrapped
-        self.needs = needs_of(wrapped)
+        super().__init__(wrapped)
         self.pipeline = pipeline
         self.with_phase = with_phase
 
@@ -126,43 +125,22 @@ def _part(y: Measurement, frames: slice, rows: slice) -> Measurement:
 def flipped(y: Measurement, dims: tuple[int, ...], angle: float) -> Measurement:
     """What the scanner would have measured with the body and the coils flipped, and with another global phase."""
     phase = cmath.exp(1j * angle)
-    kspace = y.kspace
-    mask = y.mask
-    encoding = y.non_cartesian
+    encoding, kspace, mask = y.encoding, y.kspace, y.mask
+    calibration = y.calibration
     window = list(y.window or ())
     for dim in dims:
-        if encoding:
-            encoding, ramp = encoding.flipped(dim)
-            kspace = kspace * ramp
-        else:
-            kspace = _flip_kspace(kspace, (dim,))
-            mask = _mirror(mask, dim)
+        encoding, kspace, mask = encoding.flipped(kspace, mask, dim)
+        calibration = None if calibration is None else flipped_kspace(calibration, dim)
         if window:
             size = y.image_shape[dim]
             window[dim] = slice(size - window[dim].stop, size - window[dim].start)
     return derived(
         y,
         kspace=kspace * phase,
-        non_cartesian=encoding,
+        encoding=encoding,
         mask=mask,
-        calibration=None if y.calibration is None else _flip_kspace(y.calibration, dims) * phase,
+        calibration=None if calibration is None else calibration * phase,
         maps=None if y.maps is None else y.maps.flip(dims) * phase,
         window=tuple(window) or None,
-        padding=_mirror(y.padding, PHASE) if y.padding is not None and PHASE in dims else y.padding,
+        padding=mirrored(y.padding, PHASE) if y.padding is not None and PHASE in dims else y.padding,
     )
-
-
-def _mirror(x: Tensor, dim: int) -> Tensor:
-    """Mirrors about the zero frequency."""
-    return x.flip(dim).roll(1 - x.shape[dim] % 2, dim)
-
-
-def _flip_kspace(kspace: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """The k-space of the flipped image. At an even size a flip is a mirroring and a shift by one pixel."""
-    for dim in dims:
-        size = kspace.shape[dim]
-        kspace = _mirror(kspace, dim)
-        if size % 2 == 0:
-            angle = (torch.arange(size, device=kspace.device) - size // 2) * (2 * math.pi / size)
-            kspace = kspace * torch.exp(1j * angle).reshape(-1, *[1] * (-1 - dim))
-    return kspace

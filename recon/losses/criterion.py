@@ -9,10 +9,10 @@ from torch import Tensor
 
 from recon.errors import ReconError, about
 from recon.losses.terms import ARGUMENTS, LOSSES, domain_of
-from recon.physics import fftc, ifftc, rss
+from recon.physics import fftc, rss
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import centre_crop, cut
-from recon.physics.encoding.non_cartesian import NonCartesian
-from recon.physics.measurement import nonzero, put_back
+from recon.physics.measurement import put_back
 from recon.registry import as_function
 from recon.structures import Estimate, Example
 from recon.structures.estimate import ramp, with_maps_in_use
@@ -103,7 +103,8 @@ class Criterion:
             images, target, _ = _images(estimate, example, indices)
             return cut(y.crop(estimate.extras[ERROR]), example.scored)[None], (images - target).detach()
         if domain == "consistency":
-            return _sampled(_predicted_kspace(estimate, example, indices), y.mask, y.non_cartesian), y.kspace
+            predicted = _predicted_kspace(estimate, example, indices)
+            return torch.stack([y.encoding.sampled(kspace) * y.mask for kspace in predicted]), y.kspace
         if example.kspace is None:
             raise ReconError("k-space losses need fully sampled k-space, or SSDU.ENABLE True")
         return _compared_kspace(estimate, example, indices), example.kspace
@@ -120,7 +121,7 @@ def checked(values: object, axes: str, shape: Sequence[int]) -> Tensor:
     return values
 
 
-def _predicted_kspace(estimate: Estimate, example: Example, indices: list[int]) -> Tensor:
+def _predicted_kspace(estimate: Estimate, example: Example, indices: list[int]) -> list[Tensor]:
     """For each of these iterates, the model's own k-space if it has one, and else F S x."""
 
     def kspace_of(index: int) -> Tensor:
@@ -130,23 +131,15 @@ def _predicted_kspace(estimate: Estimate, example: Example, indices: list[int]) 
             raise ReconError("k-space losses and self-supervision need a model that predicts complex data")
         return fftc(estimate.coil_images(example.y, index))
 
-    return torch.stack([kspace_of(index) for index in indices])
+    return [kspace_of(index) for index in indices]
 
 
 def _compared_kspace(estimate: Estimate, example: Example, indices: list[int]) -> Tensor:
     """The prediction at the held-out points, or without any, the whole with the acquired samples put back."""
     predicted = _predicted_kspace(estimate, example, indices)
-    y = example.y
-    if example.held_out is not None:
-        return _sampled(predicted, example.held_out, example.held_out_encoding)
-    if y.non_cartesian:
-        return torch.stack([fftc(y.fill(ifftc(kspace))) for kspace in predicted])
-    return put_back(predicted, y)
-
-
-def _sampled(kspace: Tensor, mask: Tensor, encoding: NonCartesian | None) -> Tensor:
-    """What is acquired of the whole k-space of each iterate."""
-    return torch.stack([encoding.forward(ifftc(each)) for each in kspace]) if encoding else kspace * mask
+    if example.held_out is None:
+        return torch.stack([put_back(kspace, example.y) for kspace in predicted])
+    return torch.stack([example.held_out_encoding.sampled(kspace) * example.held_out for kspace in predicted])
 
 
 def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -154,7 +147,7 @@ def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[T
     y = example.y
     if example.held_out is not None and example.kspace is not None:  # JSSL compares images of the held-out samples.
         y = with_maps_in_use(y, estimate)
-        to_images: Any = example.held_out_encoding.adjoint if example.held_out_encoding else ifftc
+        to_images = example.held_out_encoding.adjoint
         images = [y.crop(rss(y.combine(to_images(kspace)))) for kspace in _compared_kspace(estimate, example, indices)]
         target = y.crop(rss(to_images(example.kspace)))
         return torch.stack(images), target, target.amax((1, 2, 3), keepdim=True)

@@ -19,8 +19,8 @@ from torch import Tensor
 from recon.errors import ReconError, suggest
 from recon.metrics.filters import laplacian_of_gaussian, sobel, ssim_map
 from recon.physics import Measurement, rss
+from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import nonzero
 from recon.registry import Registry
 
 LOSSES: Registry[Callable[..., Tensor]] = Registry("loss")

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.random import RandomState
 
 from recon.errors import ReconError, suggest, summarise
@@ -17,6 +18,9 @@ from recon.masks.banks import banks_near, files_of, from_files
 from recon.masks.lines import MASKS, MaskFunction, Pattern, centre_lines
 from recon.masks.sampling import can_calibrate, find_calibration
 from recon.masks.trajectories import TRAJECTORIES
+from recon.physics.encoding.base import Encoding
+from recon.physics.encoding.cartesian import CARTESIAN
+from recon.physics.encoding.non_cartesian import Trajectory
 from recon.registry import canonical, is_import_path, path_of
 from recon.structures import Volume
 
@@ -58,10 +62,10 @@ def mask_function(kind: str) -> Callable[..., Any]:
 def _stored(volume: Volume, grid: tuple[int, int], rate: float) -> Pattern:
     if grid != volume.plane:
         raise ReconError("its stored masks do not fit DATA.TRAIN_CROP_SIZE")
-    if rate not in volume.masks:
-        found = summarise(f"{own:g}x" for own in sorted(volume.masks))
+    if rate not in volume.reader.masks:
+        found = summarise(f"{own:g}x" for own in sorted(volume.reader.masks))
         raise ReconError(f"stores no mask for {rate:g}x, {f'only for {found}' if found else 'nor any other'}")
-    mask = volume.masks[rate]()
+    mask = volume.reader.masks[rate]()
     return mask[None], find_calibration(mask)
 
 
@@ -124,6 +128,14 @@ class Masking:
             elif not self.is_off_grid and canonical(self.type) != STORED:
                 Masking(self.type, ((rate, fraction),)).draw(0, TRIAL_SHAPE)
 
+    def acquisition(self, volume: Volume, seed: Any, grid: tuple[int, int]) -> tuple[Encoding, np.ndarray, np.ndarray]:
+        """How a fully sampled volume is scanned again: its encoding, its masks and their calibration region."""
+        if not self.is_off_grid:
+            return CARTESIAN, *self.of_volume(volume, seed, grid)
+        points = torch.from_numpy(self.draw_trajectory(seed, grid, volume.frames))[None]
+        masks = np.ones((1, points.shape[3], 1), bool)
+        return Trajectory(grid, points), masks, ~masks[0]
+
     def of_volume(self, volume: Volume, seed: int | list[int], grid: tuple[int, int]) -> Pattern:
         """Like `draw_frames`, with the masks and the calibration region that a volume may bring."""
         masks, region = self._unshifted(volume, seed, grid)
@@ -138,7 +150,7 @@ class Masking:
             rate, _ = self.pairs[RandomState(seed).randint(len(self.pairs))]
             return _stored(volume, grid, rate)
         masks, region = self.draw_frames(seed, grid, volume.frames)
-        stated = volume.calibration_region
+        stated = volume.sampling.calibration_region
         if is_mask_file(self.type) and stated is not None and stated.shape == region.shape and len(stated) > 1:
             always = masks.min(0)
             return masks, stated & always if can_calibrate(stated, always) else region

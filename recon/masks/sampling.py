@@ -106,6 +106,11 @@ def can_calibrate(region: np.ndarray, mask: np.ndarray) -> bool:
     return region.shape == mask.shape and mask[region].mean() >= (1 if len(region) == 1 else NEARLY_FULL)
 
 
+def under_rule(rule: str, region: np.ndarray, mask: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    """The calibration region under a rule of INPUT.CALIBRATION that holds for any mask, drawn or not."""
+    return calgary_disc(grid) if rule == "calgary" and mask.shape[1] > 1 else region
+
+
 def own_masks(data: Slice) -> np.ndarray:
     """Those of its frames, as it states them or else as its zeros show."""
     return find_masks(data.kspace) if data.mask is None else data.mask
@@ -115,9 +120,9 @@ def own_sampling(volume: Volume, data: Slice, rule: str = "widest") -> tuple[np.
     """The mask of each frame as it was acquired, and the calibration region that all frames share."""
     mask = own_masks(data)
     always = mask.min(0)
-    if data.trajectory is not None:
+    if data.encoding.has_shots:
         return mask, np.zeros_like(always)
-    stated = volume.calibration_region
+    stated = volume.sampling.calibration_region
     if rule == "fastmri":
         return mask, find_fastmri_calibration(always)
     if stated is not None and can_calibrate(stated, always):

@@ -18,7 +18,7 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.denoisers import Denoiser, network
 from recon.physics import Measurement, conjugate_gradient, fftc, rss
-from recon.physics.measurement import per_sample
+from recon.physics.algebra import per_sample
 from recon.physics.noise import Draws
 from recon.structures import Estimate, Example, Needs
 from recon.structures.names import ERROR

@@ -20,7 +20,8 @@ from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.filters import local_mean
 from recon.models.blocks.resnet import conv
 from recon.physics import Measurement, conjugate_gradient, fftc, rss
-from recon.physics.measurement import is_complete, maps_of, nonzero
+from recon.physics.algebra import nonzero
+from recon.physics.measurement import is_complete, maps_of
 from recon.structures import Estimate, Needs
 
 SETS = 2  # The second set of maps explains a body that folds over.
@@ -140,7 +141,7 @@ class EspiritNet(nn.Module):
     def unroll(self, y: Measurement, acquired: Tensor, bias_for: Callable[[Tensor], Tensor] | None = None) -> Unrolled:
         """`bias_for` takes the level of the misfit to a bias of the proposer."""
         y = _with_two_sets(stages.maps(y, coils.soft_espirit))
-        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.non_cartesian else self.cg_steps
+        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
         x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
         memory = to_channels(x.real.new_zeros(len(x), MEMORY, *x.shape[2:]), dim=1)
         images = [x]
@@ -237,7 +238,7 @@ def _fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) 
 
     W scales the parts of u along and across `phase` by `freedom`, which also preconditions the solve.
     """
-    stiffness = (OFF_GRID_STIFFNESS if y.non_cartesian else STIFFNESS) * (1 - freedom.square()) + LEAST_STIFFNESS
+    stiffness = (OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS) * (1 - freedom.square()) + LEAST_STIFFNESS
     conjugate_phase = phase.conj().resolve_conj()
 
     def apply_w(u: Tensor) -> Tensor:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from recon.errors import ReconError
-from recon.models.base import needs_of
+from recon.models.wrapper import Wrapper
 from recon.physics import Measurement, rss
+from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import nonzero
 from recon.registry import Registry
 from recon.structures import Estimate
 from recon.structures.names import CLASSIFICATION, SEGMENTATION, Classes
@@ -23,17 +23,18 @@ HEADS: dict[str, Registry[Callable[..., nn.Module]]] = {
 TASK_LOSSES = {SEGMENTATION: {"cross_entropy": 1.0, "dice": 1.0}, CLASSIFICATION: {"class_entropy": 1.0}}
 
 
-class Extended(nn.Module):
+class Extended(Wrapper):
     """A task may have no head here, if the model gives its logits itself. The sampler runs before `forward`."""
 
     def __init__(
         self, wrapped: nn.Module, classes: Classes, heads: Mapping[str, nn.Module], sampler: nn.Module | None = None
     ) -> None:
-        super().__init__()
+        super().__init__(wrapped)
+        del self.wrapped  # Stored optimisers know the weights by their order, in which the sampler's come first.
         self.sampler = sampler
         self.wrapped = wrapped
         self.heads = nn.ModuleDict(heads)
-        needs = needs_of(wrapped)
+        needs = self.needs
         losses = {name: weight for task in classes for name, weight in TASK_LOSSES[task].items()}
         self.needs = replace(
             needs, classes=classes, losses={**losses, **needs.losses}, own_objective=False, shortcuts=False

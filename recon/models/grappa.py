@@ -13,8 +13,9 @@ from recon.coils.espirit_maps import calibration_block, patches
 from recon.errors import ReconError
 from recon.models.base import MODELS, require_positive
 from recon.physics import Measurement, ifftc, numerics
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import cut
-from recon.physics.measurement import calibration_of, nonzero
+from recon.physics.measurement import calibration_of
 from recon.structures import Estimate, Needs
 
 BLOCK = (96, 48)  # The most samples that calibrate.

@@ -7,7 +7,8 @@ from recon.coils.maps import normalise
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.denoisers import Denoiser, denoise, network
 from recon.physics import Measurement
-from recon.physics.measurement import maps_of, nonzero
+from recon.physics.algebra import nonzero
+from recon.physics.measurement import maps_of
 from recon.structures import Estimate, Needs
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from recon.coils.maps import normalise
-from recon.models.base import needs_of
 from recon.models.blocks.denoisers import denoise
 from recon.models.blocks.unet import UNet
+from recon.models.wrapper import Wrapper
 from recon.physics import Measurement
 from recon.physics.measurement import maps_of
 from recon.structures import Estimate
@@ -21,13 +21,12 @@ def predict_maps(network: nn.Module, coils: Tensor) -> Tensor:
     return normalise(torch.where(is_live, maps, 0))
 
 
-class LearnedMaps(nn.Module):
+class LearnedMaps(Wrapper):
     """Refines the maps before any model sees them, as DIRECT does (Yiasemis et al., JOSS 7(73), 2022)."""
 
     def __init__(self, wrapped: nn.Module, channels: int = 8, pools: int = 4) -> None:
-        super().__init__()
-        self.wrapped = wrapped
-        self.needs = replace(needs_of(wrapped), refines_maps=True)
+        super().__init__(wrapped)
+        self.needs = replace(self.needs, refines_maps=True)
         self.map_net = UNet(2, 2, channels, pools)
 
     def forward(self, y: Measurement) -> Estimate:

@@ -8,8 +8,9 @@ from torch import Tensor
 from recon.models.base import MODELS
 from recon.models.classical import Classical
 from recon.physics import Measurement
+from recon.physics.algebra import image_scale, per_sample
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.measurement import gridded, image_scale, per_sample
+from recon.physics.measurement import gridded
 
 LEVELS = 3
 TINY = 1e-30  # This keeps the reciprocal root of a zero finite.
@@ -21,7 +22,7 @@ def fista(y: Measurement, prox: Callable[[Tensor, Tensor], Tensor], weight: floa
 
     Beck and Teboulle, SIAM Journal on Imaging Sciences 2(1), 2009. Under a mask, ‖A‖ ≤ 1 allows a unit step.
     """
-    step = y.non_cartesian.norm().reciprocal() if y.non_cartesian else 1
+    step = 1 / y.encoding.norm()
     strength = step * weight * per_sample(image_scale(gridded(y)), y.kspace)
     x = v = y.adjoint(y.kspace)
     t = 1.0

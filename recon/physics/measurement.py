@@ -1,129 +1,45 @@
 """A scan's samples with the operators of its forward model, and the functions that work on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
-from functools import cached_property, reduce, wraps
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils.data._utils.collate import default_collate_fn_map
 
-from recon.errors import ReconError
-from recon.physics import numerics
+from recon.errors import ReconError, first_line
+from recon.physics.algebra import per_sample
 from recon.physics.cropping import Window, cut
-from recon.physics.encoding import Encoding
-from recon.physics.encoding.cartesian import Cartesian
-from recon.physics.encoding.fourier import PLANE, READOUT, fft, fftc, ifft, ifftc
-from recon.physics.encoding.non_cartesian import NonCartesian
-from recon.physics.noise import Draws, grid_radius, noise_level
+from recon.physics.encoding.base import Encoding, Operator, mapped
+from recon.physics.encoding.cartesian import CARTESIAN
+from recon.physics.encoding.fourier import READOUT
+from recon.physics.noise import Draws, noise_level
 from recon.physics.tiling import split
 
 Value = TypeVar("Value")
+HOLD_TENSORS = ("kspace", "mask", "calibration", "maps", "scale", "encoding", "padding")
 
 
-def nonzero(x: Tensor) -> Tensor:
-    """`x` with 1 in place of 0: a divisor that makes 0 / 0 = 0, and keeps NaN."""
-    return torch.where(x == 0, 1, x)
-
-
-def per_sample(values: Tensor, like: Tensor) -> Tensor:
-    """One value for each sample of a batch, shaped to broadcast against `like`."""
-    return values.reshape(-1, *[1] * (like.ndim - 1))
-
-
-def rss(x: Tensor, dim: int = 1) -> Tensor:
-    """The root sum of squares over `dim`, as from [batch, coil, ...] to a real [batch, ...].
-
-    Its gradient at zero is zero, where that of a plain square root is NaN.
-    """
-    # This is several times faster than linalg.vector_norm, which takes the modulus of every entry.
-    if x.is_complex():
-        parts = torch.view_as_real(x.resolve_conj()).square().sum(dim % x.ndim)
-        power = parts[..., 0] + parts[..., 1]
-    else:
-        power = x.square().sum(dim)
-    return torch.where(power == 0, 0, nonzero(power).sqrt())
-
-
-def reference_image(kspace: Tensor, window: Window, dim: int = 1) -> Tensor:
-    """The RSS image that fully sampled k-space is scored against. It is right at any scale of the data."""
-    return rss(cut(ifftc(kspace), window).to(torch.complex128), dim).float()
-
-
-def image_scale(kspace: Tensor) -> Tensor:
-    """The RMS brightness [batch] of the zero-filled image, with each pixel weighted by its energy.
-
-    It ignores the empty part of the field of view, the matrix size and the number of coils.
-    """
-    parts = torch.view_as_real(kspace).flatten(1)
-    peak = parts.amax(1).maximum(-parts.amin(1))
-    factor = per_sample(nonzero(peak).reciprocal(), kspace)  # This keeps the fourth powers within float32.
-    images = (torch.fft.ifft2(some_coils * factor, norm="ortho") for some_coils in split(kspace, 1))
-    energy = reduce(torch.add, (rss(each).flatten(1).square() for each in images))
-    return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
-
-
-def principal_components(covariance: Tensor, count: int) -> Tensor:
-    """The strongest combinations of coils, as the rows [..., count, coil], from their covariance [..., coil, coil]."""
-    # The decomposition would fail on NaN. The caller reports such data, with the name of its slice.
-    _, vectors = numerics.eigh(covariance.nan_to_num(0, 0, 0))
-    return vectors.flip(-1)[..., :count].mH
-
-
-def coil_covariance(kspace: Tensor) -> Tensor:
-    """[batch, coil, coil] in double precision, over all samples of [batch, coil, ...] data."""
-    samples = kspace.flatten(2).to(torch.complex128)
-    return samples @ samples.mH
-
-
-def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: int) -> Tensor:
-    """Solves `operator(x) = b` for each sample of a [batch, ...] tensor, starting from zero.
-
-    The operator must be Hermitian and positive, as `lambda x: y.normal(x) + 0.01 * x` is. The number of steps is
-    fixed, so the solver never waits for the device, and gradients flow through it.
-    """
-
-    def dot(u: Tensor, v: Tensor) -> Tensor:
-        products = torch.view_as_real(u) * torch.view_as_real(v) if u.is_complex() else u * v
-        return per_sample(products.flatten(1).sum(1), u)
-
-    x = 0 * b
-    residual = direction = b
-    squared_norm = dot(residual, residual)
-    # Past the rounding of b there is nothing to solve, and the gradients of the ratios would overflow.
-    precision = torch.finfo(b.dtype)
-    solved = (squared_norm.detach() * precision.eps**2).clamp(min=precision.tiny**0.75)
-
-    def ratio(a: Tensor, b: Tensor, is_wanted: Tensor) -> Tensor:
-        return torch.where(is_wanted, a, 0) / nonzero(torch.where(is_wanted, b, 1))
-
-    for _ in range(steps):
-        is_open = ~(squared_norm <= solved)
-        product = operator(direction)
-        alpha = ratio(squared_norm, dot(direction, product), is_open)
-        x = x + alpha * direction
-        residual = residual - alpha * product
-        previous = squared_norm
-        squared_norm = dot(residual, residual)
-        beta = ratio(squared_norm, previous, is_open)
-        direction = residual + beta * direction
-    return x
-
-
-def _once(method: Callable[["Measurement"], Value]) -> "cached_property[Value]":
+def _once(method: Callable[["Measurement"], Value]) -> Value:
     """A cached property that is still right if it is first used without gradients, or in a recomputed block."""
+    key = f"{method.__name__}_value"
 
-    @wraps(method)
-    def compute(self: "Measurement") -> Value:
-        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
-            # A recomputed block must save the same tensors both times, so these are kept out of its count.
-            # torch.func refuses such hooks, and for that reason it has no recomputed blocks either.
-            with suppress(RuntimeError):
-                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
+    def get(self: "Measurement") -> Value:
+        if torch.compiler.is_compiling():  # A compiler traces each use, and merges them itself.
             return method(self)
+        if key not in vars(self):
+            with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+                # A recomputed block must save the same tensors both times, so these are kept out of its count.
+                # torch.func refuses such hooks, and for that reason it has no recomputed blocks either.
+                with suppress(RuntimeError):
+                    stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
+                vars(self)[key] = method(self)
+        return vars(self)[key]
 
-    return cached_property(compute)
+    return property(get)  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +55,17 @@ class Measurement:
     - `neighbours`: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
     - `scale`: [batch], what the k-space was divided by. It is zero for an empty slice.
     - `maps_are_estimated`: the maps come from the data itself, so their phase has no meaning of its own.
-    - `non_cartesian`: the encoding of a radial or spiral scan, with its `trajectory` and `weights`. `kspace` and `mask`
-      then end in [shot, sample], and `kspace` is multiplied by the root of the weights. `calibration` stays on a grid.
+    - `encoding`: what takes coil images to samples: the centred FFT, unless it is another `recon.physics.Encoding`.
+      That of a radial or spiral scan has a `trajectory` and `weights`. `kspace` and `mask` then end in [shot, sample],
+      and `kspace` is multiplied by the root of the weights. `calibration` is always k-space on the image's grid.
     - `padding`: bool [batch, 1, 1, 1, phase], the columns that the file marks as zero padding, if there are any.
-    - `centred`: False only inside a model under INPUT.FFT unshifted, where `fft` and the encoding have no shifts.
     - `seeds`: one for each sample, from the run's seed and the slice, and in training the epoch. See `draws`.
 
     An image `x` is [batch, set, time, readout, phase], and coil images have the coils in place of the sets. The
-    encoding E takes them to `kspace`. Every operator returns a new tensor, which the caller may change in place.
+    encoding E takes them to `kspace`. Every operator returns a new tensor, which the caller may change in place. Under
+    `Cartesian(dimensions=3)`, a third axis of space follows.
+
+    A measurement is a pytree. torch's `default_collate` joins several along their batch.
     """
 
     kspace: Tensor
@@ -157,15 +76,15 @@ class Measurement:
     neighbours: bool = False
     scale: Tensor | None = None
     maps_are_estimated: bool = False
-    non_cartesian: NonCartesian | None = None
+    encoding: Encoding = CARTESIAN
     padding: Tensor | None = None
-    centred: bool = True
     seeds: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("kspace", "mask", "calibration"):
-            _check_axes(name, getattr(self, name), 5)
-        _check_axes("maps", self.maps, 6)
+        _check_axes("kspace", self.kspace, 3 + getattr(self.encoding, "dimensions", 2))
+        _check_axes("mask", self.mask, self.kspace.ndim)
+        _check_axes("calibration", self.calibration, 3 + len(self.image_shape))
+        _check_axes("maps", self.maps, 4 + len(self.image_shape))
         sizes = zip(self.mask.shape, self.kspace.shape, strict=True)
         if any(a != b and 1 not in (a, b) for a, b in sizes):
             raise ReconError(
@@ -179,8 +98,16 @@ class Measurement:
 
     def with_maps(self, maps: Tensor) -> "Measurement":
         """A copy with other [batch, set, coil, time, readout, phase] maps."""
-        _check_axes("maps", maps, 6)
+        _check_axes("maps", maps, 4 + len(self.image_shape))
         return derived(self, maps=maps, maps_are_estimated=False)
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Measurement":
+        """A copy with all its tensors on that device."""
+        return pytree.tree_map_only(Tensor, lambda x: x.to(device, non_blocking=non_blocking), self)
+
+    def pin_memory(self) -> "Measurement":
+        """A copy in pinned memory, as a `DataLoader` asks for it."""
+        return pytree.tree_map_only(Tensor, Tensor.pin_memory, self)
 
     def crop(self, image: Tensor) -> Tensor:
         """The part of a [..., time, readout, phase] image that will be kept, as a view."""
@@ -195,17 +122,22 @@ class Measurement:
     @property
     def has_line_mask(self) -> bool:
         """Whether whole readout lines were acquired, which makes each row of the image a problem of its own."""
-        return self.non_cartesian is None and self.mask.shape[READOUT] == 1
+        return self.encoding.is_fft and self.mask.shape[READOUT] == 1
 
     @property
-    def image_shape(self) -> tuple[int, int]:
+    def image_shape(self) -> tuple[int, ...]:
         """The (readout, phase) size of an image."""
-        return self.non_cartesian.image_shape if self.non_cartesian else (self.kspace.shape[-2], self.kspace.shape[-1])
+        return self.encoding.image_shape(self.kspace)
+
+    @property
+    def non_cartesian(self) -> Encoding | None:
+        """The encoding, if the scan is radial or spiral."""
+        return self.encoding if self.encoding.has_shots else None
 
     @property
     def acquired_share(self) -> Tensor:
         """How much of k-space was acquired, from 0 to 1, as [1 or batch, 1, 1 or time, 1, 1]."""
-        return self.non_cartesian.acquired_share if self.non_cartesian else self.mask.float().mean(PLANE, keepdim=True)
+        return self.encoding.acquired_share(self.mask)
 
     @property
     def noise_level(self) -> Tensor:
@@ -213,11 +145,7 @@ class Measurement:
 
         It is that of the quietest combination of the coils. With few coils and little noise, faint signal raises it.
         """
-        if self.non_cartesian is None:
-            return noise_level(self.kspace.detach(), grid_radius(self.image_shape, self.kspace.device))
-        rows, columns = self.image_shape
-        down, across = self.non_cartesian.trajectory.split(1, 1)
-        return noise_level(self.kspace.detach(), radius=torch.hypot(2 * down / rows, 2 * across / columns))
+        return noise_level(self.kspace.detach(), self.encoding.radius(self.kspace))
 
     def draws(self) -> Draws:
         """A source of random [batch, ...] tensors, `normal(like)` and `uniform(like)`, which starts anew at each call.
@@ -233,11 +161,11 @@ class Measurement:
 
     def fft(self, images: Tensor) -> Tensor:
         """F v: from images or coil images to their whole k-space."""
-        return fft(images, self.centred)
+        return self.encoding.fft(images)
 
     def ifft(self, kspace: Tensor) -> Tensor:
         """F⁻¹k: from whole k-space to images or coil images."""
-        return ifft(kspace, self.centred)
+        return self.encoding.ifft(kspace)
 
     def expand(self, x: Tensor) -> Tensor:
         """S x: from an image to coil images."""
@@ -250,7 +178,7 @@ class Measurement:
 
     def project(self, coil_images: Tensor) -> Tensor:
         """EᴴE v: what the acquired samples hold of coil images, as coil images."""
-        return self._encoding.gram(coil_images)
+        return self._gram(coil_images)
 
     def residual(self, coil_images: Tensor) -> Tensor:
         """Eᴴ(E v − y): how coil images differ from the acquired samples, as coil images."""
@@ -262,17 +190,17 @@ class Measurement:
 
     def forward(self, x: Tensor) -> Tensor:
         """A x: from an image to masked k-space."""
-        return self._encoding.forward(self.expand(x))
+        return self.encoding.forward(self.expand(x)) * self.mask
 
     def adjoint(self, kspace: Tensor) -> Tensor:
         """Aᴴk: from k-space to an image. For the measurement's own k-space it is computed once."""
         if kspace is self.kspace:
             return self._adjoint.clone()
-        return self.combine(self._encoding.adjoint(kspace))
+        return self.combine(self.encoding.adjoint(kspace * self.mask))
 
     def normal(self, x: Tensor) -> Tensor:
         """AᴴA x: from an image to an image."""
-        growth = 4 if self.non_cartesian else 1  # Its FFTs have twice the size.
+        growth = self.encoding.memory
         projected = (self.project(_expand(maps, x)) for maps in split(maps_of(self), 2, growth))
         return _combine(split(self._conjugate_maps, 2, growth), projected)
 
@@ -282,7 +210,7 @@ class Measurement:
 
     @_once
     def _coil_images(self) -> Tensor:
-        return self.non_cartesian.adjoint(self.kspace) if self.non_cartesian else self.ifft(self.kspace)
+        return self.encoding.adjoint(self.kspace)
 
     @_once
     def _conjugate_maps(self) -> Tensor:
@@ -293,18 +221,54 @@ class Measurement:
         return self.combine(self._coil_images)
 
     @_once
-    def _encoding(self) -> Encoding:
-        return self.non_cartesian or Cartesian(self.mask, self.image_shape, self.kspace.dtype, self.centred)
+    def _gram(self) -> Operator:
+        return self.encoding.gram(self.mask, self.kspace)
+
+
+FIELDS = tuple(field.name for field in fields(Measurement))
+
+
+def _unchecked(values: dict[str, Any]) -> Measurement:
+    result = object.__new__(Measurement)
+    for name, value in values.items():
+        object.__setattr__(result, name, value)
+    return result
 
 
 def derived(y: Measurement, **changes: Any) -> Measurement:
     """Like `dataclasses.replace`, for changes that keep k-space zero outside the mask. It spares masking it again."""
-    kept = [field.name for field in fields(y)]
-    if "kspace" not in changes and "_coil_images" in vars(y):
-        kept.append("_coil_images")
-    result = object.__new__(type(y))
-    vars(result).update({name: getattr(y, name) for name in kept}, **changes)
-    return result
+    kept = list(FIELDS)
+    if "kspace" not in changes and hasattr(y, "_coil_images_value"):
+        kept.append("_coil_images_value")
+    return _unchecked({**{name: getattr(y, name) for name in kept}, **changes})
+
+
+def _flatten(y: Measurement) -> tuple[list[Any], Any]:
+    present = [name for name in HOLD_TENSORS if getattr(y, name) is not None]
+    return [getattr(y, name) for name in present], (
+        present,
+        {name: getattr(y, name) for name in FIELDS if name not in present},
+    )
+
+
+def _collated(batch: Sequence[Measurement], **_: Any) -> Measurement:
+    """Each may be a batch itself. A mask that all of its samples share is repeated."""
+
+    def joined(*parts: Tensor) -> Tensor:
+        shape = torch.broadcast_shapes(*(part.shape[1:] for part in parts)) if parts[0].dtype == torch.bool else None
+        return torch.cat([x.expand(len(y.kspace), *(shape or x.shape[1:])) for x, y in zip(parts, batch, strict=True)])
+
+    try:
+        result = pytree.tree_map(joined, *(derived(y, seeds=()) for y in batch))
+    except (ValueError, RuntimeError) as error:
+        raise ReconError(f"only measurements of one size and kind can be joined ({first_line(error)})") from None
+    return derived(result, seeds=tuple(seed for y in batch for seed in y.seeds))
+
+
+pytree.register_pytree_node(
+    Measurement, _flatten, lambda parts, spec: _unchecked(dict(zip(spec[0], parts, strict=True)) | spec[1])
+)
+default_collate_fn_map[Measurement] = _collated
 
 
 def in_frames(y: Measurement, take: Callable[[Tensor], Tensor]) -> Measurement:
@@ -314,12 +278,12 @@ def in_frames(y: Measurement, take: Callable[[Tensor], Tensor]) -> Measurement:
         return x if x is None or x.shape[-3] == 1 else take(x)
 
     changes = {name: in_time(getattr(y, name)) for name in ("mask", "calibration", "maps")}
-    return derived(y, kspace=take(y.kspace), non_cartesian=y.non_cartesian and y.non_cartesian.map(in_time), **changes)
+    return derived(y, kspace=take(y.kspace), encoding=mapped(in_time, y.encoding), **changes)
 
 
 def gridded(y: Measurement) -> Tensor:
     """The k-space of the zero-filled coil images, which is on the image's grid whatever the encoding."""
-    return fftc(y._coil_images) if y.non_cartesian else y.kspace
+    return y.kspace if y.encoding.is_fft else y.fft(y._coil_images)
 
 
 def cascade_step(coil_images: Tensor, y: Measurement, rate: Tensor, update: Tensor) -> Tensor:
@@ -334,13 +298,15 @@ def cascade_step(coil_images: Tensor, y: Measurement, rate: Tensor, update: Tens
 
 
 def put_back(kspace: Tensor, y: Measurement) -> Tensor:
-    """Cartesian k-space with the acquired samples put back. A learned mask gets its gradient."""
+    """Whole k-space with the acquired samples put back. A learned mask gets its gradient."""
+    if not y.encoding.is_fft:
+        return y.fft(y.fill(y.ifft(kspace)))
     return y.kspace + kspace * (1 - y.mask) if y.mask.requires_grad else torch.where(y.mask, y.kspace, kspace)
 
 
 def is_complete(y: Measurement) -> bool:
     """Whether the coil images are the result already. It waits for the device."""
-    return y.non_cartesian is None and bool(y.mask.all())
+    return y.encoding.is_fft and bool(y.mask.all())
 
 
 def maps_of(y: Measurement) -> Tensor:

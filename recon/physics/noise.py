@@ -1,6 +1,7 @@
 """The noise of a scan, and the random numbers that a model draws for it."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -22,9 +23,9 @@ def outer_covariance(kspace: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     return (outer @ outer.mH).nan_to_num(0, 0, 0) / count[:, None, None], count
 
 
-def grid_radius(shape: tuple[int, int], device: torch.device) -> Tensor:
-    down, across = (2 * (torch.arange(size, device=device) - size // 2) / size for size in shape)
-    return torch.hypot(down[:, None], across)
+def grid_radius(shape: Sequence[int], device: torch.device) -> Tensor:
+    axes = (2 * (torch.arange(size, device=device) - size // 2) / size for size in shape)
+    return reduce(lambda radius, axis: torch.hypot(radius[..., None], axis), axes)
 
 
 def noise_level(kspace: Tensor, radius: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ def with_padding_acquired(y: Measurement) -> tuple[Measurement, Tensor]:
 
     Padding lies on both sides of an axis. What only one side lacks, as under partial Fourier, is missing.
     """
-    if y.non_cartesian:
+    if not y.encoding.is_fft:
         return y, torch.ones_like(y.acquired_share)
     acquired = y.mask.bool().any(2, keepdim=True)
     rows = _within_reach(acquired.any(PHASE))[..., None]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def with_own_token(volume: Volume) -> Volume:
     kspace = first_frames.read(volume.central_slice).kspace[:, 0]
     for samples in (kspace[..., kspace.shape[-1] // 2], kspace):
         if samples.any():
-            return replace(volume, tokens=(*volume.tokens, token_of(samples)))
+            return volume.with_origin(tokens=(*volume.origin.tokens, token_of(samples)))
     return volume
 
 
@@ -41,8 +41,8 @@ class Tokens:
     def of(volumes: Iterable[Volume], patterns: Iterable[str] = ()) -> "Tokens":
         volumes = list(volumes)
         return Tokens(
-            scans=frozenset(token for volume in volumes for token in volume.tokens),
-            people=frozenset(volume.person for volume in volumes if volume.person),
+            scans=frozenset(token for volume in volumes for token in volume.origin.tokens),
+            people=frozenset(volume.origin.person for volume in volumes if volume.origin.person),
             patterns=frozenset(filter(None, patterns)),
         )
 
@@ -50,10 +50,10 @@ class Tokens:
         return Tokens(self.scans | other.scans, self.people | other.people, self.patterns | other.patterns)
 
     def has_scan(self, volume: Volume) -> bool:
-        return not self.scans.isdisjoint(volume.tokens)
+        return not self.scans.isdisjoint(volume.origin.tokens)
 
     def has_person(self, volume: Volume) -> bool:
-        tokens = {volume.person}
+        tokens = {volume.origin.person}
         for pattern in self.patterns if volume.path else ():
             with suppress(ReconError):  # A file that is named otherwise is of another study.
                 tokens.add(people.by_pattern(pattern, volume.path))  # type: ignore[arg-type]

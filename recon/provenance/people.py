@@ -82,5 +82,5 @@ def by_pattern(pattern: str, path: Path) -> str:
 def numbered(volumes: Sequence[Volume]) -> dict[str, int]:
     """For each volume whose person is known, a number that tells nothing else of them."""
     numbers: dict[str, int] = {}
-    known = sorted((volume for volume in volumes if volume.person), key=lambda volume: volume.name)
-    return {volume.name: numbers.setdefault(volume.person, len(numbers) + 1) for volume in known}
+    known = sorted((volume for volume in volumes if volume.origin.person), key=lambda volume: volume.name)
+    return {volume.name: numbers.setdefault(volume.origin.person, len(numbers) + 1) for volume in known}

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from recon.files.local import atomic
 from recon.formats.overlays import overlay, with_legend
+from recon.physics.algebra import nonzero
 from recon.physics.cropping import cut
-from recon.physics.measurement import nonzero
 from recon.structures import Reconstruction
 from recon.structures.names import ERROR, ERROR_GAIN, SEGMENTATION, UNCERTAINTY
 

@@ -107,13 +107,13 @@ class SavedVolumes:
         unit = _save_baselines(baselines, result)
         masking = self.dataset.masking
         attributes = {
-            "acceleration": masking.pairs[0][0] if masking else volume.acceleration,
-            "acquisition": volume.acquisition,
+            "acceleration": masking.pairs[0][0] if masking else volume.sampling.acceleration,
+            "acquisition": volume.header.acquisition,
             CAVEATS: caveats.as_text(self.caveats),
             "recon_stamp": self._stamp(volume),
             "recon_scores": json.dumps(asdict(values)),
             UNIT: unit,
-            STACKS: volume.series,
+            STACKS: volume.stacks,
             SCORED: [
                 edge
                 for span, size in zip(result.scored, result.image.shape[2:], strict=True)
@@ -150,10 +150,10 @@ class SavedVolumes:
         """One for each size of scan, in a folder that MASK.TYPE takes. Any other kind of mask is not saved."""
         if dataset.sampler is None:
             return
-        for volume in {(volume.plane, volume.columns): volume for volume in dataset.volumes}.values():
+        for volume in {(volume.plane, volume.sampling.columns): volume for volume in dataset.volumes}.values():
             sample = dataset.evaluation_sample(volume, 0)
             mask, centre = (each[0, 0, 0].numpy() for each in (sample.mask, sample.calibration_mask))
-            padding = "" if sample.padding is None else "_columns_{}_to_{}".format(*volume.columns or ())
+            padding = "" if sample.padding is None else "_columns_{}_to_{}".format(*volume.sampling.columns or ())
             path = self.folder / "masks" / f"{len(mask)}x{mask.shape[1]}{padding}.npy"
             outputs.write_npy(path, mask)
             if centre.any():

@@ -47,7 +47,7 @@ def warn_about(volumes: Iterable[Volume]) -> None:
     """Logs each warning once, with the files that it concerns."""
     files: dict[str, dict[str, None]] = defaultdict(dict)
     for volume in volumes:
-        for warning in volume.warnings:
+        for warning in volume.origin.warnings:
             files[warning][str(volume.path or volume.name)] = None
     for warning, names in files.items():
         logger.warning("%s: %s", summarise(names), warning)

@@ -15,15 +15,15 @@ Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Acquisition:
     mask: np.ndarray  # bool [1 or readout, phase]
     reference: np.ndarray | None = None  # likewise, of a separate calibration scan
     trajectory: np.ndarray | None = None  # [2, 1, shot, sample], in place of the mask
 
 
-def _drawn(rng: Generator, kind: str, shape: Size, rate: float, fraction: float) -> Sampling:
+def _drawn(rng: Generator, kind: str, shape: Size, rate: float, fraction: float) -> Acquisition:
     mask, _ = Masking(kind, ((rate, fraction),)).draw(int(rng.integers(2**31)), shape)
-    return Sampling(mask)
+    return Acquisition(mask)
 
 
 def _comb(rng: Generator, width: int, least: int = 2, most: int = 4) -> np.ndarray:
@@ -43,7 +43,7 @@ def _one_side(rng: Generator, size: int) -> np.ndarray:
     return kept if rng.uniform() < 0.5 else kept[::-1]
 
 
-def benchmark_lines(rng: Generator, shape: Size) -> Sampling:
+def benchmark_lines(rng: Generator, shape: Size) -> Acquisition:
     """fastMRI's masks, which go well beyond what scanners dare."""
     kind = rng.choice(["equispaced_fraction", "equispaced", "random", "gaussian_1d"], p=[0.6, 0.15, 0.21, 0.04])
     rate = rng.choice([2, 3, 4, 5, 6, 8], p=[0.04, 0.04, 0.36, 0.06, 0.1, 0.4])
@@ -51,50 +51,50 @@ def benchmark_lines(rng: Generator, shape: Size) -> Sampling:
     return _drawn(rng, kind, shape, rate, fraction)
 
 
-def regular(rng: Generator, shape: Size) -> Sampling:
-    return Sampling(_comb(rng, shape[1]) | _calibration_lines(rng, shape[1]))
+def regular(rng: Generator, shape: Size) -> Acquisition:
+    return Acquisition(_comb(rng, shape[1]) | _calibration_lines(rng, shape[1]))
 
 
-def few_calibration_lines(rng: Generator, shape: Size) -> Sampling:
-    return Sampling(_comb(rng, shape[1]) | centre_lines(shape[1], int(rng.integers(4, 11))))
+def few_calibration_lines(rng: Generator, shape: Size) -> Acquisition:
+    return Acquisition(_comb(rng, shape[1]) | centre_lines(shape[1], int(rng.integers(4, 11))))
 
 
-def separate_reference(rng: Generator, shape: Size) -> Sampling:
-    return Sampling(_comb(rng, shape[1]), reference=_calibration_lines(rng, shape[1]))
+def separate_reference(rng: Generator, shape: Size) -> Acquisition:
+    return Acquisition(_comb(rng, shape[1]), reference=_calibration_lines(rng, shape[1]))
 
 
-def partial_fourier(rng: Generator, shape: Size) -> Sampling:
+def partial_fourier(rng: Generator, shape: Size) -> Acquisition:
     lines = _comb(rng, shape[1], least=1, most=3) | _calibration_lines(rng, shape[1])
-    return Sampling(lines & _one_side(rng, shape[1]))
+    return Acquisition(lines & _one_side(rng, shape[1]))
 
 
-def asymmetric_echo(rng: Generator, shape: Size) -> Sampling:
+def asymmetric_echo(rng: Generator, shape: Size) -> Acquisition:
     lines = partial_fourier(rng, shape) if rng.uniform() < 0.5 else regular(rng, shape)
     mask = np.ones_like(lines.mask) if rng.uniform() < 0.25 else lines.mask
     return replace(lines, mask=mask & _one_side(rng, shape[0])[:, None])
 
 
-def lattice(rng: Generator, shape: Size) -> Sampling:
+def lattice(rng: Generator, shape: Size) -> Acquisition:
     """Regular along both axes. Under CAIPI each row is shifted against the last."""
     down, across = rng.permutation(rng.choice([(2, 2), (2, 2), (2, 2), (2, 3), (1, 3), (1, 4), (3, 3), (2, 4)]))
     u, v = offsets(shape)
     shift = rng.integers(across) * (u // down)
     block = _calibration_lines(rng, shape[0]).T & _calibration_lines(rng, shape[1])
-    return Sampling((u % down == 0) & ((v - shift) % across == 0) | block)
+    return Acquisition((u % down == 0) & ((v - shift) % across == 0) | block)
 
 
-def scattered(rng: Generator, shape: Size) -> Sampling:
+def scattered(rng: Generator, shape: Size) -> Acquisition:
     kind = rng.choice(["poisson", "gaussian_2d", "radial"], p=[0.7, 0.15, 0.15])
     return _drawn(rng, kind, shape, rate=rng.choice([4, 8]), fraction=0.04)
 
 
-def off_grid(rng: Generator, shape: Size) -> Sampling:
+def off_grid(rng: Generator, shape: Size) -> Acquisition:
     masking = Masking(rng.choice(list(TRAJECTORIES)), ((rng.uniform(1.5, 8), rng.uniform(0.1, 0.25)),))
     trajectory = masking.draw_trajectory(int(rng.integers(2**31)), shape, frames=1)
-    return Sampling(np.ones((trajectory.shape[2], 1), bool), trajectory=trajectory)
+    return Acquisition(np.ones((trajectory.shape[2], 1), bool), trajectory=trajectory)
 
 
-Protocol = Callable[[Generator, Size], Sampling]
+Protocol = Callable[[Generator, Size], Acquisition]
 SHARES: dict[Protocol, float] = {
     benchmark_lines: 0.56,
     regular: 0.12,

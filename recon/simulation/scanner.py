@@ -9,15 +9,15 @@ from numpy.random import Generator, default_rng
 from scipy import ndimage
 
 from recon.physics import fftc, ifftc
-from recon.physics.encoding import non_cartesian
+from recon.physics.encoding.non_cartesian import Trajectory
 from recon.runtime.digests import derive_seed
 from recon.simulation import protocols, varied
 from recon.simulation.anatomy import abdomen, brain, fractal, joint
 from recon.simulation.phantom import Canvas, chest, head, jumble
-from recon.simulation.protocols import Protocol, Sampling
+from recon.simulation.protocols import Acquisition, Protocol
 from recon.simulation.receiver import phasor
 from recon.simulation.varied import FieldOfView, log_uniform, one_of
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Sampling, Slice, Volume
 
 ANATOMIES = {brain: 0.46, head: 0.04, chest: 0.12, abdomen: 0.13, joint: 0.15, jumble: 0.1}
 NOISE_RANGES = {(0.0006, 0.004): 0.18, (0.004, 0.04): 0.68, (0.04, 0.12): 0.14}  # in each coil, for tissue of 1
@@ -94,12 +94,12 @@ def _band(rng: Generator, size: int) -> np.ndarray:
     return np.abs(np.arange(size) - size // 2) <= size / 2 * (rng.uniform(0.5, 0.95) if rng.uniform() < 0.7 else 1)
 
 
-def _acquired(rng: Generator, kspace: np.ndarray, sampling: Sampling) -> Slice:
+def _acquired(rng: Generator, kspace: np.ndarray, sampling: Acquisition) -> Slice:
     images = ifftc(kspace)
     if sampling.trajectory is not None:
         batch = torch.from_numpy(images.astype(np.complex64))[None, :, None]
-        samples = non_cartesian.resampled(batch, torch.from_numpy(sampling.trajectory)[None])[0].numpy()
-        return Slice(kspace=samples, mask=sampling.mask[None], trajectory=sampling.trajectory)
+        encoding = Trajectory(images.shape[-2:], torch.from_numpy(sampling.trajectory)[None])
+        return Slice(kspace=encoding.forward(batch)[0].numpy(), mask=sampling.mask[None], encoding=encoding)
     reference = None
     if sampling.reference is not None:  # It has another contrast and phase.
         brightness = np.linalg.norm(images, axis=0)
@@ -128,12 +128,9 @@ def scanner_volume(name: str, shape: tuple[int, ...]) -> Volume:
         side = round((shape[-2] * shape[-1]) ** 0.5)
         shape = (*shape[:-2], *[min(side, LARGEST_OFF_GRID) if is_off_grid else side] * 2)
     return Volume(
-        name=name,
-        path=None,
         shape=shape,
-        crop=(shape[-2], shape[-1]),
-        read=partial(_read, name, protocol, shape),
-        undersampled=True,
-        stores_target=True,
-        off_grid="simulated shots" if is_off_grid else "",
+        origin=Origin(name=name, path=None),
+        header=Header(crop=(shape[-2], shape[-1]), stores_target=True),
+        reader=Reader(slice=partial(_read, name, protocol, shape)),
+        sampling=Sampling(undersampled=True, shots="simulated shots" if is_off_grid else ""),
     )

@@ -12,7 +12,7 @@ from recon.simulation.phantom import Canvas, chest, head
 from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.simulation.scanner import scanner_volume
 from recon.simulation.varied import varied_slice
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Slice, Volume
 
 NOISE_RANGE = (0.002, 0.03)  # the standard deviation in each coil, for tissue of brightness 1
 
@@ -99,12 +99,13 @@ def _tissues(kind: str, name: str, shape: tuple[int, ...], index: int) -> np.nda
 
 def _volume(kind: str, name: str, shape: tuple[int, ...]) -> Volume:
     return Volume(
-        name=name,
-        path=None,
         shape=shape,
-        crop=(shape[-2], shape[-1]),
-        read=partial(_read, kind, name, shape),
-        own_labels=None if kind == "varied" else partial(_tissues, kind, name, shape),
+        origin=Origin(name=name, path=None),
+        header=Header(crop=(shape[-2], shape[-1])),
+        reader=Reader(
+            slice=partial(_read, kind, name, shape),
+            tissues=None if kind == "varied" else partial(_tissues, kind, name, shape),
+        ),
     )
 
 

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from recon import coils
-from recon.coils.calibration import gridded_centre
 from recon.errors import ReconError, suggest
 from recon.physics import Measurement
+from recon.physics.algebra import image_scale, nonzero, per_sample
 from recon.physics.cropping import Rows, centre, crop_kspace, overlap, take_rows
+from recon.physics.encoding.base import Encoding
 from recon.physics.encoding.fourier import PHASE
-from recon.physics.encoding.non_cartesian import NonCartesian
-from recon.physics.measurement import calibration_of, derived, gridded, image_scale, nonzero, per_sample
+from recon.physics.encoding.non_cartesian import Trajectory
+from recon.physics.measurement import calibration_of, derived, gridded
 
 
 def crop(kspace: Tensor, size: Sequence[int]) -> Tensor:
@@ -30,7 +31,7 @@ def mask(kspace: Tensor, pattern: Tensor, region: Tensor | None = None) -> Measu
     The sampling `pattern` and the calibration `region` are bool [1 or batch, 1, 1 or time, 1 or readout, phase].
     """
     y = Measurement(kspace, pattern)
-    return y if region is None else derived(y, calibration=y.kspace * region)
+    return y if region is None else calibrated(y, region)
 
 
 def shots(samples: Tensor, trajectory: Tensor, size: Sequence[int], pattern: Tensor | None = None) -> Measurement:
@@ -40,8 +41,18 @@ def shots(samples: Tensor, trajectory: Tensor, size: Sequence[int], pattern: Ten
     [batch, 1, 1 or time, shot, 1 or sample], and tells what was acquired.
     """
     pattern = torch.ones_like(trajectory[:, :1, :, :, :1], dtype=torch.bool) if pattern is None else pattern
-    encoding = NonCartesian.of(trajectory, pattern, (size[0], size[1]))
-    return Measurement(encoding.weighted(torch.where(pattern, samples, 0)), pattern, non_cartesian=encoding)
+    return acquired(samples, pattern, Trajectory((size[0], size[1]), trajectory))
+
+
+def acquired(samples: Tensor, pattern: Tensor, encoding: Encoding) -> Measurement:
+    """What `mask` and `shots` do, for the samples of any encoding."""
+    encoding, samples = encoding.under(pattern, samples)
+    return Measurement(samples, pattern, encoding=encoding)
+
+
+def calibrated(y: Measurement, region: Tensor) -> Measurement:
+    """The measurement with calibration data from its own samples, unless it has some already."""
+    return y if y.calibration is not None else derived(y, calibration=y.encoding.calibration(gridded(y), region))
 
 
 def mix_coils(y: Measurement, matrix: Tensor) -> Measurement:
@@ -92,8 +103,7 @@ def maps(y: Measurement, estimator: Callable[[Tensor], Tensor] = coils.calibrati
     """
     if y.maps is not None:
         return y
-    if y.calibration is None and y.non_cartesian:
-        y = derived(y, calibration=gridded_centre(y))
+    y = calibrated(y, y.mask) if y.encoding.has_shots else y
     return derived(y, maps=estimator(calibration_of(y)), maps_are_estimated=True)
 
 

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from recon import coils
 from recon.physics import Measurement, conjugate_gradient, fftc, ifftc
-from recon.physics.measurement import calibration_of, derived, nonzero, per_sample
+from recon.physics.algebra import nonzero, per_sample
+from recon.physics.measurement import calibration_of, derived
 
 REACH = 8  # So many lines on each side of the peak are filled.
 MOST_ACCELERATION = 4.5  # Beyond this, or without more coils than that, SENSE would make the centre up.

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from recon import coils, stages
 from recon.physics import Measurement, ifftc, rss
+from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PHASE, READOUT
-from recon.physics.measurement import derived, is_complete, nonzero
+from recon.physics.measurement import derived, is_complete
 from recon.physics.noise import grid_radius, outer_covariance
 from recon.physics.padding import with_padding_acquired
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
@@ -67,7 +68,12 @@ def with_fewer_coils(example: Example, sample: Sample, pipeline: Pipeline, needs
     """For a batch of one slice, since each may need another number. It waits for the device."""
     y = example.y
     count = y.kspace.shape[1]
-    if not may_compress(pipeline, needs, count) or y.non_cartesian or not example.finite.all() or not y.kspace.any():
+    if (
+        not may_compress(pipeline, needs, count)
+        or not y.encoding.is_fft
+        or not example.finite.all()
+        or not y.kspace.any()
+    ):
         return example
     missing = 1 - with_padding_acquired(y)[0].acquired_share[:, 0]
     if not missing.any():

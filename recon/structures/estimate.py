@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.errors import ReconError
 from recon.physics import Measurement, ifftc, rss
-from recon.physics.measurement import coil_covariance, nonzero, principal_components
+from recon.physics.algebra import coil_covariance, nonzero, principal_components
 
 
 @dataclass(frozen=True, eq=False)

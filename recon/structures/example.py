@@ -8,7 +8,8 @@ from torch import Tensor
 from recon.errors import ReconError
 from recon.physics import Measurement, ifftc
 from recon.physics.cropping import Window
-from recon.physics.encoding.non_cartesian import NonCartesian
+from recon.physics.encoding.base import Encoding
+from recon.physics.encoding.cartesian import CARTESIAN
 from recon.structures.estimate import Estimate
 
 
@@ -32,7 +33,7 @@ class Example:
     peak: Tensor | None  # [batch, 1, 1, 1]: the maximum of the target volume if the file states it, else of the slice
     kspace: Tensor | None = None  # what k-space losses compare with, at the scale of `y`
     held_out: Tensor | None = None  # under self-supervision, the only points of `kspace` that are not zero
-    held_out_encoding: NonCartesian | None = None  # off the grid, what takes coil images to those points
+    held_out_encoding: Encoding = CARTESIAN  # what takes coil images to those points
     mixing: Tensor | None = None  # the matrix that compressed the coils, if one did
     restore: Callable[[Measurement, Estimate], Estimate] | None = None  # undoes that, if nobody asked for it
     targets: Mapping[str, Tensor] = field(default_factory=dict)

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recon.physics.encoding.base import Encoding, joined, layout_of, mapped
+from recon.physics.encoding.cartesian import CARTESIAN
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -26,8 +29,7 @@ class Sample:
     padding: Tensor | None = None  # as in Measurement
     peak: Tensor | None = None  # [batch]
     covariance: Tensor | None = None  # of the coils' noise, [batch, coil, coil]
-    trajectory: Tensor | None = None  # [batch, 2, 1 or time, shot, sample]; the masks then end in [shot, 1 or sample]
-    is_on_grid: bool = True  # whether `kspace` is Cartesian; with a trajectory, it is then to be resampled
+    encoding: Encoding = CARTESIAN  # It takes fully sampled k-space to samples. Other k-space is its samples already.
     strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
     strip_rows: int = 0  # how many readout rows to train on; 0 is all
     neighbours: bool = False  # as in Measurement; the target is of the middle frame alone
@@ -50,10 +52,19 @@ class Sample:
     def layout(self) -> tuple[object, ...]:
         """Samples can be joined if this is equal."""
         shapes = tuple((name, tensor.shape[1:]) for name, tensor in self.tensors().items())
-        return self.grid, self.crop, self.fully_sampled, self.is_on_grid, self.strip_rows, self.neighbours, shapes
+        return (
+            self.grid,
+            self.crop,
+            self.fully_sampled,
+            layout_of(self.encoding),
+            self.strip_rows,
+            self.neighbours,
+            shapes,
+        )
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Sample":
-        return self._with_tensors({name: function(x) for name, x in self.tensors().items()})
+        tensors = {name: function(x) for name, x in self.tensors().items()}
+        return self._with_tensors({**tensors, "encoding": mapped(function, self.encoding)})
 
     def in_time(self, take: Callable[[Tensor], Tensor]) -> "Sample":
         """`take` picks frames from the third axis from the end, of each tensor that has them all."""
@@ -80,6 +91,7 @@ class Sample:
         if len(samples) == 1:
             return first
         parts = [sample.tensors() for sample in samples]
-        joined = first._with_tensors({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+        tensors = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        whole = first._with_tensors({**tensors, "encoding": joined([sample.encoding for sample in samples], 0)})
         labels = tuple(label for sample in samples for label in sample.labels)
-        return replace(joined, labels=labels, seeds=tuple(seed for sample in samples for seed in sample.seeds))
+        return replace(whole, labels=labels, seeds=tuple(seed for sample in samples for seed in sample.seeds))

@@ -1,6 +1,6 @@
 """A scan before its slices are read, and one slice as a reader returns it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,10 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.physics.cropping import centre
+from recon.physics.encoding.base import Encoding
+from recon.physics.encoding.cartesian import CARTESIAN
 from recon.structures.geometry import Geometry
+from recon.structures.header import Header, Origin, Sampling
 
 ALL_FRAMES = slice(None)
 WINDOW_SAMPLES = 2**19  # A window of frames holds at most so many, or one frame.
@@ -24,9 +27,7 @@ class Slice:
     target: np.ndarray | None = None  # float32 [time, rows, columns]: the centre of the reference image
     mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
     calibration: Any = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
-    # Off the grid: float32 [2, 1 or time, shot, sample], in cycles across the volume's plane. K-space and the mask then
-    # end in [shot, sample].
-    trajectory: np.ndarray | None = None
+    encoding: Encoding = CARTESIAN  # for a batch of one; with shots, k-space and the mask end in [shot, sample]
 
 
 @dataclass(frozen=True)
@@ -40,53 +41,70 @@ class FrameReader:
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """What has been done to the coils of a scan. The fields mean what those of a Pipeline do."""
+class Reader:
+    """All that can be read of a scan. Each function takes the index of a slice, and can be sent to a loader worker."""
 
-    whiten: bool = False
-    compress: int = 0
-    compression: str = "svd"
-    espirit: int = 0
+    slice: Callable[[int], Slice]
+    maps: Callable[[int], Any] | None = None  # those to use: complex64 [set, coil, time, readout, phase]
+    labels: Mapping[str, Callable[[int], np.ndarray]] = field(default_factory=dict)  # by task, as a Sample has them
+    tissues: Callable[[int], np.ndarray] | None = None  # [time, rows, columns], of a simulated scan
+    open_maps: Callable[[], Callable[[int], Any]] | None = None  # It checks the maps that the file stores.
+    masks: Mapping[float, Callable[[], np.ndarray]] = field(default_factory=dict)  # stored ones, by acceleration
+
+    def among(self, indices: Sequence[int]) -> "Reader":
+        """That of these slices alone."""
+
+        def of_those(read: Any) -> Any:
+            return read and partial(_read_among, indices, read)
+
+        labels = {task: of_those(read) for task, read in self.labels.items()}
+        return Reader(of_those(self.slice), of_those(self.maps), labels, of_those(self.tissues), masks=self.masks)
+
+
+def _read_among(indices: Sequence[int], read: Callable[[int], Any], index: int) -> Any:
+    return read(indices[index])
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """What is known of a scan before its slices are read."""
+    """A scan whose slices are read on demand."""
 
-    name: str  # its path relative to its source
-    path: Path | None
-    shape: tuple[int, ...]  # slices, coils, frames, readout, phase
-    crop: tuple[int, int]  # the image size that the file asks for, which is also that of a stored target
-    read: Callable[[int], Slice]
-    read_maps: Callable[[int], Any] | None = None  # of the maps to use: complex64 [set, coil, time, readout, phase]
-    targets: Mapping[str, Callable[[int], np.ndarray]] = field(default_factory=dict)  # read those of a Sample
-    files: tuple[Path, ...] = ()  # all that those read from
-    own_labels: Callable[[int], np.ndarray] | None = None  # a simulated slice's [time, rows, columns] tissues
-    columns: tuple[int, int] | None = None  # the range outside which k-space is zero padding
-    undersampled: bool = False
-    calibration_region: np.ndarray | None = None  # bool [1 or readout, phase], as an undersampled file states it
-    stores_target: bool = False
-    stores_maps: bool = False
-    own_maps: Callable[[int], Any] | None = None  # reads those, where they are not in fastMRI's layout
-    masks: Mapping[float, Callable[[], np.ndarray]] = field(default_factory=dict)  # stored ones, by acceleration
-    peak: float | None = None  # the maximum of the target volume
-    geometry: Geometry | None = None  # of each stack, before the crop
-    noise: np.ndarray | None = None  # the coils' covariance, from a noise scan
-    series: int = 1  # the slices are so many stacks in a row: repetitions, contrasts or sets
-    contrasts: tuple[int, ...] = ()  # the echo or set of each stack, where it is known; those of one are repetitions
-    off_grid: str = ""  # for a radial or spiral scan, a description of its shots; the plane is then that of the image
-    is_3d: bool = False  # the slices lie along the readout of a 3-D scan
-    peak_offset: tuple[int, int] | None = None  # from the centre to the peak of k-space, where that is far
-    format: str = ""
-    preparation: Preparation = Preparation()
-    warnings: tuple[str, ...] = ()  # what the user must be told, for the result is in doubt
-    inferred_axes: str = ""  # of a plain array whose data showed them
-    acquisition: str = ""  # fastMRI's name for the contrast
-    person: str = ""  # a token of who was scanned, where that is known
-    tokens: tuple[str, ...] = ()  # of the scans that it was prepared from, and in a run also of itself
-    labels_stamp: str = ""  # a hash of what `targets` read
-    self_supervised: bool = False  # training may use nothing but the samples of one fixed mask
-    acceleration: float | None = None  # the nominal one, as an undersampled file states it
+    shape: tuple[int, ...]  # the slices of all stacks, coils, frames, and the rows and columns of the image
+    reader: Reader
+    origin: Origin
+    header: Header = Header()
+    sampling: Sampling = Sampling()
+
+    def with_reader(self, **changes: Any) -> "Volume":
+        return replace(self, reader=replace(self.reader, **changes))
+
+    def with_origin(self, **changes: Any) -> "Volume":
+        return replace(self, origin=replace(self.origin, **changes))
+
+    def with_header(self, **changes: Any) -> "Volume":
+        return replace(self, header=replace(self.header, **changes))
+
+    def with_sampling(self, **changes: Any) -> "Volume":
+        return replace(self, sampling=replace(self.sampling, **changes))
+
+    def read(self, index: int) -> Slice:
+        return self.reader.slice(index)
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def path(self) -> Path | None:
+        return self.origin.path
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        return self.header.crop or self.plane
+
+    @property
+    def stacks(self) -> int:
+        return len(self.header.stacks)
 
     @property
     def slices(self) -> int:
@@ -106,21 +124,21 @@ class Volume:
 
     @property
     def voxel_size(self) -> tuple[float, ...] | None:
-        return self.geometry.spacing if self.geometry else None
+        return self.header.geometry.spacing if self.header.geometry else None
 
     @property
     def image_geometry(self) -> Geometry | None:
         """That of the cropped image."""
-        return self.geometry.cropped(centre(self.plane, self.crop)) if self.geometry else None
+        return self.header.geometry.cropped(centre(self.plane, self.crop)) if self.header.geometry else None
 
     @property
     def has_reference(self) -> bool:
-        return self.stores_target or not self.undersampled
+        return self.header.stores_target or not self.sampling.undersampled
 
     @property
     def stack_slices(self) -> int:
         """The slices of one echo and repetition."""
-        return self.slices // self.series
+        return self.slices // self.stacks
 
     @property
     def central_slice(self) -> int:
@@ -134,14 +152,16 @@ class Volume:
     def in_windows(self) -> list[tuple[slice, "Volume"]]:
         """Runs of its frames that take little memory, each as a volume. There is one if it can only be read whole."""
         count = max(WINDOW_SAMPLES // (self.coils * self.plane[0] * self.plane[1]), 1)
-        is_kspace_alone = not (self.off_grid or self.read_maps or self.targets)
-        if count >= self.frames or not isinstance(self.read, FrameReader) or not is_kspace_alone:
+        is_kspace_alone = not (self.sampling.shots or self.reader.maps or self.reader.labels)
+        if count >= self.frames or not isinstance(self.reader.slice, FrameReader) or not is_kspace_alone:
             return [(ALL_FRAMES, self)]
         windows = []
         for start in range(0, self.frames, count):
             frames = slice(start, min(start + count, self.frames))
             shape = (*self.shape[:2], frames.stop - start, *self.plane)
-            windows.append((frames, replace(self, shape=shape, read=partial(self.read, frames=frames))))
+            windows.append(
+                (frames, replace(self, shape=shape, reader=Reader(partial(self.reader.slice, frames=frames))))
+            )
         return windows
 
     @property
@@ -154,9 +174,9 @@ class Volume:
         return f"{self.path or self.name}, slice {index}"
 
     def with_warning(self, *texts: str) -> "Volume":
-        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *texts))))
+        return self.with_origin(warnings=tuple(dict.fromkeys((*self.origin.warnings, *texts))))
 
     def refuse_warnings(self) -> None:
         """For `--strict` and DATA.STRICT."""
-        if self.warnings:
-            raise ReconError("; also, ".join(self.warnings))
+        if self.origin.warnings:
+            raise ReconError("; also, ".join(self.origin.warnings))

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,9 @@ def with_labels(
         paths = {} if source.lower() == volumes.OWN else volumes.find(source, [scan.place for scan in scans])
         found = shared_map(partial(_from_pixels, task, classes, source, paths), scans)
     return [
-        replace(scan, targets={**scan.targets, task: labels[0]}, labels_stamp=scan.labels_stamp + labels[1])
+        scan.with_reader(labels={**scan.reader.labels, task: labels[0]}).with_origin(
+            labels_stamp=scan.origin.labels_stamp + labels[1]
+        )
         if labels
         else scan
         for scan, labels in zip(scans, found, strict=True)
@@ -65,8 +67,8 @@ def _from_pixels(task: str, classes: Sequence[str], source: str, paths: dict[Pat
     read: Reader
     if path:
         read = Packed.of(path, scan, len(classes))
-    elif is_own and scan.own_labels:
-        read = partial(_renumbered, scan.own_labels, _numbers_of_tissues(classes))
+    elif is_own and scan.reader.tissues:
+        read = partial(_renumbered, scan.reader.tissues, _numbers_of_tissues(classes))
     else:
         return None
     return read if task == SEGMENTATION else partial(_as_flags, read, len(classes)), contents.of_file(

@@ -1,6 +1,5 @@
 """Reads k-space from an array file or from BART, with a trajectory in the same file or in another."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from recon.formats.axes import parse_axes
 from recon.formats.off_grid.arrays import from_bart, kspace_in_our_order, shots_of, trajectory_in_our_order
 from recon.formats.off_grid.shots import to_scan
 from recon.formats.options import ReadOptions
-from recon.formats.scans import LoadedScan, open_scan
+from recon.formats.scans import LoadedScan, open_loaded
 from recon.options import WITH_NAMES
 from recon.structures import Volume
 
@@ -72,5 +71,5 @@ def _load(path: Path, container: str, other: tuple[Path, str], options: ReadOpti
 def open_volume(path: Path, container: str, other: tuple[Path, str], options: ReadOptions) -> Volume:
     files = (other[0].with_suffix(".cfl"), other[0].with_suffix(".hdr")) if other[1] == "bart" else (other[0],)
     versions = tuple(stamps([*files, path.with_suffix(".hdr")]))
-    volume = open_scan(_load, path, container, other, options, versions)
-    return replace(volume, files=(*volume.files, *files))
+    volume = open_loaded(_load, path, container, other, options, versions)
+    return volume.with_origin(files=(*volume.origin.files, *files))

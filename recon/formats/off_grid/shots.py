@@ -11,6 +11,7 @@ from recon.formats.off_grid.centre import Centre, find_box, find_delays, spoke_d
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_shape
 from recon.physics import ifftc
+from recon.structures import Header, Origin, Sampling
 
 SAME_PLACE = 0.05  # in cycles per field of view
 GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
@@ -163,7 +164,7 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
         mask=shots.acquired,
         trajectory=np.moveaxis(shots.trajectory * stretch, -1, 1).astype(np.float32),
         plane=plane,
-        crop=shots.matrix,
-        off_grid=description,
-        warnings=warnings,
+        header=Header(crop=shots.matrix),
+        sampling=Sampling(undersampled=True, shots=description),
+        origin=Origin(warnings=warnings),
     )

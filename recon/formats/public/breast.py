@@ -10,7 +10,7 @@ import numpy as np
 from recon.formats import hdf5
 from recon.formats.off_grid.shots import Shots, to_scan
 from recon.formats.options import ReadOptions
-from recon.formats.scans import LoadedScan, check_allocation, open_scan
+from recon.formats.scans import LoadedScan, check_allocation, open_loaded
 from recon.masks.trajectories import GOLDEN_SHARE
 from recon.physics.encoding.fourier import fftc
 from recon.structures import Volume
@@ -45,4 +45,4 @@ def _load(path: Path, options: ReadOptions) -> LoadedScan:
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:
-    return open_scan(_load, path, options)
+    return open_loaded(_load, path, options)

@@ -11,7 +11,7 @@ from recon.formats.scans import check_shape, with_found_sampling
 from recon.masks.challenges import calgary_columns
 from recon.masks.sampling import calgary_disc
 from recon.physics.encoding.fourier import half_turn
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Sampling, Slice, Volume
 from recon.structures.geometry import Geometry
 
 
@@ -34,13 +34,10 @@ def open_volume(path: Path) -> Volume:
     shape = (stored[0], stored[3] // 2, 1, *plane)
     check_shape(shape)
     volume = Volume(
-        name=path.name,
-        path=path,
         shape=shape,
-        crop=plane,
-        read=partial(_read, path),
-        columns=(0, calgary_columns(plane[1])),
-        calibration_region=calgary_disc(plane),
-        geometry=Geometry.of_size((1, 1, 1)),
+        origin=Origin(name=path.name, path=path),
+        header=Header(crop=plane, geometry=Geometry.of_size((1, 1, 1))),
+        reader=Reader(slice=partial(_read, path)),
+        sampling=Sampling(columns=(0, calgary_columns(plane[1])), calibration_region=calgary_disc(plane)),
     )
     return with_found_sampling(volume)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from torch import Tensor
 
 from recon.errors import ReconError
 from recon.formats import arrays, hdf5
-from recon.formats.scans import LoadedScan, check_shape, open_scan, with_found_sampling
+from recon.formats.scans import LoadedScan, check_shape, open_loaded, with_found_sampling
 from recon.masks.challenges import cmrxrecon_centre
 from recon.masks.sampling import find_masks, simplify
 from recon.physics.cropping import MatlabCrop
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Slice, Volume
 from recon.structures.volume import FrameReader
 
 OWN_VARIABLES = r"kspace_(single_)?(full|sub\d+)|kus"
@@ -51,7 +50,9 @@ def scored_crop(nx: int, ny: int) -> MatlabCrop:
 
 def as_scored(volume: Volume) -> Volume:
     """The challenge scores a sixth of each image. A volume of any other format stays as it is."""
-    return replace(volume, crop=scored_crop(*volume.plane)) if volume.format.startswith("cmrxrecon") else volume
+    return (
+        volume.with_header(crop=scored_crop(*volume.plane)) if volume.origin.format.startswith("cmrxrecon") else volume
+    )
 
 
 def ranked_part(volume: Tensor, name: str) -> Tensor:
@@ -102,7 +103,9 @@ def open_volume(path: Path) -> Volume:
         check_shape(shape)
         mask = _read_mask(file, variable, frames=frames, nx=nx, ny=ny)
     read = FrameReader(partial(_read, path, variable=variable, mask=mask))
-    volume = Volume(name=path.name, path=path, shape=shape, crop=(nx, ny), read=read)
+    volume = Volume(
+        shape=shape, origin=Origin(name=path.name, path=path), header=Header(crop=(nx, ny)), reader=Reader(slice=read)
+    )
     return _as_in_the_challenge(with_found_sampling(volume), variable)
 
 
@@ -115,13 +118,13 @@ def _load_v5(path: Path, variable: str) -> LoadedScan:
 
 def open_v5(path: Path) -> Volume:
     variable = find_variable(arrays.variable_names(path, "mat"), path) or ""
-    return _as_in_the_challenge(open_scan(_load_v5, path, variable), variable)
+    return _as_in_the_challenge(open_loaded(_load_v5, path, variable), variable)
 
 
 def _as_in_the_challenge(volume: Volume, variable: str) -> Volume:
     if not variable.startswith("kus"):
-        return replace(volume, calibration_region=cmrxrecon_centre((1, volume.plane[1]), CALIBRATION_2023))
+        return volume.with_sampling(calibration_region=cmrxrecon_centre((1, volume.plane[1]), CALIBRATION_2023))
     masks = (find_masks(window.read(volume.central_slice).kspace).min(0) for _, window in volume.in_windows())
     always = reduce(np.logical_and, masks)
     regions = (cmrxrecon_centre((len(always), volume.plane[1]), side) for side in LATER_CALIBRATIONS)
-    return replace(volume, calibration_region=next((region for region in regions if always[region].all()), None))
+    return volume.with_sampling(calibration_region=next((region for region in regions if always[region].all()), None))

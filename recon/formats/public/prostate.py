@@ -4,7 +4,6 @@ Each average acquires every other line. Together they make one fully sampled sca
 stored target is.
 """
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +12,10 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats import hdf5
 from recon.formats.scans import check_shape, mean_of_acquired, with_found_sampling
-from recon.formats.xml_header import Header
+from recon.formats.xml_header import XmlHeader
 from recon.physics.cropping import centre_crop
 from recon.physics.encoding.fourier import READOUT, fftc, ifftc
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Slice, Volume
 
 TARGET = "reconstruction_rss"
 CROP = 320
@@ -45,7 +44,7 @@ def _read(path: Path, index: int, *, padding: tuple[int, int], has_target: bool,
     return Slice(kspace, target=target, calibration=_as_the_target_is(lines, ((spare + 1) // 2, spare // 2)))
 
 
-def _padding(header: Header) -> tuple[int, int]:
+def _padding(header: XmlHeader) -> tuple[int, int]:
     """It makes the pixels square."""
     rows = header.count("encodedSpace/matrixSize/x")
     last = header.count("encodingLimits/kspace_encoding_step_1/maximum")
@@ -70,7 +69,7 @@ def open_volume(path: Path) -> Volume:
             raise ReconError(DIFFUSION)
         kspace = hdf5.dataset(file, "kspace", "complex")
         averages, slices, coils, rows, columns = kspace.shape
-        padding = _padding(Header.in_dataset(file.get("ismrmrd_header")))
+        padding = _padding(XmlHeader.in_dataset(file.get("ismrmrd_header")))
         plane = rows, columns + sum(padding)
         check_shape((slices, coils, averages, *plane))
         stored = hdf5.dataset(file, TARGET, "real").shape if TARGET in file else (slices, CROP, CROP)
@@ -80,16 +79,16 @@ def open_volume(path: Path) -> Volume:
         has_moved = _disagreement(hdf5.as_complex(kspace[:, slices // 2])) > MOST_DISAGREEMENT
         read = partial(_read, path, padding=padding, has_target=TARGET in file)
         volume = Volume(
-            name=path.name,
-            path=path,
             shape=(slices, coils, 1, *plane),
-            crop=(min(stored[1], plane[0]), min(stored[2], plane[1])),
-            read=read,
-            stores_target=TARGET in file,
-            peak=hdf5.number(file, "max"),
-            acquisition=hdf5.text(file, "acquisition"),
-            warnings=(MOVED,) if has_moved else (),
+            origin=Origin(name=path.name, path=path, warnings=(MOVED,) if has_moved else ()),
+            header=Header(
+                crop=(min(stored[1], plane[0]), min(stored[2], plane[1])),
+                stores_target=TARGET in file,
+                peak=hdf5.number(file, "max"),
+                acquisition=hdf5.text(file, "acquisition"),
+            ),
+            reader=Reader(slice=read),
         )
     volume = with_found_sampling(volume)
     fits = reference[:-1] == (slices, coils, rows) and reference[-1] <= columns
-    return replace(volume, read=partial(read, calibrates=volume.undersampled and fits))
+    return volume.with_reader(slice=partial(read, calibrates=volume.sampling.undersampled and fits))

@@ -12,7 +12,7 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats import hdf5
 from recon.formats.scans import check_shape, with_found_sampling
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Reader, Slice, Stack, Volume
 
 
 def _read(path: Path, index: int, *, has_target: bool) -> Slice:
@@ -61,17 +61,17 @@ def open_volume(path: Path) -> Volume:
                 raise ReconError(f"{name} has the shape {found}; SKM-TEA's would have {(rows, ky, kz, count, 1)}")
         masks = _stored_masks(file, (ky, kz))
         volume = Volume(
-            name=path.name,
-            path=path,
             shape=shape,
-            crop=(ky, kz),
-            read=partial(_read, path, has_target="target" in file),
-            stores_target="target" in file,
-            stores_maps="maps" in file,
-            own_maps=partial(_read_maps, path) if "maps" in file else None,
-            masks={rate: partial(_read_mask, path, name, (ky, kz)) for rate, name in masks.items()},
-            series=echoes,
-            contrasts=tuple(range(echoes)),
-            is_3d=True,
+            origin=Origin(name=path.name, path=path),
+            header=Header(
+                stacks=tuple(Stack(contrast=echo, echo=echo) for echo in range(echoes)),
+                stores_target="target" in file,
+                is_3d=True,
+            ),
+            reader=Reader(
+                open_maps=partial(partial, _read_maps, path) if "maps" in file else None,
+                slice=partial(_read, path, has_target="target" in file),
+                masks={rate: partial(_read_mask, path, name, (ky, kz)) for rate, name in masks.items()},
+            ),
         )
     return with_found_sampling(volume)

@@ -18,9 +18,9 @@ CALGARY_RATES = (5, 10)
 
 def place_of(volume: Volume, name: str, acceleration: float | None) -> Path:
     """Below the folder of the submission. `name` is that of the reconstruction's own file."""
-    if volume.format.startswith("cmrxrecon"):
+    if volume.origin.format.startswith("cmrxrecon"):
         return _cmrxrecon_place(volume)
-    if volume.format != "calgary":
+    if volume.origin.format != "calgary":
         return Path(name)
     if not acceleration or acceleration < 2:
         raise ReconError("its reconstruction is not one of an undersampled scan")
@@ -42,7 +42,7 @@ def _cmrxrecon_place(volume: Volume) -> Path:
 
 def write(path: Path, volume: Volume, image: Tensor) -> None:
     """Of [slice, time, rows, columns] magnitudes, which are cropped as the volume asks."""
-    if not volume.format.startswith("cmrxrecon"):
+    if not volume.origin.format.startswith("cmrxrecon"):
         with hdf5.created(path) as file:
             file["reconstruction"] = image.squeeze(1).numpy()
         return

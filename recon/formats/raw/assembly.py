@@ -15,6 +15,7 @@ from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, ReadLines
 from recon.formats.raw.stacks import Grid, Stacks
 from recon.formats.scans import LoadedScan, check_allocation
 from recon.masks.sampling import find_calibration, simplify
+from recon.structures import Header, Origin
 
 LEAST_AGREEMENT = 0.6  # The mean of true averages keeps at least this share of their energy, at the echo.
 DISAGREEMENT = (
@@ -56,8 +57,8 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
     scan = LoadedScan(
         Stacks(stacks, read, grid),
         read_calibration=_calibration(calibrating, list(poses), read, grid) if calibrating else None,
-        geometry=placement.geometry_of(list(poses.values()), matrix),
-        warnings=warnings,
+        header=Header(geometry=placement.geometry_of(list(poses.values()), matrix)),
+        origin=Origin(warnings=warnings),
     )
     return described(_with_sampling(scan, acquired, matrix), raw, series, coils)
 
@@ -65,15 +66,10 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
 def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]], coils: int) -> LoadedScan:
     """The scan with what every raw file tells: its stacks, its noise, its person and its warnings."""
     contrasts = _indices(counters[-2:] for counters in series)
-    return replace(
-        scan,
-        noise=_covariance(raw.noise(), coils),
-        series=len(series),
-        contrasts=tuple(contrasts[counters[-2:]] for counters in series),
-        warnings=raw.warnings + scan.warnings,
-        other_files=raw.other_files,
-        person=raw.person,
-    )
+    echoes = _indices(counters[-1] for counters in series)
+    stacks = [replace(raw.times_of(each), contrast=contrasts[each[-2:]], echo=echoes[each[-1]]) for each in series]
+    origin = Origin(files=raw.other_files, person=raw.person, warnings=raw.warnings + scan.origin.warnings)
+    return replace(scan, origin=origin).with_header(stacks=tuple(stacks), noise=_covariance(raw.noise(), coils))
 
 
 def _repeats(lines: list[Line]) -> bool:
@@ -209,5 +205,5 @@ def _with_sampling(scan: LoadedScan, acquired: np.ndarray, matrix: Matrix) -> Lo
     """A 2-D scan's rows run along the readout. A 3-D scan has a slice for each position along it."""
     readout, phase, partitions = matrix.image
     if matrix.grid[2] > 1:
-        return replace(scan, mask=acquired.repeat(readout, 0), crop=(phase, partitions), is_3d=True)
-    return replace(scan, mask=acquired.swapaxes(2, 3), crop=(readout, phase))
+        return replace(scan, mask=acquired.repeat(readout, 0)).with_header(crop=(phase, partitions), is_3d=True)
+    return replace(scan, mask=acquired.swapaxes(2, 3)).with_header(crop=(readout, phase))

@@ -25,9 +25,9 @@ from recon.formats.raw.lines import (
 )
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
-from recon.formats.scans import LoadedScan, open_scan
-from recon.formats.xml_header import Header
-from recon.structures import Volume
+from recon.formats.scans import LoadedScan, open_loaded
+from recon.formats.xml_header import XmlHeader
+from recon.structures import Stack, Volume
 
 SERIES = ("repetition", "set", "contrast")
 IS_SEPARATE = {"separate": True, "external": True, "embedded": False}  # by the header's mode of calibration
@@ -39,7 +39,7 @@ NOT_IMAGE_DATA = (
 Container = Callable[[Path, ReadOptions], Content]
 
 
-def _refuse_other_scans(header: Header) -> None:
+def _refuse_other_scans(header: XmlHeader) -> None:
     factor = header.number("parallelImaging/multiband/multiband_factor") or header.numeric_parameter("MultiBandFactor")
     if factor > 1:
         raise multi_slice_error(factor)
@@ -47,7 +47,7 @@ def _refuse_other_scans(header: Header) -> None:
         raise ReconError(SPECTROSCOPY)
 
 
-def _matrix(header: Header) -> Matrix:
+def _matrix(header: XmlHeader) -> Matrix:
     grid, image, voxel_size = [], [], []
     for axis in "xyz":
         encoded, wanted = (header.count(f"{space}/matrixSize/{axis}") for space in ("encodedSpace", "reconSpace"))
@@ -91,7 +91,7 @@ def _kinds(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
     return kinds
 
 
-def _offsets(heads: np.ndarray, is_image: np.ndarray, is_reference: np.ndarray, header: Header) -> np.ndarray:
+def _offsets(heads: np.ndarray, is_image: np.ndarray, is_reference: np.ndarray, header: XmlHeader) -> np.ndarray:
     """[acquisition, 2]: from the centre of its own scan, along the phase and the partition axis."""
     counters = heads["idx"]
     steps = np.stack([counters["kspace_encode_step_1"], counters["kspace_encode_step_2"]], 1)
@@ -148,7 +148,7 @@ def _pose(vectors: bytes) -> Pose:
     return Pose.checked(position, np.array(axes))
 
 
-def _lines(acquisitions: Acquisitions, header: Header) -> list[Line]:
+def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
     heads = acquisitions.heads
     is_flagged_reverse = _flagged(heads, "REVERSE")
     is_reference = _flagged(heads, "PARALLEL_CALIBRATION") & ~_flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
@@ -199,7 +199,7 @@ def _earlier_noise(content: Content) -> list[np.ndarray]:
     return []
 
 
-def _as_epi(raw: RawScan, header: Header, has_trajectory: bool) -> RawScan:
+def _as_epi(raw: RawScan, header: XmlHeader, has_trajectory: bool) -> RawScan:
     """Gadgetron's convention: however many samples a line has, they span the encoded space."""
     samples = max((len(line.positions) for line in raw.of_kind(Kind.IMAGE) if not line.is_reference), default=0)
     raw.matrix = replace(raw.matrix, grid=(max(raw.matrix.grid[0], samples), *raw.matrix.grid[1:]))
@@ -214,6 +214,13 @@ def _as_epi(raw: RawScan, header: Header, has_trajectory: bool) -> RawScan:
         duration=parameter("dwellTime") * samples,
     )
     return readouts.on_ramps(raw, trapezoid)
+
+
+def _times(header: XmlHeader, contrasts: int, series: tuple[int, ...]) -> Stack:
+    """In a scan with one contrast, several inversion times or flip angles go by the set."""
+    *_, set_number, contrast = series
+    times = header.times(contrast, contrasts)
+    return times if contrasts > 1 else replace(header.times(set_number), echo_time=times.echo_time)
 
 
 def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
@@ -235,6 +242,7 @@ def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
     if is_pulseq:
         signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))
         return pulseq.by_sequence(raw, path, options.seq, signature)
+    raw.times_of = partial(_times, header, len({line.series[-1] for line in raw.of_kind(Kind.IMAGE)}))
     if raw.is_off_grid:
         return ismrmrd_trajectory.in_cycles(raw, header, options)
     kind = header.text("trajectory").lower()
@@ -254,4 +262,4 @@ def _load(path: Path, container: Container, options: ReadOptions, sequences: obj
 
 
 def open_volume(path: Path, options: ReadOptions, container: Container = ismrmrd_file.read_hdf5) -> Volume:
-    return open_scan(_load, path, container, options, pulseq_file.stamps_of_candidates(path, options.seq))
+    return open_loaded(_load, path, container, options, pulseq_file.stamps_of_candidates(path, options.seq))

@@ -17,7 +17,7 @@ from recon.errors import ReconError, suggest, summarise
 from recon.formats import hdf5, xml_header
 from recon.formats.options import ReadOptions, chosen_measurement
 from recon.formats.scans import check_allocation
-from recon.formats.xml_header import Header
+from recon.formats.xml_header import XmlHeader
 from recon.runtime.progress import counted
 
 RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large as so many samples.
@@ -44,7 +44,7 @@ class Acquisitions:
 
 @dataclass
 class Content:
-    header: Header
+    header: XmlHeader
     acquisitions: Acquisitions
     earlier: list[Acquisitions] = field(default_factory=list)  # the adjustments, which may hold the noise scan
     warnings: tuple[str, ...] = ()
@@ -112,7 +112,7 @@ def read_hdf5(path: Path, options: ReadOptions) -> Content:
 
         before = names[: names.index(name)] if is_numbered else []
         return Content(
-            header=Header.in_dataset(hdf5.dataset(groups[name], "xml", "any")),
+            header=XmlHeader.in_dataset(hdf5.dataset(groups[name], "xml", "any")),
             acquisitions=_acquisitions(groups[name], path),
             earlier=[_acquisitions(groups[each], path) for each in before if "data" in groups[each]],
             warnings=warnings,
@@ -170,7 +170,7 @@ def read_stream(path: Path, options: ReadOptions) -> Content:
     import ismrmrd  # It is slow to import.
 
     chosen_measurement(1, options.measurement)
-    header = Header(b"")
+    header = XmlHeader(b"")
     heads, trajectories, offsets, sizes = [], [], [], []
     has_images = False
     with path.open("rb") as file:
@@ -179,7 +179,7 @@ def read_stream(path: Path, options: ReadOptions) -> Content:
             if kind == HEADER:
                 length = stream.number("<I")
                 xml_header.check_length(length)
-                header = Header(stream.read(length))
+                header = XmlHeader(stream.read(length))
             elif kind == ACQUISITION:
                 head = stream.head(ismrmrd.AcquisitionHeader)
                 heads.append(bytes(head))

@@ -10,7 +10,7 @@ from recon.formats.off_grid.shots import THREE_D, partition_numbers
 from recon.formats.options import ReadOptions
 from recon.formats.raw.ismrmrd_file import Acquisitions
 from recon.formats.raw.lines import Kind, Matrix, RawScan
-from recon.formats.xml_header import Header
+from recon.formats.xml_header import XmlHeader
 
 STRAIGHT = 0.01  # A Cartesian line strays from the readout's axis by less than this share of its length.
 
@@ -36,7 +36,7 @@ def is_off_grid(acquisitions: Acquisitions, indices: np.ndarray) -> bool:
     return False
 
 
-def in_cycles(raw: RawScan, header: Header, options: ReadOptions) -> RawScan:
+def in_cycles(raw: RawScan, header: XmlHeader, options: ReadOptions) -> RawScan:
     """The scan with its trajectories in cycles across the image, and with its partitions."""
     lines = raw.of_kind(Kind.IMAGE)
     trajectories = [line.trajectory for line in lines if line.trajectory is not None]
@@ -55,7 +55,7 @@ def in_cycles(raw: RawScan, header: Header, options: ReadOptions) -> RawScan:
     return raw
 
 
-def _image_and_units(stated: Matrix, header: Header) -> tuple[Matrix, dict[str, np.ndarray], np.ndarray]:
+def _image_and_units(stated: Matrix, header: XmlHeader) -> tuple[Matrix, dict[str, np.ndarray], np.ndarray]:
     """The matrix of the image, the factors of the units, and how many pixels the trajectory should resolve.
 
     The encoded space's y often counts the shots, so only its x is trusted.

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.errors import ReconError
+from recon.structures import Stack
 
 BATCH_LINES = 256  # So many lines are read at once,
 BATCH_BYTES = 2**22  # or fewer if they are long.
@@ -108,6 +109,10 @@ def in_batches(lines: Sequence[Line]) -> Iterator[Sequence[Line]]:
     return (lines[start : start + count] for start in range(0, len(lines), count))
 
 
+def no_times(series: tuple[int, ...]) -> Stack:
+    return Stack()
+
+
 @dataclass
 class RawScan:
     lines: list[Line]  # in the order of their acquisition
@@ -117,7 +122,8 @@ class RawScan:
     earlier_noise: list[np.ndarray] = field(default_factory=list)  # [coil, sample], of the measurements before it
     warnings: tuple[str, ...] = ()
     other_files: tuple[Path, ...] = ()
-    person: str = ""  # as in Volume
+    person: str = ""  # as in Origin
+    times_of: Callable[[tuple[int, ...]], Stack] = no_times  # from the `series` of a stack's lines
 
     @property
     def is_off_grid(self) -> bool:

@@ -1,6 +1,7 @@
 """Labels the lines of a Pulseq scan by its sequence, for the scanner's header knows nothing of what it did."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median_low
@@ -8,11 +9,12 @@ from statistics import median_low
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.raw import pulseq_file, pulseq_guess
+from recon.formats.raw import pulseq_file, pulseq_guess, pulseq_times
 from recon.formats.raw.lines import Kind, Line, Pose, RawScan, multi_slice_error
 from recon.formats.raw.pulseq_file import Played
 from recon.formats.raw.pulseq_grid import Grid, OffGridError, Segment, grid_of
 from recon.formats.raw.pulseq_shots import shots_of
+from recon.structures import Stack
 
 SAME_TIME = 2e-5  # Echo times that are nearer, in seconds, belong to one echo.
 MOST_ECHOES = 16
@@ -52,7 +54,22 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
         for visit in visits
         if visit.slice in poses
     ]
-    return replace(raw, lines=lines, matrix=grid.matrix, earlier_noise=noise or raw.earlier_noise, other_files=(path,))
+    return replace(
+        raw,
+        lines=lines,
+        matrix=grid.matrix,
+        earlier_noise=noise or raw.earlier_noise,
+        other_files=(path,),
+        times_of=_times(played, [visit for visit in visits if visit.slice == min(poses)]),
+    )
+
+
+def _times(played: Played, visits: list["_Visit"]) -> Callable[[tuple[int, ...]], Stack]:
+    spans = defaultdict(list)
+    for visit in visits:
+        spans[visit.counters] += [] if visit.is_navigator else [visit.segment.samples]
+    times = {counters: pulseq_times.times_of(played, np.r_[tuple(own)]) for counters, own in spans.items() if own}
+    return lambda series: times.get(series[1:], Stack())
 
 
 def _label(played: Played, name: str) -> np.ndarray:
@@ -105,6 +122,11 @@ class _Visit:
     is_reference: bool
     echo: int = 0
     repetition: int = 0
+
+    @property
+    def counters(self) -> tuple[int, ...]:
+        """Those of its stack within one run of the sequence."""
+        return self.labels["REP"], self.repetition, self.labels["SET"], self.labels["ECO"] + self.echo
 
     @property
     def stack(self) -> tuple[object, ...]:
@@ -236,14 +258,13 @@ def _line(visit: _Visit, recording: _Recording, run: int, slice_index: int, pose
     data = recording.samples[:, start + segment.samples.start : start + segment.samples.stop]
     is_reversed = bool(segment.positions[-1] < segment.positions[0])
     rising = slice(None, None, -1 if is_reversed else 1)
-    labels = visit.labels
     return Line(
         data=data[:, rising],
         positions=segment.positions[rising],
         offset=segment.offset,
-        series=(run, labels["REP"], visit.repetition, labels["SET"], labels["ECO"] + visit.echo),
+        series=(run, *visit.counters),
         slice=slice_index,
-        frame=labels["PHS"],
+        frame=visit.labels["PHS"],
         pose=pose,
         kind=Kind.NAVIGATOR if visit.is_navigator else Kind.IMAGE,
         is_reference=visit.is_reference,

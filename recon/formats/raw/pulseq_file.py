@@ -5,7 +5,9 @@ import hashlib
 import re
 import tempfile
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,9 @@ MAX_SHAPE_SAMPLES = 2**26  # in all. A few bytes can declare a shape of any leng
 ADC = 5  # the place of the ADC among a block's events
 UNDEFINED, REFOCUSING = "u", "r"  # two uses of a pulse
 MOST_EXCITATION = 100  # degrees
+RF = 1  # its place among the events of a block
+EXCITING = ("e", UNDEFINED)
+INVERTING = "i"
 MILLIMETRES = 5  # A field of view above this is not in metres. Early sequences gave millimetres.
 
 
@@ -31,6 +36,8 @@ class Played:
     lengths: np.ndarray  # [ADC]: how many samples each has
     labels: dict[str, np.ndarray]  # [ADC] by name
     excitations: np.ndarray  # their times
+    flip_angles: np.ndarray  # [excitation], in degrees
+    inversions: np.ndarray  # their times, where the file marks them
     slice_offsets: np.ndarray  # [excitation]: along the gradient that selects the slice
     field_of_view: np.ndarray  # [3]; zero where it is not defined
     thickness: float
@@ -118,10 +125,25 @@ def _mark_refocusing(sequence: Any) -> None:
     pulses = sequence.rf_library
     for key, entry in pulses.data.items():
         if pulses.type.get(key, UNDEFINED) == UNDEFINED:
-            pulse = sequence.rf_from_lib_data(entry)
-            flip_angle = 360 * abs(np.trapezoid(pulse.signal, pulse.t))
+            flip_angle = _flip_angle(sequence.rf_from_lib_data(entry))
             pulses.type[key] = REFOCUSING if flip_angle > MOST_EXCITATION else UNDEFINED
     sequence.block_cache.clear()
+
+
+def _flip_angle(pulse: Any) -> float:
+    return 360 * abs(np.trapezoid(pulse.signal, pulse.t))
+
+
+def _pulses(sequence: Any, uses: Sequence[str]) -> Iterator[tuple[float, Any]]:
+    """Each pulse with one of these uses, after the time of its centre."""
+    library = sequence.rf_library
+    pulse_of = cache(lambda key: sequence.rf_from_lib_data(library.data[key]))
+    start = 0.0
+    for number, events in sequence.block_events.items():
+        if events[RF] and library.type.get(events[RF], UNDEFINED) in uses:
+            pulse = pulse_of(events[RF])
+            yield start + pulse.delay + pulse.center, pulse
+        start += sequence.block_durations[number]
 
 
 def _played(sequence: Any, path: Path, most_samples: int) -> Played:
@@ -148,6 +170,8 @@ def _played(sequence: Any, path: Path, most_samples: int) -> Played:
         lengths=lengths,
         labels=sequence.evaluate_labels(evolution="adc") if has_labels else {},
         excitations=np.array(excitations),
+        flip_angles=np.array([_flip_angle(pulse) for _, pulse in _pulses(sequence, EXCITING)]),
+        inversions=np.array([time for time, _ in _pulses(sequence, [INVERTING])]),
         slice_offsets=_slice_offsets(sequence),
         field_of_view=field_of_view,
         thickness=defined("slicethickness")[0],

@@ -1,7 +1,6 @@
 """Assembles the lines of a radial or spiral scan, each of which carries its own trajectory."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +42,7 @@ def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan
     scan = to_scan(shots, options)
     assert scan.plane is not None
     plane = Matrix(grid=(*scan.plane, 1), image=(*scan.plane, 1), voxel_size=raw.matrix.voxel_size)
-    return described(replace(scan, geometry=placement.geometry_of(places, plane)), raw, series, coils)
+    return described(scan.with_header(geometry=placement.geometry_of(places, plane)), raw, series, coils)
 
 
 def _padded(images: list[list[list[Line]]], coils: int, matrix: tuple[int, int], path: Path) -> Shots:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,15 @@ from recon.formats.raw.lines import (
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
 from recon.formats.raw.twix_file import Protocol, blocks_of, measurements, samples_at
-from recon.formats.scans import LoadedScan, open_scan
+from recon.formats.scans import LoadedScan, open_loaded
 from recon.provenance import people
-from recon.structures import Volume
+from recon.structures import Stack, Volume
 
 THREE_D = 4  # in sKSpace.ucDimension
 CARTESIAN = 1  # in sKSpace.ucTrajectory
 TRAPEZOIDAL, SINUSOIDAL = 2, 4  # in alRegridMode
+INVERSIONS = (1, 2)  # in sPrepPulses.ucInversion: selective and not
+MICROSECONDS = 1e6  # in a second
 SERIES = ("Ida", "Idb", "Idc", "Idd", "Ide", "Rep", "Set", "Eco")
 
 # The first flag that a block has decides. EPI's navigators are feedback too, and noname60 marks FID navigators.
@@ -93,6 +96,23 @@ def _matrix(protocol: Protocol, lines: list[Line]) -> Matrix:
     voxel_size = (length / base, width / kept, thickness / slab)
     grid = (2 * base if is_oversampled else base, columns, partitions)
     return Matrix(grid=grid, image=(base, kept, slab), voxel_size=voxel_size if all(voxel_size) else None)
+
+
+def _times(protocol: Protocol, set_number: int, echo: int) -> Stack:
+    """The protocol's lists are longer than the scan needs. MP2RAGE and its kin have an entry for each set."""
+
+    def of_set(name: str) -> float:
+        return protocol.number(f"{name}[{set_number}]") or protocol.number(f"{name}[0]")
+
+    with suppress(ReconError):  # A scan can be reconstructed without them.
+        is_inverted = protocol.number("sPrepPulses.ucInversion") in INVERSIONS
+        return Stack(
+            echo_time=protocol.number(f"alTE[{echo}]") / MICROSECONDS or None,
+            inversion_time=of_set("alTI") / MICROSECONDS or None if is_inverted else None,
+            flip_angle=of_set("adFlipAngleDegree") or None,
+            repetition_time=protocol.number("alTR[0]") / MICROSECONDS or None,
+        )
+    return Stack()
 
 
 def _trapezoid(protocol: Protocol) -> Trapezoid | None:
@@ -170,6 +190,8 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
 
     if is_pulseq:
         return pulseq.by_sequence(raw, path, options.seq, signature)
+    times = cache(partial(_times, protocol))  # A functional scan has hundreds of stacks, and the header is long.
+    raw.times_of = lambda series: times(*series[-2:])
     trapezoid = _trapezoid(protocol)
     return readouts.on_ramps(raw, trapezoid) if trapezoid else raw
 
@@ -181,4 +203,4 @@ def _load(path: Path, options: ReadOptions, sequences: object) -> LoadedScan:
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:
-    return open_scan(_load, path, options, pulseq_file.stamps_of_candidates(path, options.seq))
+    return open_loaded(_load, path, options, pulseq_file.stamps_of_candidates(path, options.seq))

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from recon.models.blocks.resnet import conv
 from recon.models.blocks.unet import pad_around
-from recon.physics.measurement import nonzero
+from recon.physics.algebra import nonzero
 
 History = list[list[Tensor]]  # for each level, the decoder's inputs in earlier cascades, the newest first
 PROMPTS = 5

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from recon.models.base import require_positive
 from recon.physics import tiling
-from recon.physics.measurement import nonzero
+from recon.physics.algebra import nonzero
 
 NORM_EPSILON = 1e-5  # This is torch's default, which the peers' weights were trained with.
 LEAK = 0.2

@@ -1,29 +1,69 @@
-"""The FFT under a sampling mask."""
+"""The FFT, over two or three axes of space."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from recon.physics.encoding.fourier import PHASE, PLANE, READOUT, fft, ifft
+from recon.physics.encoding.base import Encoding, Operator
+from recon.physics.encoding.fourier import fftc, flipped_kspace, ifftc, mirrored
 
 
-class Cartesian:
-    def __init__(self, mask: Tensor, image_shape: tuple[int, int], dtype: torch.dtype, centred: bool = True) -> None:
-        self.mask = mask
-        self.centred = centred
-        self.image_shape = image_shape
-        has_lines = mask.shape[READOUT] == 1  # Then the transforms along the readout cancel in `gram`.
-        self._dim = (PHASE,) if has_lines else PLANE
-        points = image_shape[1] if has_lines else image_shape[0] * image_shape[1]
-        # This is the mask in the FFT's own order. It carries the inverse transform's 1 / n, which saves a pass.
-        self._shifted_mask = (torch.fft.ifftshift(mask, PLANE) if centred else mask).to(dtype) / points
+@dataclass(frozen=True, eq=False)
+class Cartesian(Encoding):
+    """The centred FFT over the last `dimensions` axes. It is the encoding of a `Measurement` by default."""
+
+    dimensions: int = 2
+    is_fft: ClassVar[bool] = True
+
+    @property
+    def _space(self) -> tuple[int, ...]:
+        return tuple(range(-self.dimensions, 0))
+
+    def fft(self, images: Tensor) -> Tensor:
+        return fftc(images, self._space)
+
+    def ifft(self, kspace: Tensor) -> Tensor:
+        return ifftc(kspace, self._space)
 
     def forward(self, coil_images: Tensor) -> Tensor:
-        return fft(coil_images, self.centred) * self.mask
+        return self.fft(coil_images)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        return ifft(samples * self.mask, self.centred)
+        return self.ifft(samples)
 
-    def gram(self, coil_images: Tensor) -> Tensor:
+    def sampled(self, kspace: Tensor) -> Tensor:
+        return kspace
+
+    def gram(self, mask: Tensor, samples: Tensor) -> Operator:
         """This is a circular convolution, which commutes with the FFT shifts, so only the mask is shifted."""
-        spectrum = torch.fft.fftn(coil_images, dim=self._dim).mul_(self._shifted_mask)
-        return torch.fft.ifftn(spectrum, dim=self._dim, norm="forward")
+        # Along an axis on which the mask is the same throughout, the transforms cancel.
+        dims = [dim for dim in self._space[:-1] if mask.shape[dim] > 1] + [-1]
+        # The mask carries the inverse transform's 1 / n, which saves a pass.
+        kernel = self._in_fft_order(mask).to(samples.dtype) / math.prod([samples.shape[dim] for dim in dims])
+        return lambda images: torch.fft.ifftn(torch.fft.fftn(images, dim=dims).mul_(kernel), dim=dims, norm="forward")
+
+    def _in_fft_order(self, mask: Tensor) -> Tensor:
+        return torch.fft.ifftshift(mask, self._space)
+
+    def flipped(self, samples: Tensor, mask: Tensor, dim: int) -> tuple[Encoding, Tensor, Tensor]:
+        return self, flipped_kspace(samples, dim), mirrored(mask, dim)
+
+
+@dataclass(frozen=True, eq=False)
+class Unshifted(Cartesian):
+    """The FFT without shifts, as DIRECT's recipes for Calgary-Campinas have it."""
+
+    def fft(self, images: Tensor) -> Tensor:
+        return torch.fft.fftn(images, dim=self._space, norm="ortho")
+
+    def ifft(self, kspace: Tensor) -> Tensor:
+        return torch.fft.ifftn(kspace, dim=self._space, norm="ortho")
+
+    def _in_fft_order(self, mask: Tensor) -> Tensor:
+        return mask
+
+
+CARTESIAN = Cartesian()

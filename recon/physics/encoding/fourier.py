@@ -28,12 +28,18 @@ def ifftc(x: Array, dim: tuple[int, ...] = PLANE) -> Array:
     return library.fftshift(library.ifftn(library.ifftshift(x, dim), None, dim, norm="ortho"), dim)
 
 
-def fft(x: Tensor, centred: bool) -> Tensor:
-    return fftc(x) if centred else torch.fft.fft2(x, norm="ortho")
+def mirrored(x: Tensor, dim: int) -> Tensor:
+    """About the zero frequency."""
+    return x.flip(dim).roll(1 - x.shape[dim] % 2, dim)
 
 
-def ifft(x: Tensor, centred: bool) -> Tensor:
-    return ifftc(x) if centred else torch.fft.ifft2(x, norm="ortho")
+def flipped_kspace(kspace: Tensor, dim: int) -> Tensor:
+    """The k-space of the flipped image. At an even size a flip is a mirroring and a shift by one pixel."""
+    size = kspace.shape[dim]
+    if size % 2:
+        return mirrored(kspace, dim)
+    angle = (torch.arange(size, device=kspace.device) - size // 2) * (2 * np.pi / size)
+    return mirrored(kspace, dim) * torch.exp(1j * angle).reshape(-1, *[1] * (-1 - dim))
 
 
 def half_turn(size: int) -> np.ndarray:

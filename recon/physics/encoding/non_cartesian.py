@@ -6,16 +6,23 @@ With the weights inside, EᴴE is nearly a projection, as it is under a mask. So
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from recon.physics.algebra import conjugate_gradient, per_sample
+from recon.physics.encoding.base import Encoding, Operator
 from recon.physics.encoding.fourier import PLANE
 from recon.physics.encoding.nufft import Transform
 
 WEIGHT_STEPS = 8
 POWER_STEPS = 15
 NORM_MARGIN = 1.15  # The power method approaches the norm from below.
+GRIDDED_REACH = (5, 12)  # The least and the most cells that the calibration block reaches from the centre.
+DENSE = 0.85  # It ends where the samples cover less than this share of the cells.
+GRIDDING_STEPS = 10
 
 
 def _doubled(shape: tuple[int, int]) -> tuple[int, int]:
@@ -60,93 +67,117 @@ def _per_frame(apply: Callable[[Tensor], Tensor], x: Tensor, trajectory: Tensor)
     return apply(x.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(x), -1)).transpose(1, 2).contiguous()
 
 
-def resampled(coil_images: Tensor, trajectory: Tensor) -> Tensor:
-    """What a scanner would record of [batch, coil, time, H, W] images along a [batch, 2, time, shot, sample] path."""
-    height, width = coil_images.shape[-2:]
-    transform = Transform(_points(trajectory), (height, width))
-    return _per_frame(transform.forward, coil_images, trajectory).unflatten(-1, trajectory.shape[-2:])
+@dataclass(frozen=True, eq=False)
+class Trajectory(Encoding):
+    """The NUFFT: what a scanner records along a path. Its samples are [batch, coil, time, shot, sample]."""
+
+    shape: tuple[int, int]  # of the image
+    trajectory: Tensor  # [batch, 2, 1 or time, shot, sample], in cycles per field of view
+    has_shots: ClassVar[bool] = True
+
+    def forward(self, coil_images: Tensor) -> Tensor:
+        transform = Transform(_points(self.trajectory), self.shape)
+        return _per_frame(transform.forward, coil_images, self.trajectory).unflatten(-1, self.trajectory.shape[-2:])
+
+    def adjoint(self, samples: Tensor) -> Tensor:
+        transform = Transform(_points(self.trajectory), self.shape)
+        return _per_frame(transform.adjoint, samples.flatten(-2), self.trajectory)
+
+    def image_shape(self, samples: Tensor) -> tuple[int, ...]:
+        return self.shape
+
+    def under(self, mask: Tensor, samples: Tensor) -> tuple[Encoding, Tensor]:
+        encoding = NonCartesian.of(self.trajectory, mask, self.shape)
+        return encoding, torch.where(mask, samples, 0) * encoding.weights.sqrt()
 
 
 @dataclass(frozen=True, eq=False)
-class NonCartesian:
-    """Its samples are [batch, coil, time, shot, sample]. The time of its own tensors may be 1."""
+class NonCartesian(Trajectory):
+    """A trajectory with the density weights of the samples that were acquired along it."""
 
-    image_shape: tuple[int, int]
-    trajectory: Tensor  # [batch, 2, time, shot, sample], in cycles per field of view
     weights: Tensor  # [batch, 1, time, shot, sample]; zero for what was not acquired
     kernel: Tensor  # real [batch, 1, time, 2 H, 2 W]: the spectrum of `gram`, in the FFT's order and with its scale
+    memory: ClassVar[int] = 4  # Its FFTs have twice the size.
 
     @staticmethod
-    def of(trajectory: Tensor, mask: Tensor, image_shape: tuple[int, int]) -> "NonCartesian":
+    def of(trajectory: Tensor, mask: Tensor, shape: tuple[int, int]) -> "NonCartesian":
         """`mask` tells the acquired shots or samples, and broadcasts to [batch, 1, time, shot, sample]."""
         trajectory, acquired = torch.broadcast_tensors(trajectory, mask)
         batch, _, frames, shots, samples = trajectory.shape
         points = _points(trajectory)
-        weights = _weights(points, _points(acquired)[..., 0], image_shape)
+        weights = _weights(points, _points(acquired)[..., 0], shape)
 
         # EᴴE convolves with the image of the weights, which an FFT of twice the size does without wrapping around.
-        spread = Transform(2 * points, _doubled(image_shape)).adjoint(weights[:, None] + 0j)
-        pixels = math.prod(image_shape)
-        kernel = torch.fft.fft2(torch.fft.ifftshift(spread, PLANE)).real / (2 * pixels**1.5)
+        spread = Transform(2 * points, _doubled(shape)).adjoint(weights[:, None] + 0j)
+        kernel = torch.fft.fft2(torch.fft.ifftshift(spread, PLANE)).real / (2 * math.prod(shape) ** 1.5)
         return NonCartesian(
-            image_shape=image_shape,
+            shape=shape,
             trajectory=trajectory,
             weights=weights.reshape(batch, 1, frames, shots, samples),
             kernel=kernel.reshape(batch, 1, frames, *kernel.shape[-2:]),
         )
 
     def forward(self, coil_images: Tensor) -> Tensor:
-        return self.weighted(resampled(coil_images, self.trajectory))
+        return super().forward(coil_images) * self.weights.sqrt()
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        transform = Transform(_points(self.trajectory), self.image_shape)
-        return _per_frame(transform.adjoint, self.weighted(samples).flatten(-2), self.trajectory)
+        return super().adjoint(samples * self.weights.sqrt())
 
-    def gram(self, coil_images: Tensor) -> Tensor:
-        """As a Toeplitz operator (Wajer and Pruessmann, Proc ISMRM 2001, p. 767)."""
-        height, width = self.image_shape
-        spectrum = torch.fft.fft2(coil_images, s=_doubled(self.image_shape))
-        filtered = torch.view_as_complex(torch.view_as_real(spectrum) * self.kernel[..., None])
-        return torch.fft.ifft2(filtered, norm="forward")[..., :height, :width]
-
-    def weighted(self, samples: Tensor) -> Tensor:
-        """From samples as a scanner gives them to those of this encoding."""
-        return samples * self.weights.sqrt()
-
-    @property
-    def acquired_share(self) -> Tensor:
-        """[batch, 1, time, 1, 1]: how much of k-space the samples stand for."""
-        return (self.weights.sum(PLANE, keepdim=True) / math.prod(self.image_shape)).clamp(max=1)
-
-    def visited_cells(self) -> Tensor:
-        """bool [batch, time, H, W]: the cells of k-space that hold a sample."""
-        height, width = self.image_shape
-        rows, columns = ((self.trajectory[:, d].round().long() + n // 2) % n for d, n in enumerate(self.image_shape))
-        weights = self.weights[:, 0].flatten(2)
-        cells = weights.new_zeros(*weights.shape[:2], height * width)
-        return cells.scatter_add_(2, (rows * width + columns).flatten(2), weights).unflatten(2, self.image_shape) > 0
+    def gram(self, mask: Tensor, samples: Tensor) -> Operator:
+        return partial(_toeplitz, self.kernel)
 
     @torch.no_grad()
     def norm(self) -> Tensor:
-        """[batch, 1, time, 1, 1]: a bound on the largest eigenvalue of `gram`, by the power method."""
+        """[batch, 1, time, 1, 1], by the power method."""
         generator = torch.Generator().manual_seed(0)
-        x = torch.randn(self.image_shape, dtype=torch.complex64, generator=generator).to(self.kernel.device)
+        x = torch.randn(self.shape, dtype=torch.complex64, generator=generator).to(self.kernel.device)
         for _ in range(POWER_STEPS):
-            x = self.gram(x)
+            x = _toeplitz(self.kernel, x)
             length = torch.linalg.vector_norm(x, dim=PLANE, keepdim=True)
             x = x / length.clamp(min=1e-30)
         return (NORM_MARGIN * length).clamp(min=1)
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "NonCartesian":
-        """With some of its frames, for example."""
-        return NonCartesian(self.image_shape, function(self.trajectory), function(self.weights), function(self.kernel))
+    def calibration(self, kspace: Tensor, region: Tensor) -> Tensor:
+        """Every shot crosses the centre. So the centre of all frames together is gridded, as far as they are dense."""
+        pooled = partial(_toeplitz, self.kernel.mean(2, keepdim=True))
+        images = conjugate_gradient(pooled, self.ifft(kspace.mean(2, keepdim=True)), GRIDDING_STEPS)
 
-    def flipped(self, dim: int) -> tuple["NonCartesian", Tensor]:
-        """That of an image that is flipped along an axis, and the phase that the samples get by it."""
-        size = self.image_shape[dim]
+        least, most = GRIDDED_REACH
+        radii = torch.arange(least + 1, most + 1, device=images.device)
+        is_within = self.trajectory.square().sum(1).flatten(1)[..., None] < radii**2
+        covered = (self.weights.flatten(1)[..., None] * is_within).sum(1) / (torch.pi * radii**2)
+        reach = per_sample(least + (covered > DENSE).sum(1), images)
+        rows, columns = ((torch.arange(size, device=images.device) - size // 2 + 0.5).abs() for size in self.shape)
+        return self.fft(images) * (rows[:, None].maximum(columns) < reach)
+
+    def acquired_share(self, mask: Tensor) -> Tensor:
+        """Samples that crowd count as the one cell of k-space that they stand for."""
+        return (self.weights.sum(PLANE, keepdim=True) / math.prod(self.shape)).clamp(max=1)
+
+    def radius(self, samples: Tensor) -> Tensor:
+        down, across = self.trajectory.split(1, 1)
+        return torch.hypot(2 * down / self.shape[0], 2 * across / self.shape[1])
+
+    def visited_cells(self, mask: Tensor) -> Tensor:
+        height, width = self.shape
+        rows, columns = ((self.trajectory[:, d].round().long() + n // 2) % n for d, n in enumerate(self.shape))
+        weights = self.weights[:, 0].flatten(2)
+        cells = weights.new_zeros(*weights.shape[:2], height * width)
+        return cells.scatter_add_(2, (rows * width + columns).flatten(2), weights).unflatten(2, self.shape) > 0
+
+    def flipped(self, samples: Tensor, mask: Tensor, dim: int) -> tuple[Encoding, Tensor, Tensor]:
+        size = self.shape[dim]
         signs = torch.ones(2, device=self.kernel.device)
         signs[dim] = -1
         trajectory = self.trajectory * signs[:, None, None, None]
         shift = 1 - size % 2  # At an even size, a flip is a mirroring and a shift by one pixel.
         phase = torch.exp(2j * math.pi * shift / size * trajectory[:, dim, None])
-        return replace(self, trajectory=trajectory, kernel=self.kernel.flip(dim).roll(1, dim)), phase
+        return replace(self, trajectory=trajectory, kernel=self.kernel.flip(dim).roll(1, dim)), samples * phase, mask
+
+
+def _toeplitz(kernel: Tensor, coil_images: Tensor) -> Tensor:
+    """Wajer and Pruessmann, Proc ISMRM 2001, p. 767."""
+    height, width = coil_images.shape[-2:]
+    spectrum = torch.fft.fft2(coil_images, s=(2 * height, 2 * width))
+    filtered = torch.view_as_complex(torch.view_as_real(spectrum) * kernel[..., None])
+    return torch.fft.ifft2(filtered, norm="forward")[..., :height, :width]

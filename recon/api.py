@@ -18,18 +18,17 @@ from recon.files.sources import output_names
 from recon.formats import in_memory, opening, search
 from recon.formats.in_memory import ArrayLike
 from recon.formats.outputs import affine_of
-from recon.formats.plausibility import examined
+from recon.formats.plausibility import Use
 from recon.formats.scans import target_of
 from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume, with_espirit_for
 from recon.inference.reconstructor import CPU, Reconstructor, acquired_dataset
 from recon.masks.sampling import own_sampling
-from recon.metrics.expected import of_poor_quality
 from recon.models.base import needs_of, pipeline_of
 from recon.options import NON_CARTESIAN
 from recon.physics import Measurement
 from recon.physics.encoding.non_cartesian import Trajectory
 from recon.provenance import contents
-from recon.runtime.logs import warn_about
+from recon.runtime.logs import heed
 from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Sample, Volume
 from recon.structures.names import ERROR
@@ -258,13 +257,11 @@ def read(
     if len(files) > 1:
         raise ReconError(f"{path}: holds {len(files)} scans; read them one by one")
     ((name, file),) = files.items()
+    has_maps = is_maps_folder(os.fspath(options.get("maps") or ""))
     with about(file):
-        volume = opening.open_volume(file, name, reading)
-        volume = examined(volume, reading, has_maps=is_maps_folder(os.fspath(options.get("maps") or "")))
+        volume, _ = opening.open_scan(file, name, reading, Use(has_maps=has_maps))
         scan = Scan(volume.with_header(crop=volume.plane) if no_crop else volume, options)
-        if strict:
-            scan._shown.refuse_warnings()
-    warn_about([scan._shown])
+        heed(scan._shown, strict)
     return scan
 
 
@@ -329,10 +326,11 @@ def reconstruct_images(
     keep = [names] if isinstance(names, str) else names
     options = {"estimate_error": ERROR in keep or None} | options
     volume, pipeline = _volume_and_pipeline(kspace, model, mask, maps, crop, options)
+    heed(volume)
     home = kspace.device if isinstance(kspace, Tensor) else CPU
     reconstructor = Reconstructor(model, pipeline, device=_device_of(model, home), keep=keep, home=home)
     result = reconstructor.as_acquired(volume)
-    warn_about([volume.with_origin(warnings=tuple(of_poor_quality(result)))])
+    heed(result.volume, told=volume)
     images = {name: x.squeeze(1) for name, x in result.images.items()}
     if isinstance(kspace, ArrayLike) and kspace.ndim == 5 and volume.frames == 1:
         images = {name: x[:, None] for name, x in images.items()}
@@ -359,6 +357,7 @@ def measure(
     """
     model = nn.Module() if model is None else model
     volume, pipeline = _volume_and_pipeline(kspace, model, mask, maps, crop, options)
+    heed(volume)
     dataset = acquired_dataset(volume, pipeline, needs_of(model))
     samples = [dataset.evaluation_sample(dataset.volumes[0], index) for index in range(volume.slices)]
     device = _device_of(model, kspace.device if isinstance(kspace, Tensor) else CPU)
@@ -423,7 +422,6 @@ def _volume_and_pipeline(
 
     pipeline = with_options(pipeline_of(model), options)
     volume = _prepared(volume, pipeline, needs_of(model), is_masked)
-    warn_about([volume])
     return volume, with_espirit_for(pipeline, [volume]) if is_masked else pipeline
 
 

@@ -165,8 +165,9 @@ def upgrade(stored: Checkpoint) -> Checkpoint:
     content = dict(stored.content)
     if content["format_version"] == 1:
         # `pretrained` has named two architectures, and only the weights tell which.
-        if (name := pretrained.name_for(stored.model_name, stored.weights)) != stored.model_name:
-            content["cfg"] = {**stored.config, "MODEL": {**stored.config["MODEL"], "MODEL_NAME": name}}
+        modules = {module for weight in stored.weights for module in str(weight).split(".")}
+        if stored.model_name == pretrained.NEWEST and "proposer" in modules and "bottom" not in modules:
+            content["cfg"] = {**stored.config, "MODEL": {**stored.config["MODEL"], "MODEL_NAME": pretrained.FIRST}}
         content["inputs"] = {"train_names": content.pop("train_data", 0), "val_names": content.pop("val_data", 0)}
         content |= {"changes": [], "began_unchecked": True}
     return Checkpoint(stored.origin, {**content, "format_version": FORMAT_VERSION})

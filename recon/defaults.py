@@ -96,18 +96,22 @@ _C.DATA.MATRIX = Option([], of=int, least=2, lengths=(0, 2), reads="matrix", for
 _C.DATA.SHOTS_PER_FRAME = Option(0, reads="shots_per_frame", formats=WITH_SHOTS, scans=NON_CARTESIAN)
 # Find the gradient delays of radial scans from their data, and correct them.
 _C.DATA.DELAY_CORRECTION = Option(True, reads="delay_correction", formats=WITH_SHOTS, scans=NON_CARTESIAN)
+# Set the spikes in each file's k-space to zero.
+_C.DATA.REMOVE_SPIKES = Option(False, reads="remove_spikes", scans=CARTESIAN, mends="spikes.removed")
 # Move the peak of each file's k-space to its centre.
 _C.DATA.CENTRE_KSPACE = Option(
-    False, reads="centre_kspace", scans=CARTESIAN, flags=("--centre-kspace", "--center-kspace")
+    False,
+    reads="centre_kspace",
+    scans=CARTESIAN,
+    mends="placement.centred",
+    flags=("--centre-kspace", "--center-kspace"),
 )
 # Swap the halves of each file's rows, for an image whose origin is in its corner.
-_C.DATA.SHIFT_ROWS = Option(False, reads="shift_rows", scans=CARTESIAN)
+_C.DATA.SHIFT_ROWS = Option(False, reads="shift_rows", scans=CARTESIAN, mends="placement.shifted")
 # The same for its columns.
-_C.DATA.SHIFT_COLUMNS = Option(False, reads="shift_columns", scans=CARTESIAN)
-# Set the spikes in each file's k-space to zero.
-_C.DATA.REMOVE_SPIKES = Option(False, reads="remove_spikes", scans=CARTESIAN)
+_C.DATA.SHIFT_COLUMNS = Option(False, reads="shift_columns", scans=CARTESIAN, mends="placement.shifted")
 # The millimetres between slices, rows and columns, where a file states them wrongly. Empty: as it states.
-_C.DATA.VOXEL_SIZE = Option([], of=float, least=1e-6, lengths=(0, 3), reads="voxel_size")
+_C.DATA.VOXEL_SIZE = Option([], of=float, least=1e-6, lengths=(0, 3), reads="voxel_size", mends="placement.resized")
 # Coil maps: `calibration` estimates them, `file` reads them from each data file, and a folder holds them in files
 # that are named like the volumes. Unless this is set, a test uses stored maps if its checkpoint was trained on them.
 _C.DATA.MAPS = Option("calibration", roles=Role.PATH, keyword="maps")

@@ -1,8 +1,6 @@
 """Everything that touches torch.distributed. Without a process group, each function does the obvious."""
 
-import io
 import os
-import pickle
 import re
 import socket
 import time
@@ -176,10 +174,11 @@ def on_main(function: Callable[[], T]) -> T:
             result = function()
         except ReconError as error:
             result = error
-    result = _broadcast(result)
-    if isinstance(result, ReconError):
-        raise result
-    return result
+    box = [result]
+    dist.broadcast_object_list(box, group=_group_for_objects())
+    if isinstance(box[0], ReconError):
+        raise box[0]
+    return box[0]
 
 
 def check_shared(folder: Path) -> None:
@@ -198,45 +197,6 @@ def check_shared(folder: Path) -> None:
             f"{folder}: is not the same folder on all nodes, for {summarise(blind)} cannot see what rank 0 wrote; "
             "use a shared file system"
         )
-
-
-def _broadcast(item: Any) -> Any:
-    """Rank 0's item. Its tensors go one at a time and unpickled, so a checkpoint is never in memory twice."""
-    tensors: list[Tensor] = []
-
-    class Packer(pickle.Pickler):
-        def persistent_id(self, x: object) -> tuple[torch.Size, torch.dtype] | None:
-            if not isinstance(x, Tensor) or x.layout != torch.strided:
-                return None
-            tensors.append(x)
-            return x.shape, x.dtype
-
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, description: tuple[torch.Size, torch.dtype]) -> Tensor:
-            shape, dtype = description
-            tensors.append(torch.empty(shape, dtype=dtype))
-            return tensors[-1]
-
-    outline = io.BytesIO()
-    if is_main():
-        Packer(outline).dump(item)
-    box = [outline.getvalue()]
-    dist.broadcast_object_list(box, group=_group_for_objects())
-    if not is_main():
-        item = Unpacker(io.BytesIO(box[0])).load()
-    for x in tensors:
-        _broadcast_bytes(x)
-    return item
-
-
-def _broadcast_bytes(x: Tensor) -> None:
-    content = x.detach().reshape(-1).contiguous().view(torch.uint8)
-    group = _group_for_objects()
-    is_nccl = dist.get_backend(group) == "nccl"  # The caller's own group may have no gloo beside it.
-    carrier = content.to("cuda" if is_nccl else "cpu")
-    dist.broadcast(carrier, 0, group=group)
-    if not is_main():
-        content.copy_(carrier)
 
 
 def total(values: Tensor) -> Tensor:

@@ -1,16 +1,9 @@
-"""The optimisers, the rate schedule, and the moving average of the weights."""
+"""The optimisers, and the moving average of the weights."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from fvcore.common.param_scheduler import (
-    ConstantParamScheduler,
-    CosineParamScheduler,
-    ExponentialParamScheduler,
-    LinearParamScheduler,
-)
 from torch import Tensor, nn
 
 from recon.errors import ReconError
@@ -101,36 +94,6 @@ def _groups(model: nn.Module) -> list[dict[str, Any]]:
         if parameter.requires_grad:
             groups.setdefault(owners.get(parameter), []).append(parameter)
     return [{"params": weights, **getattr(owner, "optimiser_group", {})} for owner, weights in groups.items()]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The learning rate as a function of the time alone, so it has no state to save. Time counts plain batches."""
-
-    base_lr: float
-    policy: str
-    length: int
-    unit: int  # the batches in one unit of `step_size` and `milestones`
-    warmup: float = 0.0  # in batches
-    gamma: float = 0.1
-    step_size: float = 1.0
-    milestones: Sequence[float] = ()
-    end_lr: float = 0.0
-
-    def __call__(self, time: int) -> float:
-        warmed_up = min((time + 1) / max(self.warmup, 1), 1)
-        return LinearParamScheduler(0, self._rate(time))(warmed_up)
-
-    def _rate(self, time: int) -> float:
-        if self.policy == "constant":
-            return ConstantParamScheduler(self.base_lr)(time / self.length)
-        if self.policy == "cosine":
-            return CosineParamScheduler(self.base_lr, self.end_lr)(time / self.length)
-        # fvcore's stepped schedules round a share of the run, which moves a long run's decays. So we count them.
-        now = time / self.unit
-        passed = [milestone for milestone in self.milestones if milestone <= now]
-        decays = now // self.step_size if self.policy == "step" else len(passed)
-        return ExponentialParamScheduler(self.base_lr, self.gamma)(decays)
 
 
 @torch.no_grad()

@@ -80,6 +80,7 @@ class Option:
     reads: str = ""  # its keyword for `recon.read`, if it says how to read a file
     formats: Sequence[str] = ()  # that take it; none stands for all
     scans: str = ""  # the kind of scan that takes it, if not all do
+    mends: str = ""  # the function in formats/corrections that applies it, unless the readers do
     flags: Sequence[str] = ()  # in place of the keyword with dashes
     off_flag: str = ""  # one more flag, which sets it to False
     key: str = ""  # Its section fills this in.

@@ -27,14 +27,13 @@ from recon.masks.masking import is_mask_file
 from recon.meters import TrainMeter
 from recon.metrics.quality import Metrics
 from recon.models.base import needs_of
-from recon.optimizer import Schedule
 from recon.options import Role
 from recon.provenance.lineage import Lineage
 from recon.provenance.run_inputs import History
 from recon.runtime import writers
 from recon.runtime.logs import git_hash, logger
 from recon.runtime.writers import Writers
-from recon.schedule import Multigrid
+from recon.schedule import Schedule
 from recon.solver import Solver
 from recon.structures import Pipeline
 from recon.version import __version__
@@ -72,7 +71,6 @@ class TrainState:
     pipeline: Pipeline
     solver: Solver
     schedule: Schedule
-    multigrid: Multigrid
     train_set: Dataset
     val_sets: list[EvaluationSet]
     metrics: Metrics  # that validation scores, beyond the usual three
@@ -183,8 +181,7 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     train_set = data.train_set
     inputs = staleness.inputs_of_training(cfg, train_set, data.val_sets)
     history = History(inputs, data.lineage, data.validated_on)
-    batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
-    schedule = components.build_schedule(cfg, batches_per_epoch)
+    schedule = components.build_schedule(cfg, train_set)
     progress = Progress()
     if saved:
         resuming.check_data(saved, inputs, [volume.name for volume in train_set.volumes])
@@ -194,12 +191,11 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
             return None
         resuming.report_changes(cfg, saved, inputs)
         history = resuming.continued(history, cfg, saved)
-    multigrid = _multigrid(cfg, train_set)
     metrics = components.build_validation_metrics(cfg, job.device)
     _check_later_needs(cfg, job)
 
     if saved:
-        _reopen_cut_epoch(progress, saved, batches_per_epoch)
+        _reopen_cut_epoch(progress, saved, batches_per_epoch=math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE))
     distributed.on_main(lambda: _begin_record(cfg, job, saved))
     logger.info("Training on %d slices of %d volumes", train_set.slices, len(train_set.volumes))
     if not data.val_sets:
@@ -213,7 +209,6 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
         pipeline=data.pipeline,
         solver=components.build_solver(cfg, model, data.pipeline, job.device),
         schedule=schedule,
-        multigrid=multigrid,
         train_set=train_set,
         val_sets=data.val_sets,
         metrics=metrics,
@@ -256,15 +251,6 @@ def _begin_record(cfg: Config, job: Job, saved: Checkpoint | None) -> None:
         aside = job.mirror.set_aside([*configs, *FILES_OF_A_RUN], "earlier_run")
         logger.warning("TRAIN.AUTO_RESUME is False: the run that was here is now in %s", aside)
     saved_config.write(job.folder, saved_config.OF_THE_RUN, cfg.dump(), stored=saved.config if saved else None)
-
-
-def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
-    sample = unless_stopped(lambda: train_set.training_sample(train_set.volumes[0], 0, epoch=0))
-    can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
-    can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
-    if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
-        logger.warning("DATA.TRAIN_STRIP_ROWS: samples with a 2-D mask or with held-out points stay whole")
-    return components.build_multigrid(cfg, can_cut_rows=can_cut_rows, can_cut_frames=can_cut_frames)
 
 
 def _check_later_needs(cfg: Config, job: Job) -> None:

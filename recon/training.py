@@ -21,7 +21,7 @@ from recon.inference.pipeline import predict, seed_everything
 from recon.inference.reconstructor import Reconstructor
 from recon.job import running
 from recon.loader import Read, global_batches, group_by_shape, own_share, reading, to_device
-from recon.metrics.quality import TASK_METRICS, Scores, directions, name_of
+from recon.metrics.quality import Scores, directions, name_of
 from recon.models.blocks import batch_norm
 from recon.optimizer import update_average
 from recon.results import caveats, scores
@@ -32,6 +32,7 @@ from recon.runtime.stopping import Suspended
 from recon.schedule import Step
 from recon.solver import Objective, Requests, StepResult
 from recon.structures import Sample
+from recon.structures.tasks import TASK_METRICS, TASKS
 from recon.train_state import TrainState, start_or_resume
 
 
@@ -150,7 +151,7 @@ def plan_epoch(state: TrainState) -> EpochPlan:
     progress = state.progress
     batches = global_batches(state.train_set.volumes, cfg.TRAIN.BATCH_SIZE, seed=cfg.RNG_SEED, epoch=progress.epoch)
     remaining = batches[progress.position :]
-    steps = list(state.multigrid.steps(state.schedule, remaining, time=progress.time, step=progress.step))
+    steps = list(state.schedule.steps(remaining, time=progress.time, number=progress.step))
     end = progress.time + sum(step.batches for step in steps)
     number = progress.epoch + 1
     later_epochs = ceil(max(state.schedule.length - end, 0) / len(batches))
@@ -280,9 +281,9 @@ def _best_metric(state: TrainState) -> str:
     if state.cfg.VAL.BEST_METRIC != "auto":
         return name_of(state.cfg.VAL.BEST_METRIC)
     volumes = [volume for subset in state.val_sets for volume in subset.dataset.volumes]
-    for metric in ("dice", "auc"):
-        if any(TASK_METRICS[metric] in volume.reader.labels for volume in volumes):
-            return metric
+    for name, task in TASKS.items():
+        if any(name in volume.reader.labels for volume in volumes):
+            return task.metrics[0]
     return "ssim" if all(subset.has_targets for subset in state.val_sets) else "loss"
 
 

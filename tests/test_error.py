@@ -144,7 +144,7 @@ def test_validation_data_calibrates_the_bound_of_each_set(run, refused, tmp_path
     )
     assert on_itself["error"]["mean"]["within_bound"] == pytest.approx(0.9, abs=0.003)
 
-    acquired = write(tmp_path / "b.h5", kspace=helpers.kspace() * line_mask(32))
+    acquired = write(tmp_path / "b.h5", kspace=helpers.kspace(seed=5) * line_mask(32))
     assert "sampled as the test's" in refused(*words, "DATA.VAL", path, "DATA.TEST", acquired, out="acquired")
     assert "DATA.VAL" in refused(*words, "DATA.VAL=[]", out="none")
     assert "only one" in refused(*words, "TEST.ERROR_FACTOR=2", out="both")

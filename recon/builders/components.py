@@ -1,5 +1,6 @@
 """From the config to the pipeline, the model, the loss, the solver and the schedule."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,10 +9,12 @@ from torch import nn
 from recon import checkpoint
 from recon.config.keywords import pipeline_of_config
 from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
+from recon.datasets.dataset import Dataset
 from recon.errors import ReconError, first_line
+from recon.job import unless_stopped
 from recon.losses.criterion import Criterion
 from recon.losses.terms import domain_of
-from recon.metrics.quality import TASK_METRICS, Metrics, directions, further_metrics, name_of
+from recon.metrics.quality import Metrics, directions, further_metrics, name_of
 from recon.metrics.tasks import TaskScorer
 from recon.models import unshifted
 from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
@@ -20,11 +23,13 @@ from recon.models.blocks.execution import compile_networks, save_memory
 from recon.models.extended import HEADS, SAMPLERS, Extended, reconstruction_of
 from recon.models.keep_acquired import KeepingAcquired
 from recon.models.learned_maps import LearnedMaps
-from recon.optimizer import Schedule, build_optimizer
+from recon.optimizer import build_optimizer
 from recon.registry import canonical, imported, is_import_path
-from recon.schedule import Multigrid
+from recon.runtime.logs import logger
+from recon.schedule import Multigrid, Schedule
 from recon.solver import Objective, Solver
 from recon.structures import Needs, Pipeline
+from recon.structures.tasks import TASK_METRICS
 
 
 def _built(constructor: Any, name: str, /, *arguments: Any, **options: Any) -> nn.Module:
@@ -198,8 +203,9 @@ def build_solver(cfg: Config, model: nn.Module, pipeline: Pipeline, device: torc
     )
 
 
-def build_schedule(cfg: Config, batches_per_epoch: int) -> Schedule:
+def build_schedule(cfg: Config, train_set: Dataset) -> Schedule:
     solver = cfg.SOLVER
+    batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
     length = solver.MAX_STEPS or solver.MAX_EPOCH * batches_per_epoch
     return Schedule(
         base_lr=solver.BASE_LR,
@@ -211,10 +217,16 @@ def build_schedule(cfg: Config, batches_per_epoch: int) -> Schedule:
         step_size=solver.STEP_SIZE,
         milestones=solver.STEPS,
         end_lr=solver.COSINE_END_LR,
+        multigrid=_multigrid(cfg, train_set),
     )
 
 
-def build_multigrid(cfg: Config, can_cut_rows: bool, can_cut_frames: bool) -> Multigrid:
+def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
+    sample = unless_stopped(lambda: train_set.training_sample(train_set.volumes[0], 0, epoch=0))
+    can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
+    can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
+    if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
+        logger.warning("DATA.TRAIN_STRIP_ROWS: samples with a 2-D mask or with held-out points stay whole")
     grid = cfg.MULTIGRID
     needs_rows = grid.SHORT_CYCLE or (grid.LONG_CYCLE and not can_cut_frames)
     with cfg.blame("MULTIGRID.SHORT_CYCLE" if grid.SHORT_CYCLE else "MULTIGRID.LONG_CYCLE"):

@@ -17,16 +17,15 @@ from recon.files.sources import output_names, source_names
 from recon.formats import opening, search
 from recon.formats.axes import parse_axes
 from recon.formats.persons import with_person
-from recon.formats.plausibility import examined
-from recon.formats.public import cmrxrecon
+from recon.formats.plausibility import Use
 from recon.inference.pipeline import check_maps, fetch_maps, is_maps_folder, prepare_volume
 from recon.job import shared_map, unless_stopped
-from recon.metrics.quality import TASK_METRICS
 from recon.provenance import people
 from recon.provenance.lineage import with_own_token
 from recon.runtime.logs import logger, warn_about
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
+from recon.structures.tasks import TASK_METRICS, TASKS
 
 SECTIONS = ("TRAIN", "VAL", "TEST")  # in the order of SIMULATED.VOLUMES
 
@@ -127,7 +126,7 @@ def _report_unused_options(cfg: Config, volumes: list[Volume]) -> None:
 
 def files_of(cfg: Config, split: str, source: str) -> dict[str, Path]:
     """Those of a source that a run uses, by name."""
-    others = [cfg.DATA.MAPS, cfg.MASK.TYPE, cfg.LABELS.SEGMENTATION, cfg.LABELS.CLASSIFICATION, *cfg.TEST.REGIONS]
+    others = [cfg.DATA.MAPS, cfg.MASK.TYPE, *(cfg.LABELS[task.upper()] for task in TASKS), *cfg.TEST.REGIONS]
     found = search.scans_in([source], read_options_of(cfg), others)
     limit = cfg[split.removesuffix("_SUPERVISED")].MAX_VOLUMES or None
     return dict(list(found.items())[:limit])
@@ -162,10 +161,12 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
     unless_stopped(lambda: fetch_maps(cfg.DATA.MAPS, maps_names.values()))
     needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
     rule = unless_stopped(lambda: person_rule(cfg.DATA.PERSON_PATTERN, source))
-    has_maps = is_maps_folder(cfg.DATA.MAPS)
-    in_part = split != "TEST" and not cfg.DATA.STRICT
-    examine = partial(
-        examined, options=options, will_be_masked=True, in_part=in_part, has_maps=has_maps, strict=cfg.DATA.STRICT
+    use = Use(
+        in_part=split != "TEST" and not cfg.DATA.STRICT,
+        must_be_whole=cfg.DATA.STRICT,
+        will_be_masked=True,
+        has_maps=is_maps_folder(cfg.DATA.MAPS),
+        is_scored=True,
     )
 
     def index_file(file_name: str) -> Volume | ReconError:
@@ -173,12 +174,12 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
         path = files[file_name]
         try:
             with about(path):
-                volume = cmrxrecon.as_scored(opening.open_volume(path, file_name, options))
+                volume, _ = opening.open_scan(path, file_name, options, use)
                 if needs_target and not volume.has_reference:
                     raise ReconError(
                         "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
                     )
-                volume = with_own_token(with_person(examine(volume), rule))
+                volume = with_own_token(with_person(volume, rule))
                 volume = prepare(
                     volume, maps_name=maps_names[file_name], will_be_masked=not volume.sampling.undersampled
                 )

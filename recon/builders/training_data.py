@@ -10,9 +10,9 @@ from recon.config.node import Config
 from recon.datasets.dataset import Dataset
 from recon.errors import ReconError
 from recon.inference.pipeline import with_espirit_for
-from recon.metrics.quality import TASK_METRICS
 from recon.provenance.lineage import Lineage, Tokens
 from recon.structures import Needs, Pipeline
+from recon.structures.tasks import TASK_METRICS
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from recon.loader import balance
 from recon.runtime import logs
 from recon.runtime.progress import progress
 from recon.runtime.team import Team
-from recon.structures import Volume
 
 Files = dict[str, Path]
 SliceCount = Callable[[Path], int]
@@ -28,13 +27,6 @@ LONGEST_WAIT_MINUTES = 7 * 24 * 60  # The ranks meet only at the end.
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     return keywords.read_options({name: getattr(args, name) for name in keywords.READ_KEYWORDS})
-
-
-def heed(volume: Volume, strict: bool) -> None:
-    """Says its warnings, or under `--strict` refuses it for them."""
-    if strict:
-        volume.refuse_warnings()
-    logs.warn_about([volume])
 
 
 def for_each(files: Files, work: Callable[[str, Path], str]) -> None:

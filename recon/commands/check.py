@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.commands.batch import for_each, heed, read_options
-from recon.formats import opening, plausibility, search
-from recon.formats.survey import Survey, survey
+from recon.commands.batch import for_each, read_options
+from recon.formats import opening, search
+from recon.formats.plausibility import Use
+from recon.formats.survey import Survey
 from recon.masks.sampling import find_calibration, find_mask, own_sampling
+from recon.runtime.logs import heed
 from recon.structures import Slice, Volume
 
 PLANES = ("sagittal", "coronal", "axial")
@@ -20,10 +22,8 @@ def main(args: argparse.Namespace) -> None:
     options = read_options(args)
 
     def check(name: str, path: Path) -> str:
-        volume = opening.open_volume(path, name, options)
-        found = survey(volume, range(volume.slices))
-        plausibility.refuse_broken(found)
-        heed(plausibility.judged(volume, found, options), args.strict)
+        volume, found = opening.open_scan(path, name, options, Use(must_be_whole=True))
+        heed(volume, args.strict)
         return "\n".join([str(path), *(f"  {label:12} {text}" for label, text in _facts(volume, found).items())])
 
     for_each(search.find_scans(args.paths, options), check)

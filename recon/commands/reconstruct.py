@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from recon import distributed
-from recon.commands.batch import Files, heed, on_all_ranks, read_options, share_out, slices_of
+from recon.commands.batch import Files, on_all_ranks, read_options, share_out, slices_of
 from recon.config.keywords import with_options
 from recon.config.node import KEYS
 from recon.defaults import PIPELINE_OPTIONS
@@ -19,18 +19,18 @@ from recon.errors import ReconError
 from recon.files.sources import output_names, output_stems
 from recon.formats import hdf5, opening, outputs, search
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import examined
+from recon.formats.plausibility import Use
 from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
 from recon.inference.reconstructor import Reconstructor
-from recon.metrics.expected import expected_psnr_of, of_poor_quality
+from recon.metrics.expected import expected_psnr_of
 from recon.models.base import needs_of, pipeline_of
 from recon.options import ADAPT_STEPS, IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
 from recon.provenance.stamps import stamp
-from recon.runtime.logs import say
+from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
-from recon.structures import Pipeline, Reconstruction, Volume
-from recon.structures.names import CLASSIFICATION, SEGMENTATION
+from recon.structures import Pipeline, Reconstruction
+from recon.structures.tasks import TASKS
 from recon.weights.loading import find_model
 
 DEFAULT_FORMATS = ("h5", "png")
@@ -39,7 +39,7 @@ NOT_IN_THE_STAMP = ("words", "files", "output", "format", "overwrite", "device",
 
 
 @dataclass(frozen=True)
-class Task:
+class Order:
     """What is to become of one input."""
 
     scan: Path
@@ -56,44 +56,40 @@ class Task:
 def main(args: argparse.Namespace) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
     reconstructor, architecture = _reconstructor(args)
+    pipeline = reconstructor.pipeline
     options = read_options(args)
     with on_all_ranks(reconstructor.device):
         files = search.find_scans(args.files, options, others=[args.maps])
-        tasks = _tasks(files, args, reconstructor)
-        distributed.check_shared(Path(os.path.commonpath([task.files[0].parent for task in tasks.values()])))
+        orders = _orders(files, args, reconstructor)
+        distributed.check_shared(Path(os.path.commonpath([order.files[0].parent for order in orders.values()])))
         command = distributed.on_main(lambda: _stamp_of_command(args, options, reconstructor, architecture))
 
         def outputs_of(name: str) -> Outputs:
-            task = tasks[name]
-            inputs = opening.files_read_for(task.scan, options) + _maps_files(task, reconstructor.pipeline)
+            order = orders[name]
+            inputs = opening.files_read_for(order.scan, options) + _maps_files(order, pipeline)
             own_stamp = stamp({"command": command, "name": name}, inputs)
-            return Outputs(task.files, own_stamp, scan=task.scan, namesakes=task.namesakes)
+            return Outputs(order.files, own_stamp, scan=order.scan, namesakes=order.namesakes)
 
         def reconstruct(name: str, path: Path, team: Team) -> str:
-            task = tasks[name]
+            order = orders[name]
             to_write = outputs_of(name)
-            volume = _prepared(opening.open_volume(path, name, options), task, options, reconstructor)
+            volume, _ = opening.open_scan(path, name, options, Use(has_maps=is_maps_folder(pipeline.maps)))
+            volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), order.maps_name)
+            volume = outputs.with_their_warnings(volume, order.destinations)
             heed(volume, args.strict)
             volume = volume.with_header(crop=volume.plane) if args.no_crop else volume
             result = replace(reconstructor, team=team).as_acquired(volume)
             if not team.leads:
                 return ""
-            heed(volume.with_origin(warnings=tuple(of_poor_quality(result))), args.strict)
+            heed(result.volume, args.strict, told=volume)
             with to_write.writing(may_replace=args.overwrite):
-                for kind, destination in task.destinations.items():
+                for kind, destination in order.destinations.items():
                     outputs.write(destination, kind, result)
-            remarks = ", ".join(_remarks(result, reconstructor.pipeline))
-            return f"{path} ({remarks}) -> {task.listed}"
+            remarks = ", ".join(_remarks(result, pipeline))
+            return f"{path} ({remarks}) -> {order.listed}"
 
-        remaining = distributed.on_main(lambda: _remaining(tasks, outputs_of, args.overwrite))
+        remaining = distributed.on_main(lambda: _remaining(orders, outputs_of, args.overwrite))
         share_out(remaining, reconstruct, partial(slices_of, options=options))
-
-
-def _prepared(volume: Volume, task: Task, options: ReadOptions, reconstructor: Reconstructor) -> Volume:
-    pipeline = reconstructor.pipeline
-    volume = examined(volume, options, has_maps=is_maps_folder(pipeline.maps))
-    volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), task.maps_name)
-    return outputs.with_their_warnings(volume, task.destinations)
 
 
 def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
@@ -110,11 +106,11 @@ def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
     psnr = expected_psnr_of(result)
     if psnr is not None and math.isfinite(psnr):  # A fully sampled scan has no error.
         remarks.append(f"expected PSNR {psnr:.1f} dB")
-    if CLASSIFICATION in result.classes:
-        highest = result.images[CLASSIFICATION].mean(1).amax(0).tolist()
-        remarks += [
-            f"{name} up to {chance:.0%}" for name, chance in zip(result.classes[CLASSIFICATION], highest, strict=True)
-        ][1:]
+    for task in (task for task in result.classes if not TASKS[task].labels_pixels):
+        highest = result.images[task].mean(1).amax(0).tolist()
+        remarks += [f"{name} up to {chance:.0%}" for name, chance in zip(result.classes[task], highest, strict=True)][
+            1:
+        ]
     return remarks
 
 
@@ -142,26 +138,26 @@ def _named_format(output: Path) -> str | None:
     return kind if kind == "dcm" or not output.is_dir() else None
 
 
-def _tasks(files: Files, args: argparse.Namespace, reconstructor: Reconstructor) -> dict[str, Task]:
+def _orders(files: Files, args: argparse.Namespace, reconstructor: Reconstructor) -> dict[str, Order]:
     named = _named_format(args.output)
     if named and (len(files) > 1 or set(args.format) - {named}):
         raise ReconError(f"{args.output}: is one file, but there are several to write; give a folder")
     kinds = [named] if named else args.format or DEFAULT_FORMATS
-    is_segmented = SEGMENTATION in needs_of(reconstructor.model).classes
+    is_segmented = any(TASKS[task].labels_pixels for task in needs_of(reconstructor.model).classes)
     maps_names = output_names(files)
-    tasks = {}
+    orders = {}
     for name, stem in output_stems(files).items():
         places = {kind: outputs.destination(args.output, stem, kind) for kind in IMAGE_FORMATS}
         places = {named: args.output} if named else places
         written = [path for kind in kinds for path in outputs.paths_of(places[kind], kind, args.complex, is_segmented)]
-        tasks[name] = Task(
+        orders[name] = Order(
             scan=files[name],
             destinations={kind: places[kind] for kind in kinds},
             files=list(dict.fromkeys(written)),
             namesakes=[path for kind, place in places.items() for path in outputs.paths_of(place, kind, True, True)],
             maps_name=maps_names[name],
         )
-    return tasks
+    return orders
 
 
 def _stamp_of_command(
@@ -178,25 +174,25 @@ def _stamp_of_command(
     )
 
 
-def _maps_files(task: Task, pipeline: Pipeline) -> list[Path]:
+def _maps_files(order: Order, pipeline: Pipeline) -> list[Path]:
     with suppress(ReconError):  # A missing file is reported in its scan's turn.
-        return list(hdf5.files_of(maps_file(pipeline.maps, task.maps_name))) if is_maps_folder(pipeline.maps) else []
+        return list(hdf5.files_of(maps_file(pipeline.maps, order.maps_name))) if is_maps_folder(pipeline.maps) else []
     return []
 
 
-def _remaining(tasks: dict[str, Task], outputs_of: Callable[[str], Outputs], overwrite: bool) -> Files:
+def _remaining(orders: dict[str, Order], outputs_of: Callable[[str], Outputs], overwrite: bool) -> Files:
     """Refuses before any work, if anything is in the way of any output."""
-    destinations = [path for task in tasks.values() for path in task.files]
+    destinations = [path for order in orders.values() for path in order.files]
     if twice := [path for path, count in Counter(destinations).items() if count > 1]:
         raise ReconError(f"{twice[0]}: would be written for two inputs; rename one")
-    inputs = {os.path.realpath(task.scan) for task in tasks.values()}
+    inputs = {os.path.realpath(order.scan) for order in orders.values()}
     if taken := [path for path in destinations if os.path.realpath(path) in inputs]:
         raise ReconError(f"{taken[0]}: is an input, and is never overwritten; choose another --output")
 
-    begun = {name: outputs_of(name) for name, task in tasks.items() if any(map(os.path.exists, task.namesakes))}
+    begun = {name: outputs_of(name) for name, order in orders.items() if any(map(os.path.exists, order.namesakes))}
     for each in begun.values():
         each.check(may_replace=overwrite)
     done = {name for name, each in begun.items() if not overwrite and each.are_current}
     for name in sorted(done):
-        say(f"{tasks[name].scan} -> {tasks[name].listed}: already there")
-    return {name: task.scan for name, task in tasks.items() if name not in done}
+        say(f"{orders[name].scan} -> {orders[name].listed}: already there")
+    return {name: order.scan for name, order in orders.items() if name not in done}

@@ -10,20 +10,22 @@ import torch
 
 from recon.coils import espirit
 from recon.coils.virtual import compressed
-from recon.commands.batch import heed, read_options, slices_of
+from recon.commands.batch import read_options, slices_of
 from recon.commands.conversion import Content, Recipe, convert
 from recon.config.keywords import with_options
 from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
 from recon.formats import fastmri, opening, search
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import examined
+from recon.formats.plausibility import Use
+from recon.formats.scans import mean_of_acquired
 from recon.inference.pipeline import prepare_volume
 from recon.masks.sampling import own_sampling
 from recon.physics.algebra import reference_image
 from recon.physics.cropping import ALL, centre, centre_crop, centre_span, crop_kspace, take_rows
 from recon.provenance import people
 from recon.provenance.lineage import with_own_token
+from recon.runtime.logs import heed
 from recon.structures import Needs, Pipeline, Slice, Volume
 
 
@@ -45,12 +47,10 @@ def rewrite(args: argparse.Namespace) -> None:
 
 def _rewritten(path: Path, name: str, options: ReadOptions, pipeline: Pipeline, strict: bool) -> Content:
     """Keeps only the readout rows of the output, and stores any maps."""
-    volume = opening.open_volume(path, name, options)
+    volume, _ = opening.open_scan(path, name, options, Use())
     if volume.sampling.shots:
         raise ReconError("is radial or spiral, which fastMRI's layout cannot hold; use the file as it is")
-    if volume.frames > 1:
-        raise ReconError("has frames, for which fastMRI's layout has no axis; use the file as it is")
-    heed(examined(volume, options), strict)  # The check finds the same in the new file, which need not store that.
+    heed(volume, strict)
     volume = with_own_token(volume)
     volume = prepare_volume(volume, replace(pipeline, maps="file" if volume.reader.open_maps else ""), Needs())
     volume = compressed(volume, pipeline.compress, pipeline.compression)
@@ -64,9 +64,10 @@ def _rewritten(path: Path, name: str, options: ReadOptions, pipeline: Pipeline, 
         geometry=volume.header.geometry and volume.header.geometry.cropped((rows, ALL)),
         preparation=replace(volume.header.preparation, espirit=pipeline.espirit or volume.header.preparation.espirit),
     )
-    labels = (
-        centre_crop(label_volumes.read(path, volume)[:, 0], rewritten.plane) if label_volumes.has_own(path) else None
-    )
+    labels = None
+    if label_volumes.has_own(path):
+        labels = centre_crop(label_volumes.read(path, volume), rewritten.plane)
+        labels = labels[:, 0] if labels.shape[1] == 1 else labels
     return Content(rewritten, make_slice=partial(_rewritten_slice, volume, rows, pipeline.espirit), labels=labels)
 
 
@@ -86,7 +87,8 @@ def _rewritten_slice(volume: Volume, rows: slice, espirit_sets: int, index: int)
 
     maps = None
     if espirit_sets:
-        maps = espirit((kspace if calibration is None else calibration)[None], espirit_sets)[0].numpy()
+        pooled = mean_of_acquired((kspace if calibration is None else calibration).numpy().swapaxes(0, 1))
+        maps = espirit(torch.from_numpy(pooled)[None, :, None], espirit_sets)[0].numpy()
     elif volume.reader.maps:
         maps = take_rows(volume.reader.maps(index), rows)
     stored_calibration = None if calibration is None else calibration.numpy()

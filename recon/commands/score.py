@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.commands.batch import for_each, heed, read_options
+from recon.commands.batch import for_each, read_options
 from recon.commands.saved import Images, at_the_scale_of, cropped, pair, read_images
 from recon.errors import ReconError, about, printable
 from recon.files.local import as_json
 from recon.formats import fastmri, hdf5, opening
+from recon.formats.kinds import identify
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import examined
-from recon.formats.public import cmrxrecon
+from recon.formats.plausibility import Use
 from recon.formats.scans import target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Metrics, Scores, further_metrics, further_scores, mean_scores
 from recon.provenance import ledger
 from recon.results.scores import aligned
+from recon.runtime.logs import heed
 from recon.structures import Volume
 
 
@@ -69,7 +70,7 @@ def main(args: argparse.Namespace) -> None:
 
 def _target_without_kspace(path: Path, options: ReadOptions) -> str | None:
     """The name of the target in a file that holds nothing else."""
-    if not path.is_file() or opening.identify(path, options) != "fastmri":
+    if not path.is_file() or identify(path, options) != "fastmri":
         return None
     with hdf5.opened(path) as file:
         return None if "kspace" in file else next((name for name in fastmri.TARGETS if name in file), None)
@@ -79,8 +80,8 @@ def _read_target(path: Path, options: ReadOptions, strict: bool) -> tuple[Images
     """With its scan, if the file holds one."""
     if name := _target_without_kspace(path, options):
         return read_images(path, name), None
-    volume = cmrxrecon.as_scored(opening.open_volume(path, path.name, options))
-    heed(volume if volume.header.stores_target else examined(volume, options, in_part=True, has_maps=True), strict)
+    volume, _ = opening.open_scan(path, path.name, options, Use(in_part=True, has_maps=True, is_scored=True))
+    heed(volume, strict)
     if not volume.has_reference:
         raise ReconError("is undersampled and stores no target, so there is nothing to score against")
     pixels = np.stack([target_of(volume, index) for index in range(volume.slices)])

@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from recon.commands.batch import for_each, heed, read_options
+from recon.commands.batch import for_each, read_options
 from recon.commands.saved import at_the_scale_of, cropped, pair, read_images
 from recon.errors import ReconError, about
 from recon.files.sources import output_names
 from recon.formats import opening
-from recon.formats.public import cmrxrecon, submissions
+from recon.formats.public import submissions
 from recon.provenance.ledger import Outputs
+from recon.runtime.logs import heed
 
 
 def main(args: argparse.Namespace) -> None:
@@ -20,7 +21,7 @@ def main(args: argparse.Namespace) -> None:
     taken = {path.resolve() for path in (*scans.values(), *saved.values())}
 
     def submit(name: str, path: Path) -> str:
-        volume = cmrxrecon.as_scored(opening.open_volume(path, name, options))
+        volume = opening.as_scored(opening.open_volume(path, name, options))
         heed(volume, args.strict)
         with about(f"its reconstruction {saved[name]}"):
             image = read_images(saved[name], "reconstruction")

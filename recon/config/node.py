@@ -26,10 +26,11 @@ from recon.errors import ReconError, about, suggest
 from recon.files import storage
 from recon.losses.terms import domain_of
 from recon.masks.masking import Masking, default_centre_fraction, mask_function
-from recon.metrics.quality import TASK_METRICS, check_metric_names
+from recon.metrics.quality import check_metric_names
 from recon.models.base import MODELS
 from recon.models.blocks.denoisers import Denoiser
 from recon.registry import canonical, is_import_path, path_of
+from recon.structures.tasks import TASK_METRICS, TASKS
 
 NAME = "MODEL.MODEL_NAME"
 ARGS = "MODEL.ARGS"
@@ -245,7 +246,7 @@ def _check(cfg: Config) -> None:
     for key in ("LOSS.NAMES", "SSDU.LOSS_NAMES"):
         with cfg.blame(key):
             _check_losses(values[key])
-    for key in ("MODEL.SEGMENTATION.CLASSES", "MODEL.CLASSIFICATION.CLASSES"):
+    for key in (f"MODEL.{task.upper()}.CLASSES" for task in TASKS):
         with cfg.blame(key):
             _check_classes(values[key])
     for key, lengths in _allowed_lengths(cfg).items():

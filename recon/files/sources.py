@@ -1,11 +1,12 @@
 """Finds the files of a source (a file, a folder, a pattern or a list), and names them."""
 
+import csv
 import glob
-import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from recon.errors import ReconError, suggest
@@ -15,17 +16,20 @@ from recon.files.local import read_text
 LIST_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 MAX_LIST_MIB = 16
 MAX_PATH = 4096
-SKM_TEA_SCANS = "files_recon_calib-24"
 MARKS_OF_A_RUN = ("outcome.json", "stdout.log")  # A folder with both holds results, and no data.
 
 Sift = Callable[[list[Path]], list[Path]]
+Lists = Mapping[str, Callable[[Path], list[Path]]]  # the readers of further kinds of list, by their suffix
 
 
-def find_files(source: str, suffixes: tuple[str, ...], sift: Sift = list) -> dict[str, Path]:
+def find_files(
+    source: str, suffixes: tuple[str, ...], sift: Sift = list, lists: Lists | None = None
+) -> dict[str, Path]:
     """The files of a source by name, in the order of their names. A listed file may turn out not to exist.
 
     Of those that a folder or a pattern gives, `sift` keeps the ones that count.
     """
+    readers = {**dict.fromkeys(LIST_SUFFIXES, partial(_read_list, suffixes=suffixes)), **(lists or {})}
     if storage.is_remote(source):
         return _remote_files(source, suffixes)
     path = Path(source).expanduser()
@@ -40,8 +44,8 @@ def find_files(source: str, suffixes: tuple[str, ...], sift: Sift = list) -> dic
     elif not path.exists():
         hint = f"; {suggest(source, ['simulated'])}" if source.lower().startswith("sim") else ""
         raise ReconError(f"{source}: no such file or folder{hint}")
-    elif path.suffix.lower() in (*LIST_SUFFIXES, ".json"):
-        files = _read_split(path) if path.suffix.lower() == ".json" else _read_list(path, suffixes)
+    elif path.suffix.lower() in readers:
+        files = readers[path.suffix.lower()](path)
         root = Path(os.path.commonpath([file.parent for file in files if os.path.exists(file)] or [Path(os.sep)]))
     else:
         root = path.parent
@@ -98,26 +102,19 @@ def _matches(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return [path for path in found if path.name.lower().endswith(suffixes) and not path.is_dir()] + in_folders
 
 
-def _read_split(path: Path) -> list[Path]:
-    """The scans of one of SKM-TEA's annotation files, which lie in a folder of their own further up."""
-    try:
-        names = [Path(image["file_name"]).name for image in json.loads(read_text(path, MAX_LIST_MIB))["images"]]
-    except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
-        raise ReconError(f"{path}: is no split of SKM-TEA, with a file_name for each of its images") from None
-    folders = (parent / SKM_TEA_SCANS for parent in Path(os.path.abspath(path)).parents)
-    folder = next(filter(Path.is_dir, folders), None)
-    if folder is None:
-        raise ReconError(f"{path}: has no folder {SKM_TEA_SCANS} beside it or further up")
-    return [folder / name for name in names]
-
-
 def _entries(path: Path, name: str, suffixes: tuple[str, ...]) -> list[str]:
     entries = []
     for line in read_text(path, MAX_LIST_MIB).splitlines():
         if name.lower().endswith((".csv", ".tsv")):  # Only the first column names a file.
-            line = line.split('"')[1] if line.startswith('"') else re.split("[,;\t]", line)[0]
+            line = _first_cell(line)
         entries.append(_without_comment(line, path.parent, suffixes))
     return [entry for entry in entries if entry and not entry.startswith("#")]
+
+
+def _first_cell(line: str) -> str:
+    """Spreadsheets part their cells by commas, semicolons or tabs."""
+    rows = (next(csv.reader([line[:MAX_PATH]], delimiter=sign)) for sign in ",;\t")
+    return min((row[0] for row in rows if row), key=len, default="")
 
 
 def _without_comment(line: str, folder: Path, suffixes: tuple[str, ...]) -> str:
@@ -147,9 +144,9 @@ def _read_list(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return files
 
 
-def find_all(sources: Sequence[str], suffixes: tuple[str, ...], sift: Sift) -> dict[str, Path]:
+def find_all(sources: Sequence[str], suffixes: tuple[str, ...], sift: Sift, lists: Lists) -> dict[str, Path]:
     """The files of several sources, named by their paths below the folder that they all share."""
-    found = [find_files(source, suffixes, sift) for source in sources]
+    found = [find_files(source, suffixes, sift, lists) for source in sources]
     if len(found) == 1:
         return found[0]
     paths = {Path(os.path.abspath(path)): path for files in found for path in files.values()}

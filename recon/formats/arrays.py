@@ -1,13 +1,12 @@
 """Reads plain arrays: .npy, .npz, MATLAB v5 and v7.3, and HDF5. Nothing in them says what an axis means."""
 
-import faulthandler
-import importlib
-import os
 import re
 import signal
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +25,7 @@ from recon.structures import Volume
 from recon.structures.header import Header, Origin, unnamed_stacks
 
 USUAL_NAMES = ("kspace", "ksp", "kdata", "k_space")
+MATLAB_PROBE = "import sys, scipy.io; scipy.io.loadmat(sys.argv[1], variable_names=sys.argv[2:], appendmat=False)"
 SPACE = (3, 4, 5)  # the places of the readout, the phase and the partitions among AXES
 Variables = dict[str, tuple[tuple[int, ...], Callable[[], np.ndarray]]]  # the shape of each, and its reader
 
@@ -52,6 +52,7 @@ def _matlab_variables(path: Path) -> Variables:
     from scipy import io  # It is slow to import.
 
     def read(name: str) -> np.ndarray:
+        _check_matlab_variable(path, name, stamp(path))
         return io.loadmat(path, variable_names=[name], appendmat=False)[name]
 
     listed = io.whosmat(path, appendmat=False)
@@ -195,22 +196,13 @@ def _load(path: Path, container: str, options: ReadOptions, header_version: Stam
     return LoadedScan(array[..., 0], origin=Origin(warnings=warnings, inferred_axes=inferred))
 
 
-def check_matlab_file(path: Path) -> None:
-    """A damaged file can crash SciPy's reader, and the process with it. So a child process reads it first."""
-    importlib.import_module("scipy.io")  # Each child would take long to.
-    child = os.fork()
-    if child == 0:
-        try:
-            faulthandler.disable()
-            for name in variable_names(path, "mat"):
-                with suppress(ReconError):  # The variable that will be read may come after this one.
-                    read_variable(path, "mat", name)
-        finally:
-            os._exit(0)
-    _, status = os.waitpid(child, 0)
-    if os.WIFSIGNALED(status):
-        raise ReconError(f"damaged: it crashes SciPy's reader ({signal.strsignal(os.WTERMSIG(status))})")
+@cache
+def _check_matlab_variable(path: Path, name: str, version: Stamp) -> None:
+    """A damaged variable can crash SciPy's reader, and the process with it. So another process reads it first."""
+    status = subprocess.run([sys.executable, "-c", MATLAB_PROBE, path, name], capture_output=True).returncode
+    if status < 0:
+        raise ReconError(f"damaged: it crashes SciPy's reader ({signal.strsignal(-status)})")
 
 
-def open_volume(path: Path, container: str, options: ReadOptions) -> Volume:
+def open_volume(path: Path, options: ReadOptions, container: str) -> Volume:
     return open_loaded(_load, path, container, options, stamp(path.with_suffix(".hdr")))

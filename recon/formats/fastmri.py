@@ -12,6 +12,7 @@ from recon.errors import ReconError
 from recon.files.watch import Read, WatchedReader
 from recon.formats import hdf5, origin
 from recon.formats.axes import MOST_COILS, PERHAPS_COILS, unshared_detail
+from recon.formats.options import ReadOptions
 from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampling
 from recon.formats.xml_header import XmlHeader
 from recon.masks.lines import centre_lines
@@ -20,6 +21,7 @@ from recon.provenance import people
 from recon.structures import Header, Origin, Pipeline, Reader, Sampling, Slice, Volume
 from recon.structures.geometry import Geometry
 from recon.structures.header import Preparation
+from recon.structures.volume import ALL_FRAMES, FrameReader
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
 MAP_NAMES = ("maps", "sensitivity_map")
@@ -29,11 +31,11 @@ RECIPE = "recon_recipe"
 PREPARATION = "recon_preparation"
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     """Reads as little as it can, for a data set has a thousand of these."""
     with hdf5.opened(path) as file:
         kspace = hdf5.dataset(file, "kspace", "complex")
-        shape = _shape_of(kspace)
+        shape = _shape_of(kspace, may_have_frames=origin.ATTRIBUTE in file.attrs)
         rows, columns = shape[-2:]
         header = XmlHeader.in_dataset(file.get("ismrmrd_header"))
         target_name = _target_name(file, kspace)
@@ -42,12 +44,13 @@ def open_volume(path: Path) -> Volume:
         has_gaps = mask is not None and not mask[..., slice(*acquired or (0, columns))].all()
         calibration_lines = hdf5.number(file, "num_low_frequency")
         voxel = header.voxel_size()
+        read = partial(_read_slice, path, target=target_name, with_mask=has_gaps, separate=_has_calibration(file))
         volume = Volume(
             shape=shape,
             origin=Origin(name=path.name, path=path, person=people.stated(hdf5.identifier(file))),
             header=Header(
                 stacks=(header.times(),),
-                crop=file[target_name].shape[1:] if target_name else _header_crop(header, rows, columns),
+                crop=file[target_name].shape[-2:] if target_name else _header_crop(header, rows, columns),
                 stores_target=target_name is not None,
                 peak=hdf5.number(file, "max"),
                 geometry=Geometry.of_size((voxel[2], *voxel[:2])) if voxel else None,
@@ -56,9 +59,7 @@ def open_volume(path: Path) -> Volume:
             ),
             reader=Reader(
                 open_maps=partial(_watched_maps, path, shape) if any(name in file for name in MAP_NAMES) else None,
-                slice=partial(
-                    _read_slice, path, target=target_name, with_mask=has_gaps, separate=_has_calibration(file)
-                ),
+                slice=FrameReader(read),
             ),
             sampling=Sampling(
                 columns=acquired,
@@ -80,11 +81,10 @@ def open_volume(path: Path) -> Volume:
     return volume.with_sampling(undersampled=with_found_sampling(volume).sampling.undersampled)
 
 
-def _shape_of(kspace: h5py.Dataset) -> tuple[int, ...]:
-    if kspace.ndim not in (3, 4):
+def _shape_of(kspace: h5py.Dataset, may_have_frames: bool) -> tuple[int, ...]:
+    if kspace.ndim not in (3, 4, 5 if may_have_frames else 4):
         raise ReconError(f"kspace has the shape {kspace.shape}; expected (slices, coils, H, W) or (slices, H, W)")
-    coils = kspace.shape[1] if kspace.ndim == 4 else 1
-    shape = (len(kspace), coils, 1, *kspace.shape[-2:])
+    shape = (*kspace.shape[:-2], *[1] * (5 - kspace.ndim), *kspace.shape[-2:])
     check_shape(shape)
     return shape
 
@@ -95,7 +95,9 @@ def _may_hold_coils(kspace: h5py.Dataset) -> bool:
 
 
 def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:
-    """Judged by one coil of the middle slice."""
+    """Judged by one coil of the middle slice. Frames may differ, and need a closer look."""
+    if kspace.ndim == 5:
+        return False
     middle = len(kspace) // 2
     coil = hdf5.as_complex(kspace[middle, 0] if kspace.ndim == 4 else kspace[middle])
     return bool(coil.any()) and not is_undersampled(find_mask(coil))
@@ -114,7 +116,7 @@ def _target_name(file: hdf5.Group, kspace: h5py.Dataset) -> str | None:
     name = next((name for name in names if name in file), None)
     if name:
         shape = hdf5.dataset(file, name, "real").shape
-        if len(shape) != 3 or shape[0] != len(kspace) or shape[1] > kspace.shape[-2] or shape[2] > kspace.shape[-1]:
+        if shape[:-2] != (len(kspace), *kspace.shape[2:-2]) or np.greater(shape[-2:], kspace.shape[-2:]).any():
             raise ReconError(f"{name} of shape {shape} does not fit kspace of shape {kspace.shape}")
     return name
 
@@ -151,7 +153,8 @@ def _read_preparation(file: hdf5.Group) -> Preparation:
 def _has_calibration(file: hdf5.Group) -> bool:
     """Whether `prepare` stored a separate calibration scan."""
     data = file.get("calibration")
-    return RECIPE in file.attrs and isinstance(data, h5py.Dataset) and data.shape == file["kspace"].shape
+    shape = file["kspace"].shape
+    return RECIPE in file.attrs and isinstance(data, h5py.Dataset) and data.shape == (*shape[:-2][:2], *shape[-2:])
 
 
 def _read_mask(file: hdf5.Group, rows: int, columns: int) -> np.ndarray | None:
@@ -178,15 +181,20 @@ def _acquired_columns(header: XmlHeader, columns: int) -> tuple[int, int] | None
     return (max(first, 0), min(first + last + 1, columns)) if fits else None
 
 
-def _read_slice(path: Path, index: int, *, target: str | None, with_mask: bool, separate: bool) -> Slice:
+def _read_slice(path: Path, index: int, frames: slice, *, target: str | None, with_mask: bool, separate: bool) -> Slice:
     with hdf5.reopened(path) as file:
-        kspace = hdf5.read_complex(file["kspace"], index)
-        kspace = kspace.reshape(-1, 1, *kspace.shape[-2:])
+        plane = file["kspace"].shape[-2:]
+        has_frames = file["kspace"].ndim == 5
+
+        def read(name: str) -> np.ndarray:
+            return hdf5.read_complex(file[name], index).reshape(-1, 1, *plane)
+
+        image = (file[target][index, frames] if has_frames else file[target][index][None]) if target else None
         return Slice(
-            kspace=kspace,
-            target=file[target][index].astype(np.float32, copy=False)[None] if target else None,
-            mask=_read_mask(file, *kspace.shape[-2:]) if with_mask else None,
-            calibration=hdf5.read_complex(file["calibration"], index).reshape(kspace.shape) if separate else None,
+            kspace=hdf5.as_complex(file["kspace"][index, :, frames]) if has_frames else read("kspace"),
+            target=None if image is None else image.astype(np.float32, copy=False),
+            mask=_read_mask(file, *plane) if with_mask else None,
+            calibration=read("calibration") if separate else None,
         )
 
 
@@ -239,13 +247,15 @@ def _header(volume: Volume) -> bytes:
 
 
 def _datasets_of(data: Slice, maps: np.ndarray | None) -> dict[str, np.ndarray]:
-    """One slice of each, without the axes that this layout lacks."""
-    is_single_coil = len(data.kspace) == 1
-    arrays = {"kspace": data.kspace[0, 0] if is_single_coil else data.kspace[:, 0]}
+    """One slice of each, without the axes that this layout lacks. Frames follow the coils."""
+    coils, frames = data.kspace.shape[:2]
+    is_single_coil = coils == frames == 1
+    in_time = ALL_FRAMES if frames > 1 else 0
+    arrays = {"kspace": data.kspace[0, 0] if is_single_coil else data.kspace[:, in_time]}
     if data.calibration is not None:
-        arrays["calibration"] = data.calibration[:, 0]
+        arrays["calibration"] = data.calibration[0, 0] if is_single_coil else data.calibration[:, 0]
     if data.target is not None:
-        arrays["reconstruction_esc" if is_single_coil else "reconstruction_rss"] = data.target[0]
+        arrays["reconstruction_esc" if is_single_coil else "reconstruction_rss"] = data.target[in_time]
     if maps is not None:
         arrays["maps"] = maps[0, :, 0] if len(maps) == 1 else maps[:, :, 0]
     return arrays
@@ -261,9 +271,8 @@ def write_volume(file: h5py.File, volume: Volume, slices: Iterable[tuple[Slice, 
             masks[data.mask.tobytes()] = data.mask
         if data.target is not None:
             file.attrs["max"] = max(file.attrs.get("max", 0.0), float(data.target.max()))
-    if (
-        volume.sampling.undersampled and len(masks) == 1
-    ):  # Where the slices differ, their zeros tell each one's sampling.
+    # Where slices or frames may differ, their zeros tell each one's sampling.
+    if volume.sampling.undersampled and len(masks) == volume.frames == 1:
         (mask,) = masks.values()
         file["mask"] = mask.squeeze().astype(np.float32)
 

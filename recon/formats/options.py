@@ -1,11 +1,14 @@
 """What a user says about a file, because the file does not say it, or says it wrongly."""
 
+import pkgutil
 from typing import Any
 
 from recon.defaults import READ_OPTIONS
 from recon.errors import ReconError
 from recon.formats.axes import parse_axes
+from recon.options import CARTESIAN, NON_CARTESIAN
 from recon.registry import imported
+from recon.structures import Volume
 
 
 class ReadOptions:
@@ -31,6 +34,17 @@ class ReadOptions:
     def definitions(self) -> list[Any]:
         """The user's own code among them."""
         return [imported(self.reader, "reader")] if self.reader else []
+
+    def applied_to(self, volume: Volume) -> Volume:
+        """The volume under the corrections among them."""
+        kind = NON_CARTESIAN if volume.sampling.shots else CARTESIAN
+        given = [option for name, option in READ_OPTIONS.items() if name in self.given]
+        for option in given:
+            if option.scans not in ("", kind):
+                raise ReconError(f"{self.as_flag(option.reads)} does not apply to a {kind} scan")
+        for function in dict.fromkeys(option.mends for option in given if option.mends):
+            volume = pkgutil.resolve_name(f"recon.formats.corrections.{function}")(volume, self)
+        return volume
 
     def unused_by(self, formats: set[str]) -> list[str]:
         """The names of those that are given, and that none of these formats takes. Any can be said to hold k-space."""

@@ -17,7 +17,8 @@ from recon.formats import bart, dicom, hdf5
 from recon.formats.overlays import overlay, with_legend
 from recon.structures import Reconstruction, Volume
 from recon.structures.geometry import Geometry
-from recon.structures.names import CLASSIFICATION, ERROR, ERROR_BOUND, ERROR_GAIN, SEGMENTATION, UNCERTAINTY
+from recon.structures.names import ERROR, ERROR_BOUND, ERROR_GAIN, UNCERTAINTY
+from recon.structures.tasks import CLASSIFICATION, SEGMENTATION
 
 NIFTI = ("nii.gz", "nii")
 # These are by the name of a result's image.

@@ -1,7 +1,6 @@
-"""The one check of whether a scan is what it seems. Where the image must be wrong it refuses; in doubt it warns.
+"""The one check of whether a scan is what it seems. Where the image must be wrong it refuses; in doubt it warns."""
 
-`check`, `reconstruct`, `prepare`, `recon.read`, tests and training all go through it.
-"""
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from recon.coils.calibration import rescued_calibration
 from recon.errors import ReconError, summarise
 from recon.formats.axes import LEAST_SIDE, central_share
 from recon.formats.options import ReadOptions
-from recon.formats.survey import Survey, condensed, masks_in_fact, spread_slices, survey
+from recon.formats.survey import Survey, condensed, masks_in_fact
 from recon.options import RAW
 from recon.physics import fftc, ifftc
 from recon.physics.cropping import centre_crop
@@ -33,33 +32,23 @@ SLICE_SPACINGS = (0.002, 1000)
 INSIST = "if it is Cartesian k-space after all, give --content kspace (DATA.ARRAY.CONTENT)"
 
 
-def examined(
-    volume: Volume,
-    options: ReadOptions,
-    *,
-    will_be_masked: bool = False,
-    in_part: bool = False,
-    has_maps: bool = False,
-    strict: bool = False,
-) -> Volume:
-    """The volume with its warnings. `in_part` reads only a few slices. With `has_maps`, it needs no calibration."""
-    found = survey(volume, spread_slices(volume) if in_part else range(volume.slices))
-    if strict:
-        refuse_broken(found)
-    return judged(volume, found, options, will_be_masked=will_be_masked, has_maps=has_maps)
+@dataclass(frozen=True)
+class Use:
+    """What a scan is opened for. It decides how much of it is examined, and what counts as a fault."""
+
+    in_part: bool = False  # A few slices stand for all.
+    must_be_whole: bool = False  # NaN and infinity are refused now, and not left to whoever reads that slice.
+    will_be_masked: bool = False
+    has_maps: bool = False  # It then needs no calibration region.
+    is_scored: bool = False
 
 
-def refuse_broken(found: Survey) -> None:
-    if found.broken_slices:
+def judged(volume: Volume, found: Survey, options: ReadOptions, use: Use) -> Volume:
+    """The volume with its warnings."""
+    if use.must_be_whole and found.broken_slices:
         raise ReconError(f"NaN or infinity in slices {some(found.broken_slices)}")
-    if not found.largest:
+    if use.must_be_whole and not found.largest:
         raise ReconError("all zero")
-
-
-def judged(
-    volume: Volume, found: Survey, options: ReadOptions, *, will_be_masked: bool = False, has_maps: bool = False
-) -> Volume:
-    """NaN and infinity are left to whoever reads that slice."""
     volume = volume.with_warning(*_of_geometry(volume), *_of_gaps(found), *_of_spikes(found))
     if found.strongest is None or volume.sampling.shots or min(volume.plane) < LEAST_SIDE:
         return volume
@@ -73,9 +62,9 @@ def judged(
 
     offset = found.peak_offset
     if (np.abs(offset) > np.maximum(PEAK_TOLERANCE, PEAK_SHARE * np.array(volume.plane))).any():
-        volume = volume.with_sampling(peak_offset=offset).with_warning(_off_centre(volume, offset, will_be_masked))
+        volume = volume.with_sampling(peak_offset=offset).with_warning(_off_centre(volume, offset, use.will_be_masked))
     volume = volume.with_warning(*_of_origin(volume, found))
-    return volume if has_maps or volume.reader.open_maps else volume.with_warning(*_of_calibration(volume, found))
+    return volume if use.has_maps or volume.reader.open_maps else volume.with_warning(*_of_calibration(volume, found))
 
 
 def some(numbers: list[int]) -> str:

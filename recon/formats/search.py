@@ -8,9 +8,10 @@ from pathlib import Path
 from recon.defaults import READ_OPTIONS
 from recon.errors import ReconError, summarise
 from recon.files.sources import find_all, outside_of
-from recon.formats import fastmri, foreign, hdf5, opening, outside
+from recon.formats import fastmri, foreign, hdf5, outside
+from recon.formats.kinds import SUFFIXES, identify
 from recon.formats.options import ReadOptions
-from recon.formats.public import cmrxrecon
+from recon.formats.public import cmrxrecon, skm_tea
 from recon.provenance import ledger
 
 # An HDF5 file that holds nothing but these is no scan.
@@ -21,8 +22,13 @@ def scans_in(
     sources: Sequence[str], options: ReadOptions, others: Iterable[str | Path] = (), suffixes: tuple[str, ...] = ()
 ) -> dict[str, Path]:
     """The files by name. `others` are files and folders that the user has named for another purpose."""
-    suffixes = (*opening.SUFFIXES, *outside.suffixes(options.reader), *suffixes)
-    files = find_all(sources, suffixes, sift=partial(_scans_among, [*others, options.trajectory]))
+    suffixes = (*SUFFIXES, *outside.suffixes(options.reader), *suffixes)
+    files = find_all(
+        sources,
+        suffixes,
+        sift=partial(_scans_among, [*others, options.trajectory]),
+        lists={".json": skm_tea.read_split},
+    )
     return {name: path for name, path in files.items() if not cmrxrecon.is_mask_file(path)} or files
 
 
@@ -44,7 +50,7 @@ def _formats_of(paths: Iterable[Path], options: ReadOptions) -> set[str]:
     kinds = set()
     for path in paths:
         with suppress(ReconError, OSError):  # A bad file is reported when its turn comes.
-            kinds.add(opening.identify(path, options))
+            kinds.add(identify(path, options))
     return kinds
 
 

@@ -13,7 +13,8 @@ from recon.physics.algebra import nonzero
 from recon.physics.cropping import centre_crop
 from recon.stages.examples import make_example
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
-from recon.structures.names import ERROR, ERROR_BOUND, SEGMENTATION, UNCERTAINTY
+from recon.structures.names import ERROR, ERROR_BOUND, UNCERTAINTY
+from recon.structures.tasks import TASKS
 
 NAMES = ("image", "complex", "phase", "zero_filled", "target", "mask", "maps", "iterates", "kspace", "extras")
 SHOWN_COILS = 4
@@ -82,7 +83,7 @@ class Output:
                 return {name: factor * as_image(estimate.extras[ERROR].float())}
             case _ if name in self.tasks:
                 logits = estimate.outputs[name].float()
-                return {name: logits.argmax(2).to(torch.uint8) if name == SEGMENTATION else logits.sigmoid()}
+                return {name: logits.argmax(2).to(torch.uint8) if TASKS[name].labels_pixels else logits.sigmoid()}
             case _ if name in estimate.extras:
                 extra = estimate.extras[name]
                 return {name: as_image(extra) if name == UNCERTAINTY else y.crop(extra).float()}

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from recon.errors import ReconError
 from recon.losses.terms import register
-from recon.structures.names import CLASSIFICATION, SEGMENTATION, UNKNOWN
+from recon.structures.tasks import CLASSIFICATION, SEGMENTATION, UNKNOWN
 
 Named = Mapping[str, Tensor]
 PIXELS = (1, 3, 4)  # the axes of time, rows and columns

@@ -10,13 +10,18 @@ from recon.masks.kt import GAUSSIAN_FLOOR, GAUSSIAN_WIDTH, spokes
 from recon.masks.lines import MASKS, Pattern, pick, whole
 from recon.masks.points import disc_share, offsets, poisson_within
 from recon.masks.sampling import calgary_disc
-from recon.physics.cropping import matlab_span
 
 CALGARY_SHARE = 0.85  # of the second phase axis
 SKM_TEA_SHARES = (416 / 512, 80 / 160)  # of both axes; the rest is zero padding
 CMRXRECON_GAUSSIAN_HEIGHT = 0.2 / 0.8
 CMRXRECON_SPOKES = 180 / 0.6  # at an acceleration of 1
 CMRXRECON_TURN = math.radians(137.5)  # from frame to frame
+
+
+def matlab_span(length: int, size: int) -> slice:
+    """It keeps the point at length // 2 in its middle, so an odd size of an even length starts later than fastMRI's."""
+    start = max(length // 2 - size // 2, 0)
+    return slice(start, start + min(length, size))
 
 
 def calgary_columns(columns: int) -> int:

@@ -14,7 +14,7 @@ from recon.errors import ReconError, suggest
 from recon.metrics.filters import laplacian_of_gaussian, sobel, ssim_map, vif
 from recon.metrics.own import OwnMetric
 from recon.registry import canonical, definition_of, imported, is_import_path, last_name, path_of
-from recon.structures.names import CLASSIFICATION, SEGMENTATION
+from recon.structures.tasks import TASK_METRICS
 
 Scores = dict[str, float]
 Metric = Callable[[Tensor, Tensor], Tensor | float]  # It takes whole volumes whose data range is 1.
@@ -54,11 +54,6 @@ EXTRA_METRICS: Metrics = {
     "gradient": lambda image, target: 2 * sobel(image - target).abs().mean(),
     "ssim_3d": _ssim_3d,
     "vif": _vif,
-}
-# These are counted over a whole set, each for its task. Higher is better in all.
-TASK_METRICS = {
-    **dict.fromkeys(("dice", "iou"), SEGMENTATION),
-    **dict.fromkeys(("auc", "top_1", "top_k", "volume_auc", "volume_top_1", "volume_top_k"), CLASSIFICATION),
 }
 HIGHER_IS_BETTER = ("ssim", "psnr", "ssim_3d", "vif")
 TAKEN_NAMES = (

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from recon.metrics.quality import Scores
 from recon.structures import Reconstruction
-from recon.structures.names import CLASSIFICATION, SEGMENTATION, UNKNOWN
+from recon.structures.tasks import CLASSIFICATION, SEGMENTATION, UNKNOWN
 
 FULLY_SAMPLED = "fully_sampled"
 Tally = dict[str, Any]  # plain values: `classes`, `model`, and perhaps `fully_sampled`

@@ -12,15 +12,10 @@ from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PLANE
 from recon.registry import Registry
 from recon.structures import Estimate
-from recon.structures.names import CLASSIFICATION, SEGMENTATION, Classes
+from recon.structures.tasks import TASKS, Classes
 
 SAMPLERS: Registry[Callable[..., nn.Module]] = Registry("sampler")
-HEADS: dict[str, Registry[Callable[..., nn.Module]]] = {
-    SEGMENTATION: Registry("segmentation head"),
-    CLASSIFICATION: Registry("classification head"),
-}
-# LOSS.NAMES can give these other weights.
-TASK_LOSSES = {SEGMENTATION: {"cross_entropy": 1.0, "dice": 1.0}, CLASSIFICATION: {"class_entropy": 1.0}}
+HEADS: dict[str, Registry[Callable[..., nn.Module]]] = {task: Registry(f"{task} head") for task in TASKS}
 
 
 class Extended(Wrapper):
@@ -35,7 +30,7 @@ class Extended(Wrapper):
         self.wrapped = wrapped
         self.heads = nn.ModuleDict(heads)
         needs = self.needs
-        losses = {name: weight for task in classes for name, weight in TASK_LOSSES[task].items()}
+        losses = {name: weight for task in classes for name, weight in TASKS[task].losses.items()}
         self.needs = replace(
             needs, classes=classes, losses={**losses, **needs.losses}, own_objective=False, shortcuts=False
         )
@@ -74,7 +69,7 @@ def reconstruction_of(model: nn.Module) -> nn.Module:
 def check_outputs(estimate: Estimate, y: Measurement, classes: Classes) -> None:
     for task, names in classes.items():
         batch, frames, *plane = y.crop(estimate.iterates[-1][:, 0]).shape
-        expected = (batch, frames, len(names), *(plane if task == SEGMENTATION else ()))
+        expected = (batch, frames, len(names), *(plane if TASKS[task].labels_pixels else ()))
         found = tuple(estimate.outputs[task].shape) if task in estimate.outputs else "missing"
         if found != expected:
             raise ReconError(f"Estimate.outputs[{task!r}] is {found}, but must be logits of the shape {expected}")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from recon.models.blocks.unet import UNet
 from recon.models.extended import HEADS
-from recon.structures.names import CLASSIFICATION, SEGMENTATION
+from recon.structures.tasks import CLASSIFICATION, SEGMENTATION
 
 BACKGROUND_ODDS = 20  # Most pixels are of the first class. A head that starts so spends no steps on finding that out.
 

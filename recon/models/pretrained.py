@@ -1,6 +1,5 @@
 """The architectures of the checkpoints that ship, which lie beside this file under the same names."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from recon.models.base import MODELS
@@ -12,9 +11,3 @@ FIRST = "pretrained_v1"
 
 MODELS.register(NEWEST)(partial(EspiritNet2, stages=7, channels=24, cg_steps=5))
 MODELS.register(FIRST)(partial(EspiritNet, stages=7, channels=24, cg_steps=4))
-
-
-def name_for(name: str, weights: Iterable[object]) -> str:
-    """Weights that were made as `pretrained` keep the architecture that had that name then."""
-    modules = {module for weight in weights for module in str(weight).split(".")}
-    return FIRST if name == NEWEST and "proposer" in modules and "bottom" not in modules else name

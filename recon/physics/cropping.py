@@ -13,27 +13,15 @@ Window = tuple[slice, slice]  # rows and columns
 Rows = slice | Tensor  # the same rows of every sample, or the indices [batch, count] of each one's own
 
 
-class MatlabCrop(tuple[int, int]):
-    """The size of a centre crop that keeps the pixel at length // 2 in its middle, as CMRxRecon's does.
-
-    An odd size of an even length so starts one pixel later than fastMRI's crop.
-    """
-
-
 def centre_span(length: int, size: int) -> slice:
     """The middle `size` of `length` points, or all of them if there are fewer."""
     start = max(length - size, 0) // 2
     return slice(start, start + min(length, size))
 
 
-def matlab_span(length: int, size: int) -> slice:
-    start = max(length // 2 - size // 2, 0)
-    return slice(start, start + min(length, size))
-
-
 def centre(full: Sequence[int], size: Sequence[int]) -> Window:
-    """The window of a centre crop, from the last two entries of each shape."""
-    span = matlab_span if isinstance(size, MatlabCrop) else centre_span
+    """The window of a centre crop, from the last two entries of each shape. A size may bring a `span` of its own."""
+    span = getattr(size, "span", centre_span)
     return span(full[-2], size[-2]), span(full[-1], size[-1])
 
 

@@ -13,7 +13,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from recon.errors import ReconError, first_line
 from recon.physics.algebra import per_sample
 from recon.physics.cropping import Window, cut
-from recon.physics.encoding.base import Encoding, Operator, mapped
+from recon.physics.encoding.base import Encoding, mapped
 from recon.physics.encoding.cartesian import CARTESIAN
 from recon.physics.encoding.fourier import READOUT
 from recon.physics.noise import Draws, noise_level
@@ -221,7 +221,7 @@ class Measurement:
         return self.combine(self._coil_images)
 
     @_once
-    def _gram(self) -> Operator:
+    def _gram(self) -> Any:
         return self.encoding.gram(self.mask, self.kspace)
 
 

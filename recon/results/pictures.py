@@ -14,7 +14,8 @@ from recon.formats.overlays import overlay, with_legend
 from recon.physics.algebra import nonzero
 from recon.physics.cropping import cut
 from recon.structures import Reconstruction
-from recon.structures.names import ERROR, ERROR_GAIN, SEGMENTATION, UNCERTAINTY
+from recon.structures.names import ERROR, ERROR_GAIN, UNCERTAINTY
+from recon.structures.tasks import SEGMENTATION
 
 # The layout of the comparison, in pixels.
 PANELS_ACROSS = 3

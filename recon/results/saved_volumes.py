@@ -23,7 +23,7 @@ from recon.results import caveats, pictures
 from recon.results.scores import VolumeScores, scored_part, target_of
 from recon.runtime.digests import digest
 from recon.structures import Reconstruction, Volume
-from recon.structures.names import SEGMENTATION
+from recon.structures.tasks import SEGMENTATION
 
 SCORES = "scores.json"
 CONFIG = "config.yaml"

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from tabulate import tabulate
 from torch import Tensor
 
 from recon.datasets.labels.regions import Regions
 from recon.metrics.expected import calibration_scores, expected_psnr
 from recon.metrics.quality import (
     EXTRA_METRICS,
-    TASK_METRICS,
     USUAL_METRICS,
     Metrics,
     Scores,
@@ -27,6 +27,7 @@ from recon.physics.cropping import cut
 from recon.results.caveats import as_text
 from recon.structures import Reconstruction
 from recon.structures.names import ERROR
+from recon.structures.tasks import TASKS
 
 MOST_DECIMALS = 8
 
@@ -227,7 +228,7 @@ def error_table(summaries: dict[str, dict[str, Any]]) -> str:
 def task_table(summaries: dict[str, dict[str, Any]], task: str) -> str:
     """Each set and each class, with the score on the fully sampled image in brackets. It is empty without labels."""
     blocks = {name: content["tasks"][task] for name, content in summaries.items() if task in content.get("tasks", {})}
-    metrics = [metric for metric, of_task in TASK_METRICS.items() if of_task == task]
+    metrics = TASKS[task].metrics
 
     def cells(own: Scores, full: Scores) -> list[str]:
         return [f"{own[m]:.4f}" + (f" ({full[m]:.4f})" if m in full else "") if m in own else "" for m in metrics]
@@ -246,5 +247,4 @@ def task_table(summaries: dict[str, dict[str, Any]], task: str) -> str:
 
 
 def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True, preserve_whitespace=True)

@@ -53,6 +53,15 @@ def warn_about(volumes: Iterable[Volume]) -> None:
         logger.warning("%s: %s", summarise(names), warning)
 
 
+def heed(volume: Volume, strict: bool = False, told: Volume | None = None) -> None:
+    """Logs its warnings, or if `strict` refuses it for them. Those of `told` have been heeded already."""
+    if told:
+        volume = volume.with_origin(warnings=volume.origin.warnings[len(told.origin.warnings) :])
+    if strict:
+        volume.refuse_warnings()
+    warn_about([volume])
+
+
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
         """On a full disk the line is dropped. The next result that cannot be written ends the job, and says why."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recon.physics import Measurement
-from recon.structures.names import CLASSIFICATION
+from recon.structures.tasks import TASKS
 
 
 def moved(targets: Mapping[str, Tensor], move: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
@@ -18,7 +18,7 @@ def as_seen(targets: Mapping[str, Tensor], y: Measurement) -> dict[str, Tensor]:
     """From the labels of a Sample, on the grid of `y`, to those of an Example."""
     frames = 1 if y.neighbours else y.kspace.shape[2]
     kept = moved(targets, y.crop)
-    seen = {name: _classes_in_sight(x) if name == CLASSIFICATION else x.long() for name, x in kept.items()}
+    seen = {name: x.long() if TASKS[name].labels_pixels else _classes_in_sight(x) for name, x in kept.items()}
     return {name: x.expand(-1, frames, *x.shape[2:]) for name, x in seen.items()}
 
 

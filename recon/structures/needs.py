@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from recon.structures.names import (
-    Classes,
-)
+from recon.structures.tasks import Classes
 
 
 @dataclass(frozen=True)

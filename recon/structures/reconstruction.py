@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from recon.physics.cropping import Window
-from recon.structures.names import Classes
+from recon.structures.tasks import Classes
 from recon.structures.volume import Volume
 
 

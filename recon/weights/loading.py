@@ -25,13 +25,14 @@ from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, pipeline_of
 from recon.models.extended import Extended, reconstruction_of
 from recon.registry import canonical, is_import_path, path_of
 from recon.runtime.logs import logger
+from recon.structures.tasks import TASKS
 from recon.weights import peers
 from recon.weights.inheritance import adopt, outside_code
 
 CHECKPOINT_SUFFIXES = (".pyth", ".pt", ".pth", ".ckpt", ".zip")
 MAX_OPTION = 10_000  # No number by which a checkpoint describes a built-in model may be larger.
 SPARE_WEIGHTS = 5000  # With so many more weights than a checkpoint has, a model is not built to its end.
-EXTENDING_KEYS = ("MODEL.SAMPLER.NAME", "MODEL.SEGMENTATION.CLASSES", "MODEL.CLASSIFICATION.CLASSES")
+EXTENDING_KEYS = ("MODEL.SAMPLER.NAME", *(f"MODEL.{task.upper()}.CLASSES" for task in TASKS))
 Constructor = Callable[..., nn.Module]
 ModelSource = str | os.PathLike[str] | Constructor | Mapping[str, Any]
 
@@ -118,9 +119,10 @@ def _by_part(weights: Mapping[str, Tensor], is_extended: bool) -> dict[str, dict
 
 
 def named_for(cfg: Config, source: Checkpoint) -> Config:
-    """`cfg` with the name that its model has for these weights. They may be of an earlier `pretrained`."""
+    """A stored config that says `pretrained` goes on with the architecture that its checkpoint was made with."""
     result = cfg.clone()
-    result.MODEL["MODEL_NAME"] = pretrained.name_for(cfg.MODEL.MODEL_NAME, source.weights)
+    if (cfg.MODEL.MODEL_NAME, source.model_name) == (pretrained.NEWEST, pretrained.FIRST):
+        result.MODEL["MODEL_NAME"] = pretrained.FIRST
     return result
 
 

@@ -16,7 +16,7 @@ from recon.physics.cropping import centre, cut
 from recon.provenance import contents
 from recon.simulation.phantom import Tissue
 from recon.structures import Volume
-from recon.structures.names import SEGMENTATION, UNKNOWN
+from recon.structures.tasks import SEGMENTATION, UNKNOWN
 
 Reader = Callable[[int], np.ndarray]
 Labels = tuple[Reader, str] | None  # with a hash of them; None for a volume without any

@@ -7,6 +7,7 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats import hdf5
+from recon.formats.options import ReadOptions
 from recon.formats.scans import check_shape, with_found_sampling
 from recon.masks.challenges import calgary_columns
 from recon.masks.sampling import calgary_disc
@@ -25,7 +26,7 @@ def _read(path: Path, index: int) -> Slice:
     return Slice(np.ascontiguousarray(kspace * ramp)[:, None])
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     with hdf5.opened(path) as file:
         stored = hdf5.dataset(file, "kspace", "real").shape
     if len(stored) != 4 or stored[3] % 2:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from recon.errors import ReconError
 from recon.formats import arrays, hdf5
+from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_shape, open_loaded, with_found_sampling
-from recon.masks.challenges import cmrxrecon_centre
+from recon.masks.challenges import cmrxrecon_centre, matlab_span
 from recon.masks.sampling import find_masks, simplify
-from recon.physics.cropping import MatlabCrop
 from recon.structures import Header, Origin, Reader, Slice, Volume
 from recon.structures.volume import FrameReader
 
@@ -43,16 +43,13 @@ def is_mask_file(path: Path) -> bool:
     return bool(re.fullmatch(rf"{OWN_FILES}.*{MASK_FILES}", path.name, re.I))
 
 
+class MatlabCrop(tuple[int, int]):
+    span = staticmethod(matlab_span)
+
+
 def scored_crop(nx: int, ny: int) -> MatlabCrop:
     """A third of the readout by half of the phase axis. MATLAB rounds halves up."""
     return MatlabCrop((max((2 * nx + 3) // 6, 1), (ny + 1) // 2))
-
-
-def as_scored(volume: Volume) -> Volume:
-    """The challenge scores a sixth of each image. A volume of any other format stays as it is."""
-    return (
-        volume.with_header(crop=scored_crop(*volume.plane)) if volume.origin.format.startswith("cmrxrecon") else volume
-    )
 
 
 def ranked_part(volume: Tensor, name: str) -> Tensor:
@@ -94,7 +91,7 @@ def _read_mask(file: hdf5.Group, variable: str, frames: int, nx: int, ny: int) -
     return simplify(data[()].reshape(-1, ny, nx).swapaxes(1, 2))
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     """Of a v7.3 file, which is HDF5 and is read a slice at a time."""
     with hdf5.opened(path) as file:
         variable = find_variable(file, path) or ""
@@ -116,7 +113,7 @@ def _load_v5(path: Path, variable: str) -> LoadedScan:
     return LoadedScan(stored.reshape(_with_all_axes(stored.shape, variable)).transpose(1, 2, 0, 4, 3))
 
 
-def open_v5(path: Path) -> Volume:
+def open_v5(path: Path, options: ReadOptions) -> Volume:
     variable = find_variable(arrays.variable_names(path, "mat"), path) or ""
     return _as_in_the_challenge(open_loaded(_load_v5, path, variable), variable)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats import hdf5
+from recon.formats.options import ReadOptions
 from recon.formats.scans import check_shape, mean_of_acquired, with_found_sampling
 from recon.formats.xml_header import XmlHeader
 from recon.physics.cropping import centre_crop
@@ -63,7 +64,7 @@ def _disagreement(averages: np.ndarray) -> float:
     return float(2 * np.linalg.norm((averages - mean_of_acquired(averages))[repeated]) / size) if size else 0.0
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     with hdf5.opened(path) as file:
         if "coil_sens_maps" in file or "DIFF" in hdf5.text(file, "acquisition").upper():
             raise ReconError(DIFFUSION)

@@ -3,6 +3,8 @@
 Its slices lie along the readout. Those of the second echo follow those of the first.
 """
 
+import json
+import os
 import re
 from functools import partial
 from pathlib import Path
@@ -10,9 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from recon.errors import ReconError
+from recon.files.local import read_text
+from recon.files.sources import MAX_LIST_MIB
 from recon.formats import hdf5
+from recon.formats.options import ReadOptions
 from recon.formats.scans import check_shape, with_found_sampling
 from recon.structures import Header, Origin, Reader, Slice, Stack, Volume
+
+SCANS_FOLDER = "files_recon_calib-24"
 
 
 def _read(path: Path, index: int, *, has_target: bool) -> Slice:
@@ -51,7 +58,7 @@ def _stored_masks(file: hdf5.Group, plane: tuple[int, int]) -> dict[float, str]:
     return names
 
 
-def open_volume(path: Path) -> Volume:
+def open_volume(path: Path, options: ReadOptions) -> Volume:
     with hdf5.opened(path) as file:
         rows, ky, kz, echoes, coils = hdf5.dataset(file, "kspace", "complex").shape
         shape = (echoes * rows, coils, 1, ky, kz)
@@ -75,3 +82,16 @@ def open_volume(path: Path) -> Volume:
             ),
         )
     return with_found_sampling(volume)
+
+
+def read_split(path: Path) -> list[Path]:
+    """The scans of one of SKM-TEA's annotation files, which lie in a folder of their own further up."""
+    try:
+        names = [Path(image["file_name"]).name for image in json.loads(read_text(path, MAX_LIST_MIB))["images"]]
+    except (json.JSONDecodeError, KeyError, TypeError, RecursionError):
+        raise ReconError(f"{path}: is no split of SKM-TEA, with a file_name for each of its images") from None
+    folders = (parent / SCANS_FOLDER for parent in Path(os.path.abspath(path)).parents)
+    folder = next(filter(Path.is_dir, folders), None)
+    if folder is None:
+        raise ReconError(f"{path}: has no folder {SCANS_FOLDER} beside it or further up")
+    return [folder / name for name in names]

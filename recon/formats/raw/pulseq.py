@@ -65,7 +65,7 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
 
 
 def _times(played: Played, visits: list["_Visit"]) -> Callable[[tuple[int, ...]], Stack]:
-    spans = defaultdict(list)
+    spans: dict[tuple[int, ...], list[slice]] = defaultdict(list)
     for visit in visits:
         spans[visit.counters] += [] if visit.is_navigator else [visit.segment.samples]
     times = {counters: pulseq_times.times_of(played, np.r_[tuple(own)]) for counters, own in spans.items() if own}

@@ -37,8 +37,16 @@ def _moments(sums: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Variant(_BatchNorm):
+    def __init__(self, plain: _BatchNorm, splits: int) -> None:
+        """It takes the place of that layer, and takes over its tensors."""
+        super().__init__(plain.num_features, plain.eps, plain.momentum, plain.affine, plain.track_running_stats)
+        for name, tensor in plain.state_dict(keep_vars=True).items():
+            setattr(self, name, tensor)
+        self.splits = splits
+        self.is_plain = False  # While this is set, it normalises what it is given as one batch, on its own.
+
     def _check_input_dim(self, x: Tensor) -> None:
-        """It takes the place of a layer of any number of axes."""
+        """The layer may have had any number of axes."""
 
     @torch.no_grad()
     def _track(self, mean: Tensor, variance: Tensor, count: Tensor | float) -> None:
@@ -52,10 +60,8 @@ class _Variant(_BatchNorm):
 class SplitNorm(_Variant):
     """Normalises each of `splits` parts of the batch on its own, and tracks the mean of their statistics."""
 
-    splits = 1
-
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if self.is_plain or not self.training:
             return super().forward(x)
         parts = x.tensor_split(min(self.splits, len(x)))
         means, variances = zip(*(_moments(_sums(part.detach())) for part in parts), strict=True)
@@ -72,7 +78,7 @@ class SyncNorm(_Variant):
     muted = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if self.is_plain or not self.training:
             return super().forward(x)
         sums = distributed.differentiable_total(_sums(x) * (not self.muted))
         mean, variance = _moments(sums)
@@ -86,9 +92,11 @@ class SyncNorm(_Variant):
 
 def convert(model: nn.Module, kind: str, splits: int) -> None:
     """Makes every batch normalisation of a model a `sub_batchnorm` or a `sync_batchnorm`."""
-    for norm in batch_norms(model):
-        norm.__class__ = {"sub_batchnorm": SplitNorm, "sync_batchnorm": SyncNorm}[kind]
-        norm.splits = splits
+    variant = {"sub_batchnorm": SplitNorm, "sync_batchnorm": SyncNorm}[kind]
+    replacements = {norm: variant(norm, splits) for norm in batch_norms(model)}
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module in replacements:
+            model.set_submodule(name, replacements[module])
 
 
 def set_training(model: nn.Module) -> None:
@@ -106,7 +114,7 @@ def measuring_statistics(model: nn.Module) -> Iterator[None]:
     """
     set_training(model)
     norms = [norm for norm in batch_norms(model) if norm.training and norm.track_running_stats]
-    before = {norm: (type(norm), norm.momentum, norm.num_batches_tracked) for norm in norms}
+    before = {norm: (norm.momentum, norm.num_batches_tracked) for norm in norms}
     sums = {norm: norm.running_mean.new_zeros(3, norm.num_features, dtype=torch.float64) for norm in norms}
 
     def add(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -114,7 +122,7 @@ def measuring_statistics(model: nn.Module) -> Iterator[None]:
 
     hooks = [norm.register_forward_pre_hook(add) for norm in norms]
     for norm in norms:  # The ranks may take different numbers of passes, so they must not wait for each other.
-        norm.__class__ = _Variant
+        norm.is_plain = True
         norm.momentum = 0.0
         norm.num_batches_tracked = None
     try:
@@ -123,7 +131,8 @@ def measuring_statistics(model: nn.Module) -> Iterator[None]:
     finally:
         for norm, hook in zip(norms, hooks, strict=True):
             hook.remove()
-            norm.__class__, norm.momentum, norm.num_batches_tracked = before[norm]
+            norm.is_plain = False
+            norm.momentum, norm.num_batches_tracked = before[norm]
     for norm in norms:
         seen = distributed.total(sums[norm])
         for buffer, value in zip((norm.running_mean, norm.running_var), _moments(seen), strict=True):

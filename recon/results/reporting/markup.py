@@ -1,8 +1,7 @@
-"""Tables as HTML, Markdown and LaTeX. Whatever a name holds, it stays text."""
+"""Tables as Markdown and LaTeX. Whatever a name holds, it stays text."""
 
 import re
 from collections.abc import Callable, Sequence
-from html import escape
 
 from recon.errors import printable
 from recon.results.reporting.tables import Cell, Table
@@ -48,21 +47,8 @@ def one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def tag(name: str, text: str) -> str:
-    return f"<{name}>{escape(text)}</{name}>"
-
-
 def _cells(row: list[Cell], as_text: Callable[[str], str], bold: str) -> list[str]:
     return [bold.format(as_text(cell.text)) if cell.is_best else as_text(cell.text) for cell in row]
-
-
-def html(table: Table) -> str:
-    head = "".join(tag("th", text) for text in table.head)
-    rows = [
-        f"<tr{'' if row[0].text else ' class=more'}><td>{'</td><td>'.join(_cells(row, escape, '<b>{}</b>'))}</td></tr>"
-        for row in table.rows
-    ]
-    return f'<div class="wide"><table><tr>{head}</tr>{"".join(rows)}</table></div>{tag("p", table.caption)}'
 
 
 def _markdown_text(text: str) -> str:

@@ -22,7 +22,7 @@ from recon.metrics import psnr
 from recon.simulation.anatomy import brain, joint
 from recon.simulation.phantom import Canvas
 from recon.simulation.volumes import acquire
-from recon.structures import Slice, Volume
+from recon.structures import Header, Origin, Sampling, Slice, Volume
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import helpers
@@ -50,7 +50,7 @@ def write_exam(path, coils, slices, anatomy=joint, seed=0, noise=0.02):
     mask, _ = Masking("equispaced_fraction", ((4, 0.08),)).draw(0, (640, 368))
     images = [np.abs(anatomy(Canvas.whole(np.random.default_rng(seed), (320, 368), z / 10))) for z in range(slices)]
     scans = [acquire(image, seed, z / 10, coils, oversampling=2, noise=noise) for z, image in enumerate(images)]
-    volume = Volume(path.name, path, (slices, coils, 1, 640, 368), (320, 320), read=None, undersampled=True)
+    volume = Volume((slices, coils, 1, 640, 368), None, Origin(), Header(crop=(320, 320)), Sampling(undersampled=True))
     with h5py.File(path, "w") as file:
         write_volume(file, volume, ((Slice(scan.kspace * mask, mask=mask[None]), None) for scan in scans))
     return helpers.crop(np.stack([scan.target[0] for scan in scans]), 320, 320)

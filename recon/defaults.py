@@ -511,6 +511,7 @@ READ_OPTIONS = {option.reads: option for option in OPTIONS.values() if option.re
 PIPELINE_OPTIONS = {option.keyword: option for option in OPTIONS.values() if option.keyword}
 
 
+@cache
 def has_role(key: str, role: Role) -> bool:
     """A key that is not declared, as a model's own option is not, has the roles of its section."""
     return bool(_C.roles_of(key) & role)

@@ -181,7 +181,9 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     train_set = data.train_set
     inputs = staleness.inputs_of_training(cfg, train_set, data.val_sets)
     history = History(inputs, data.lineage, data.validated_on)
-    schedule = components.build_schedule(cfg, train_set)
+    batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
+    first_sample = unless_stopped(lambda: train_set.training_sample(train_set.volumes[0], 0, epoch=0))
+    schedule = components.build_schedule(cfg, batches_per_epoch, first_sample)
     progress = Progress()
     if saved:
         resuming.check_data(saved, inputs, [volume.name for volume in train_set.volumes])
@@ -195,7 +197,7 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     _check_later_needs(cfg, job)
 
     if saved:
-        _reopen_cut_epoch(progress, saved, batches_per_epoch=math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE))
+        _reopen_cut_epoch(progress, saved, batches_per_epoch)
     distributed.on_main(lambda: _begin_record(cfg, job, saved))
     logger.info("Training on %d slices of %d volumes", train_set.slices, len(train_set.volumes))
     if not data.val_sets:

@@ -16,6 +16,7 @@ from iopath.common.file_io import PathHandler
 from torch import nn
 
 from recon import Estimate
+from recon.models import Needs
 
 
 class MyNet(nn.Module):
@@ -206,7 +207,7 @@ def eventful_lines(rng, shape, acceleration, fraction):
 class Hopeful(nn.Module):
     """The zero-filled image, which expects an error of this share of itself."""
 
-    needs = "kspace"
+    needs = Needs(input="kspace")
 
     def __init__(self, share=0.05):
         super().__init__()

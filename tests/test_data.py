@@ -164,13 +164,13 @@ def test_zero_padding_is_neither_undersampling_nor_acquired(tmp_path):
     data[..., :5] = data[..., 29:] = 0
     volume = volume_of(write(tmp_path / "a.h5", kspace=data, ismrmrd_header=header((24, 32), (24, 32), 11, 23)))
     mask = Dataset([volume], Masking("random", ((1, 0.1),))).evaluation_sample(volume, 0).mask
-    assert not volume.undersampled and np.array_equal(np.flatnonzero(mask), np.arange(5, 29))
+    assert not volume.sampling.undersampled and np.array_equal(np.flatnonzero(mask), np.arange(5, 29))
 
 
 def test_a_real_header(real_data, tmp_path):
     xml = (real_data / "foreign/m4raw_header.xml").read_bytes()
     volume = volume_of(write(tmp_path / "a.h5", kspace=kspace(1, 1, 256, 256), ismrmrd_header=xml))
-    assert volume.crop == (256, 256) and volume.columns == (31, 227)
+    assert volume.crop == (256, 256) and volume.sampling.columns == (31, 227)
 
 
 def test_stored_maps(run, refused, tmp_path):
@@ -186,7 +186,7 @@ def test_stored_maps(run, refused, tmp_path):
         )
     )
     assert np.array_equal(inside, apart) and relative_error(estimated, inside) > 0.1
-    assert "no dataset 'maps'" in refused(*weights, "DATA.TEST", tmp_path / "apart", "DATA.MAPS", "file")
+    assert "stores no coil maps" in refused(*weights, "DATA.TEST", tmp_path / "apart", "DATA.MAPS", "file")
 
 
 def test_patient_details_reach_no_output(run, tmp_path, capsys):

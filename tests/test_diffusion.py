@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import recon
 from recon.models.diffusion import plug_and_play, sample_posterior
+from recon.physics.encoding.base import mapped
 from recon.physics.measurement import derived
 
 DIFFUSION = ["MODEL.MODEL_NAME=diffusion", "MODEL.ARGS={channels: 4, depth: 1, samples: 2, steps: 3, cg_steps: 2}"]
@@ -43,8 +44,7 @@ class GaussianProblem:
         def repeat(x):
             return x.expand(count, *x.shape[1:]).contiguous()
 
-        encoding = self.y.non_cartesian and self.y.non_cartesian.map(repeat)
-        return derived(self.y, kspace=repeat(self.y.kspace), non_cartesian=encoding)
+        return derived(self.y, kspace=repeat(self.y.kspace), encoding=mapped(repeat, self.y.encoding))
 
     def prior(self, noisy, level):
         trust = self.spread**2 / (self.spread**2 + level**2)

@@ -230,6 +230,10 @@ def test_what_we_do_not_compute_is_refused_by_name(tmp_path, rim, changes, expec
         recon.load_model(rim, "direct")
 
 
+def rim_of(model):
+    return next(module for module in model.modules() if type(module).__name__ == "RIM")
+
+
 def test_the_configs_of_earlier_versions(tmp_path, rim):
     """Their transforms lie in no groups, and only training has a data set."""
     dataset = {"name": "CalgaryCampinas", "transforms": {"crop": [8, 8], "scale_percentile": 0.95}}
@@ -237,14 +241,14 @@ def test_the_configs_of_earlier_versions(tmp_path, rim):
     config |= {"training": {"datasets": [dataset]}, "inference": {"dataset": {"name": "???"}}}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config).replace("\n", "\r\n"))
     model = recon.load_model(tmp_path, "direct")
-    assert (model.wrapped.steps, model.wrapped.start, model.recon_pipeline.scaling_quantile) == (3, "adjoint", 0.95)
+    assert (rim_of(model).steps, rim_of(model).start, model.recon_pipeline.scaling_quantile) == (3, "adjoint", 0.95)
 
 
 def test_an_archive_with_several_checkpoints(tmp_path, rim):
     other = tmp_path / "model_63000.pt"
     other.write_bytes(b"no checkpoint")
     path = archive(tmp_path / "rim.zip", rim, other, tmp_path / "config.yaml")
-    assert recon.load_model(path / "model_89000.pt", "direct").wrapped.steps == 3
+    assert rim_of(recon.load_model(path / "model_89000.pt", "direct")).steps == 3
     for given, expected in {
         "": "several checkpoints",
         "model_1.pt": "no such",
@@ -257,4 +261,4 @@ def test_an_archive_with_several_checkpoints(tmp_path, rim):
 def test_a_checkpoint_may_hold_any_container(tmp_path):
     others = {"history": collections.defaultdict(list, loss=[1.0]), "recent": collections.deque([1, 2], 5)}
     path = saved(built(tmp_path, config_of(RIM)), tmp_path / "model_1.pt", **others)
-    assert recon.load_model(path, "direct").wrapped.steps == 3
+    assert rim_of(recon.load_model(path, "direct")).steps == 3

@@ -236,7 +236,7 @@ def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
     solver = components.build_solver(cfg, model, components.pipeline_of_config(cfg), torch.device("cpu"))
     batch = sample(helpers.kspace(1), (20, 20))
     batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
-    solver.step([batch], 1, lr=components.build_schedule(cfg, 100)(0))
+    solver.step([batch], 1, lr=components.build_schedule(cfg, 100, batch).lr(0))
     assert any((new != old).any() for new, old in zip(model.parameters(), before, strict=True))
     assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name == "pretrained_stage_2.yaml"  # That recipe is for one core.
 

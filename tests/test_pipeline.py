@@ -162,15 +162,11 @@ def test_a_checkpoint_names_no_code_and_no_path_through_its_pipeline(trained, tm
     assert recon.reconstruct(kspace(), recon.load_model(tmp_path / "a.pyth")).shape == (2, 24, 32)
 
 
-@pytest.mark.parametrize("declared", ["record", "attributes"])
-def test_what_a_model_needs_passes_through_the_views(declared):
+def test_what_a_model_needs_passes_through_the_views():
     seen = set()
 
     class Model(torch.nn.Module):
-        if declared == "record":
-            needs = recon.models.Needs(input="calibration", adjacent=3)
-        else:
-            needs, adjacent = "calibration", 3
+        needs = recon.models.Needs(input="calibration", adjacent=3)
 
         def forward(self, y):
             seen.add((y.kspace.shape[2], y.neighbours, y.maps is None))
@@ -179,3 +175,11 @@ def test_what_a_model_needs_passes_through_the_views(declared):
     for options in ({}, {"augment": True, "strips": 2}):
         assert relative_error(recon.reconstruct(kspace(), Model(), **options), helpers.rss(kspace())) < 1e-5
     assert seen == {(3, True, True)}
+
+
+def test_needs_that_are_no_record_are_refused():
+    class Model(torch.nn.Module):
+        needs = "calibration"
+
+    with pytest.raises(recon.ReconError, match="Needs"):
+        recon.reconstruct(kspace(), Model())

@@ -13,7 +13,8 @@ from raw_files import lines_of, write_ismrmrd, write_twix
 
 import recon
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import examined
+from recon.formats.plausibility import Use, judged
+from recon.formats.survey import survey
 from recon.simulation.volumes import simulated_volumes
 
 DATA = kspace(2, 4, 40, 49)
@@ -122,7 +123,7 @@ def test_absurd_voxels(tool, tmp_path):
     path = write_ismrmrd(tmp_path / "a.h5", lines_of(DATA[0]), (40, 49, 1), (40, 49, 1), voxel=(1e-3, 1e-3, 5e-3))
     assert "--voxel-size" in tool("check", path)
     assert "5 x 1 x 2 mm" in tool("check", path, "--voxel-size", 5, 1, 2, "--strict")
-    assert "positive" in tool("check", path, "--voxel-size", 5, 0, "nan", fails=True)
+    assert "at least" in tool("check", path, "--voxel-size", 5, 0, "nan", fails=True)
 
 
 def test_a_slice_without_calibration_is_named(tool, tmp_path):
@@ -185,7 +186,10 @@ def test_an_option_is_never_ignored(tool, run, tmp_path):
 @given(st.sampled_from(["head", "varied", "cine"]), st.integers(0, 10**6), st.integers(16, 96), st.integers(1, 8))
 def test_the_simulator_raises_no_alarm(kind, seed, size, coils):
     (volume,) = simulated_volumes(str(seed), 1, 2, [size], [coils], kind=kind, frames=2)
-    assert examined(volume, ReadOptions(), will_be_masked=True).warnings == ()
+    assert (
+        judged(volume, survey(volume, range(volume.slices)), ReadOptions(), Use(will_be_masked=True)).origin.warnings
+        == ()
+    )
 
 
 def test_real_scans_raise_no_alarm(real_data, tool):
@@ -241,3 +245,11 @@ def test_what_the_other_cases_are_told(real_data, tool, image_of):
     assert [name for name, text in refusals.items() if text not in tool("reconstruct", cases / name, fails=True)] == []
     assert [name for name, text in remarks.items() if text not in tool("check", cases / name)] == []
     assert np.array_equal(*(image_of(cases / f"built/corrected_lines.{suffix}") for suffix in ("h5", "dat")))
+
+
+def test_a_run_takes_a_measurement_and_a_voxel_size(run, refused, tmp_path):
+    path = write_ismrmrd(tmp_path / "a.h5", lines_of(DATA[0]), (40, 49, 1), (40, 49, 1), voxel=(1e-3, 1e-3, 5e-3))
+    words = [*ZERO_FILLED, "DATA.TEST", path, "DATA.STRICT=True"]
+    assert "--voxel-size" in refused(*words)
+    assert "has no measurement 2" in refused(*words, "DATA.MEASUREMENT=2")
+    assert helpers.scores(run(*words, "DATA.VOXEL_SIZE=5,1,1"))["volumes"]

@@ -20,7 +20,7 @@ from recon.physics.padding import with_padding_acquired
 from recon.simulation import protocols, scanner
 from recon.simulation.anatomy import abdomen, brain, joint
 from recon.simulation.phantom import Canvas
-from recon.simulation.protocols import Sampling
+from recon.simulation.protocols import Acquisition
 from recon.simulation.scanner import scanner_volume
 from recon.simulation.varied import varied_slice
 from recon.simulation.volumes import simulated_volumes
@@ -81,10 +81,10 @@ def test_a_simulated_scan_is_a_sampling_of_its_target(protocol, monkeypatch):
     volume = scanner_volume(protocol.__name__, (1, 6, 1, 24, 48))
     data, again = volume.read(0), volume.read(0)
     assert np.array_equal(data.kspace, again.kspace) and data.kspace.dtype == np.complex64
-    full = scanner._read(volume.name, lambda _, shape: Sampling(np.ones((1, shape[1]), bool)), volume.shape, 0)
+    full = scanner._read(volume.name, lambda _, shape: Acquisition(np.ones((1, shape[1]), bool)), volume.shape, 0)
     assert relative_error(helpers.rss(full.kspace.swapaxes(0, 1)), data.target) < 1e-5
-    if volume.off_grid:
-        points = torch.from_numpy(np.moveaxis(data.trajectory[:, 0], 0, -1))
+    if volume.sampling.shots:
+        points = data.encoding.trajectory[0, :, 0].movedim(0, -1)
         expected = recon.physics.nufft(torch.from_numpy(helpers.ifft(full.kspace).astype(np.complex64)), points)
     else:
         expected = full.kspace * data.mask

@@ -71,7 +71,7 @@ def test_calgary_calibrates_on_all_that_is_acquired_of_the_disc(tmp_path):
         sample = Dataset([volume], masking).evaluation_sample(volume, 0)
         assert np.array_equal(sample.mask.squeeze(), mask)
         assert np.array_equal(sample.calibration_mask.squeeze(), mask & disc)
-    assert acquired.undersampled and not full.undersampled and not mask[disc].all()
+    assert acquired.sampling.undersampled and not full.sampling.undersampled and not mask[disc].all()
 
 
 @pytest.mark.parametrize(("columns", "rate"), [(170, 5), (180, 10)])

@@ -57,7 +57,7 @@ def test_partial_fourier_and_an_asymmetric_echo(write, image_of):
         centre=9,
     )
     volume = volume_of(path)
-    assert not volume.undersampled and volume.columns == (7, 32)
+    assert not volume.sampling.undersampled and volume.sampling.columns == (7, 32)
     assert relative_error(image_of(path, *ZERO_FILLED), crop(helpers.rss(data), 12, 32)) < 1e-5
 
 

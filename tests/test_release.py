@@ -145,14 +145,16 @@ def test_weights_of_the_first_pretrained_go_by_its_old_name_too(run, tmp_path):
     path = FIXTURES / "fine_tuned_1/checkpoints/checkpoint_epoch_00001.pyth"
     expected = recon.reconstruct(kspace(1), recon.load_model(path), line_mask(32))
     torch.save(recon.load_model(path).state_dict(), tmp_path / "plain.pt")
-    words = ["MODEL.MODEL_NAME=pretrained", "SIMULATED.VOLUMES=1,1,1", "DATA.VAL=[]", "MASK.CENTER_FRACTIONS=0.2"]
+    words = ["SIMULATED.VOLUMES=1,1,1", "DATA.VAL=[]", "MASK.CENTER_FRACTIONS=0.2"]
     for number, source in enumerate((path, tmp_path / "plain.pt")):
+        name = "pretrained" if source == path else "pretrained_v1"  # A plain state dict does not tell what it was.
+        words += [f"MODEL.MODEL_NAME={name}"]
         started = run(
             *words, "TRAIN.CHECKPOINT_FILE_PATH", source, "SOLVER.BASE_LR=0", "SOLVER.MAX_STEPS=1", out=f"{number}"
         )
         tested = run(*words, "TEST.CHECKPOINT_FILE_PATH", source, "TRAIN.ENABLE=False", out=f"tested_{number}")
         assert helpers.scores(started) == helpers.scores(tested)
-        model = recon.load_model(source, model_name="pretrained")
+        model = recon.load_model(source, model_name=name)
         assert np.array_equal(recon.reconstruct(kspace(1), model, line_mask(32)), expected)
 
 

@@ -14,6 +14,7 @@ from scipy import ndimage
 from recon.datasets import robustness
 from recon.formats.opening import open_volume
 from recon.masks.masking import Masking
+from recon.structures import Origin, Volume
 
 ALL = [
     "TEST.ROBUSTNESS.NOISE=0,0.2",
@@ -86,7 +87,7 @@ def test_motion_spares_the_middle_fifth_of_the_lines(volume):
 
 @given(shift=st.integers(-50, 50), kind=st.sampled_from(["equispaced", "random", "gaussian_2d"]))
 def test_a_shifted_mask_keeps_its_centre_and_its_count(shift, kind):
-    scan = type("Scan", (), {"frames": 1, "calibration_region": None})
+    scan = Volume((1, 1, 1, 16, 64), None, Origin())
     plain, centre = Masking(kind, ((4, 0.1),)).of_volume(scan, 0, (16, 64))
     shifted, _ = Masking(kind, ((4, 0.1),), shift=shift).of_volume(scan, 0, (16, 64))
     outer = ~centre.any(0)

@@ -28,7 +28,7 @@ from recon.physics.cropping import cut
 from recon.simulation.volumes import simulated_volumes
 from recon.stages.augment import Augmentation
 from recon.stages.examples import make_example
-from recon.structures import Needs, Pipeline, Slice, Volume
+from recon.structures import Header, Needs, Origin, Pipeline, Reader, Slice, Volume
 
 CLASSES = ["normal", "lesion", "bleed", "tumour"]
 SEGMENT = [
@@ -85,14 +85,8 @@ def test_labels_follow_every_crop_strip_and_warp(seed, strip_rows, training_crop
     """The image is its own labels, so they must stay equal. Flips, turns and shifts leave the pixels whole."""
     labels = np.random.default_rng(seed).integers(3, size=(4, 33, 26)).astype(np.int16)
     labels[:, 20:] = labels[:, 20:].clip(max=1)
-    volume = Volume(
-        "a",
-        None,
-        (1, 1, 4, 33, 26),
-        (24, 21),
-        read=lambda _: Slice(fft(labels[None]).astype("F")),
-        own_labels=lambda _: labels,
-    )
+    reader = Reader(lambda _: Slice(fft(labels[None]).astype("F")), tissues=lambda _: labels)
+    volume = Volume((1, 1, 4, 33, 26), reader, Origin("a"), Header(crop=(24, 21)))
     for task in ("segmentation", "classification"):
         (volume,) = with_labels([volume], task, ["background", "scalp", "skull"], "file", False, serial)
     needs = Needs(input="kspace", adjacent=adjacent)
@@ -149,7 +143,7 @@ def trained(tmp_path_factory):
 def test_a_test_counts_over_the_whole_set(trained):
     volumes = simulated_volumes("test", 10, 2, [32], [2], kind="lesions")
     volumes = with_labels(volumes, "segmentation", ["background", "grey", "white"], "file", False, serial)
-    labels = np.concatenate([volume.targets["segmentation"](index) for volume in volumes for index in (0, 1)])
+    labels = np.concatenate([volume.reader.labels["segmentation"](index) for volume in volumes for index in (0, 1)])
     folder = trained / "test/simulated_4x"
     predicted = np.concatenate([helpers.read(folder / "reconstructions" / v.name, "segmentation") for v in volumes])
     block = scores(trained)["tasks"]["segmentation"]

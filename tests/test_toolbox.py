@@ -18,8 +18,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import recon
 from recon.models.blocks import batch_norm
-from recon.optimizer import Schedule, orthogonalise
-from recon.schedule import Multigrid
+from recon.optimizer import orthogonalise
+from recon.schedule import Multigrid, Schedule
 
 ONLY_TRAIN = ["TEST.ENABLE=False", "DATA.VAL=[]"]
 
@@ -29,11 +29,14 @@ def weights(folder, name=None, key="model_state"):
 
 
 @pytest.mark.cpu
-def test_precise_statistics_are_those_of_every_call(run, monkeypatch):
-    inputs, forward = [], batch_norm._Variant.forward
-    monkeypatch.setattr(
-        batch_norm._Variant, "forward", lambda m, x: (m.num_features == 4 and inputs.append(x)) or forward(m, x)
-    )
+def test_precise_statistics_are_those_of_every_call(run, request):
+    inputs = []
+
+    def record(layer, given):
+        is_measuring = isinstance(layer, torch.nn.BatchNorm2d) and layer.training and not torch.is_grad_enabled()
+        inputs.extend(given if is_measuring and layer.num_features == 4 else ())
+
+    request.addfinalizer(torch.nn.modules.module.register_module_forward_pre_hook(record).remove)
     out = run(
         *named("modl"), *ONLY_TRAIN, "SOLVER.MAX_EPOCH=1", "BN.USE_PRECISE_STATS=True", "BN.NUM_BATCHES_PRECISE=2"
     )
@@ -45,8 +48,12 @@ def test_precise_statistics_are_those_of_every_call(run, monkeypatch):
 
 
 def test_split_normalisation_is_that_of_the_parts_and_saves_as_plain(run, refused):
-    split, x = torch.nn.BatchNorm2d(3), torch.randn(5, 3, 4, 4)[:4] * torch.arange(1, 5)[:, None, None, None]
-    batch_norm.convert(split, "sub_batchnorm", 2)
+    model, x = (
+        torch.nn.Sequential(torch.nn.BatchNorm2d(3)),
+        torch.randn(5, 3, 4, 4)[:4] * torch.arange(1, 5)[:, None, None, None],
+    )
+    batch_norm.convert(model, "sub_batchnorm", 2)
+    (split,) = model
     plain = [torch.nn.BatchNorm2d(3) for _ in range(2)]
     torch.testing.assert_close(split(x), torch.cat([norm(part) for norm, part in zip(plain, x.chunk(2), strict=True)]))
     torch.testing.assert_close(split.running_var, (plain[0].running_var + plain[1].running_var) / 2)
@@ -62,13 +69,14 @@ def test_split_normalisation_is_that_of_the_parts_and_saves_as_plain(run, refuse
 
 @given(st.integers(1, 200), st.integers(1, 40), st.integers(0, 39))
 def test_multigrid_uses_every_slice_once_and_ends_at_full_size(length, per_epoch, stop):
-    grid, schedule = Multigrid([(0.25, 0.5), (0.5, 1), (1, 1)], [0.5, 1], 2, 0.1), Schedule(1, "constant", length, 1)
+    grid = Multigrid([(0.25, 0.5), (0.5, 1), (1, 1)], [0.5, 1], 2, 0.1)
+    schedule = Schedule(1, "constant", length, 1, multigrid=grid)
     batches, time, steps = [[(0, index)] for index in range(per_epoch)], 0, []
     while time < length:
-        epoch = list(grid.steps(schedule, batches, time, len(steps)))
+        epoch = list(schedule.steps(batches, time, len(steps)))
         assert [index for step in epoch for _, index in step.slices] == list(range(min(per_epoch, length - time)))
         done = sum(step.batches for step in epoch[:stop])
-        assert list(grid.steps(schedule, batches[done:], time + done, len(steps) + stop)) == epoch[stop:]
+        assert list(schedule.steps(batches[done:], time + done, len(steps) + stop)) == epoch[stop:]
         time, steps = time + per_epoch, steps + epoch
     assert all(step.batches * step.rows * step.frames <= 1 for step in steps)
     assert (steps[-1].rows, steps[-1].frames, steps[-1].lr) == (1, 1, 1)

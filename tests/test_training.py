@@ -16,10 +16,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import recon
 from recon.datasets.dataset import Dataset
-from recon.defaults import CHOICES
 from recon.loader import balance, global_batches, reading
 from recon.masks.masking import Masking
-from recon.optimizer import Schedule
+from recon.optimizer import OPTIMIZERS
+from recon.schedule import Schedule
 from recon.simulation.volumes import simulated_volumes
 from recon.solver import FIRST_LOSS_SCALE
 
@@ -93,7 +93,7 @@ def test_clipping_decay_and_loss_weights(run):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("name", CHOICES["SOLVER.OPTIMIZING_METHOD"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_optimisers_by_name(run, name):
     words = [*RIM, "SOLVER.OPTIMIZING_METHOD", name.upper(), "SOLVER.LR_POLICY=constant", "TEST.ENABLE=False"]
     run(*words, "SOLVER.MAX_EPOCH=1", "SOLVER.MOMENTUM=0.5")
@@ -114,7 +114,7 @@ def test_schedules_equal_torch(policy, reference):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=2.0)
     theirs, ours = reference(optimizer), Schedule(2.0, policy, 40, 10, 5, 0.5, 1.5, (1, 2.5))
     for step in range(40):
-        assert ours(step) == pytest.approx(theirs.get_last_lr()[0] * min((step + 1) / 5, 1))
+        assert ours.lr(step) == pytest.approx(theirs.get_last_lr()[0] * min((step + 1) / 5, 1))
         optimizer.step()
         theirs.step()
 

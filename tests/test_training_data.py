@@ -39,7 +39,7 @@ def test_held_out_points_are_acquired_and_spare_the_centre(rows, columns, ratio,
 
 
 def test_whole_lines_can_be_held_out_of_a_strip():
-    volume = replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
+    volume = simulated_volumes("a", 1, 1, [32], [3])[0]
     sample = Dataset([volume], LINES, strip_rows=8, hold_out=HoldOut(whole_lines=True)).training_sample(volume, 0, 0)
     example = example_of(sample)
     assert example.y.has_line_mask and example.y.kspace.shape == example.kspace.shape == (1, 3, 1, 8, 32)
@@ -47,8 +47,8 @@ def test_whole_lines_can_be_held_out_of_a_strip():
 
 
 def test_held_out_samples_reach_the_maps_and_the_loss_alone():
-    volume = replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
-    first, second = (Dataset([volume], LINES).training_sample(volume, 0, epoch) for epoch in (0, 1))
+    volume = simulated_volumes("a", 1, 1, [32], [3])[0]
+    first, second = (Dataset([volume], LINES, hold_out=HoldOut()).training_sample(volume, 0, epoch) for epoch in (0, 1))
     assert torch.equal(first.mask, second.mask) and not torch.equal(first.held_out, second.held_out)
     plain = example_of(first)
     changed = example_of(replace(first, kspace=torch.where(first.held_out, 50, first.kspace)))
@@ -65,7 +65,7 @@ def test_held_out_samples_reach_the_maps_and_the_loss_alone():
 @pytest.mark.parametrize("variant", ["varnet", "promptmr", "rim with everything", "joint_icnet"])
 @torch.no_grad()
 def test_no_network_that_makes_maps_sees_a_held_out_sample(variant, whole_lines):
-    model, volume = make(variant), replace(simulated_volumes("a", 1, 1, [32], [3])[0], self_supervised=True)
+    model, volume = make(variant), simulated_volumes("a", 1, 1, [32], [3])[0]
     masking, hold_out = Masking("random", ((2, 0.4),)), HoldOut(whole_lines=whole_lines)
     sample = Dataset([volume], masking, needs_of(model), hold_out=hold_out).training_sample(volume, 0, 0)
     changed = replace(sample, kspace=torch.where(sample.held_out, 50, sample.kspace))

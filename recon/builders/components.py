@@ -1,6 +1,5 @@
 """From the config to the pipeline, the model, the loss, the solver and the schedule."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,9 +8,7 @@ from torch import nn
 from recon import checkpoint
 from recon.config.keywords import pipeline_of_config
 from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
-from recon.datasets.dataset import Dataset
 from recon.errors import ReconError, first_line
-from recon.job import unless_stopped
 from recon.losses.criterion import Criterion
 from recon.losses.terms import domain_of
 from recon.metrics.quality import Metrics, directions, further_metrics, name_of
@@ -28,7 +25,7 @@ from recon.registry import canonical, imported, is_import_path
 from recon.runtime.logs import logger
 from recon.schedule import Multigrid, Schedule
 from recon.solver import Objective, Solver
-from recon.structures import Needs, Pipeline
+from recon.structures import Needs, Pipeline, Sample
 from recon.structures.tasks import TASK_METRICS
 
 
@@ -203,9 +200,8 @@ def build_solver(cfg: Config, model: nn.Module, pipeline: Pipeline, device: torc
     )
 
 
-def build_schedule(cfg: Config, train_set: Dataset) -> Schedule:
+def build_schedule(cfg: Config, batches_per_epoch: int, sample: Sample) -> Schedule:
     solver = cfg.SOLVER
-    batches_per_epoch = math.ceil(train_set.slices / cfg.TRAIN.BATCH_SIZE)
     length = solver.MAX_STEPS or solver.MAX_EPOCH * batches_per_epoch
     return Schedule(
         base_lr=solver.BASE_LR,
@@ -217,12 +213,11 @@ def build_schedule(cfg: Config, train_set: Dataset) -> Schedule:
         step_size=solver.STEP_SIZE,
         milestones=solver.STEPS,
         end_lr=solver.COSINE_END_LR,
-        multigrid=_multigrid(cfg, train_set),
+        multigrid=_multigrid(cfg, sample),
     )
 
 
-def _multigrid(cfg: Config, train_set: Dataset) -> Multigrid:
-    sample = unless_stopped(lambda: train_set.training_sample(train_set.volumes[0], 0, epoch=0))
+def _multigrid(cfg: Config, sample: Sample) -> Multigrid:
     can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
     can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
     if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:

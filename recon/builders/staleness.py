@@ -116,13 +116,14 @@ def stamp_of_test(cfg: Config, model: nn.Module) -> str:
 def stamp_of_volume(subset: EvaluationSet, volume: Volume) -> str:
     """Its files, its labels and regions, its person, and the very mask that it gets."""
     dataset = subset.dataset
+    origin = volume.origin
     masks = []
     if dataset.masking:
         with about(volume.path or volume.name):
             encoding, *drawn = dataset.masking.acquisition(volume, evaluation_seed(volume.name), volume.plane)
         drawn += [x.numpy() for x in vars(encoding).values() if isinstance(x, Tensor)]
         masks = [hashlib.sha256(mask.tobytes()).hexdigest() for mask in drawn]
-    options = {name: getattr(volume, name) for name in ("name", "shape", "labels_stamp", "person")}
+    options = {"name": volume.name, "shape": volume.shape, "labels": origin.labels_stamp, "person": origin.person}
     return stamp(
         {**options, "crop": dataset.crop, "masks": masks}, [*volume.origin.files, *subset.regions.files_of(volume)]
     )

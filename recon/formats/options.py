@@ -48,7 +48,7 @@ class ReadOptions:
 
     def unused_by(self, formats: set[str]) -> list[str]:
         """The names of those that are given, and that none of these formats takes. Any can be said to hold k-space."""
-        names = [name for name, value in self.given.items() if (name, value) != ("content", "kspace")]
+        names = [name for name, value in self.given.items() if value != "kspace"]
         return [name for name in names if (takers := READ_OPTIONS[name].formats) and formats.isdisjoint(takers)]
 
     def as_flag(self, name: str) -> str:

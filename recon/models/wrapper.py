@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from recon.models.base import needs_of
+from recon.structures import Example
 
 INNER = "wrapped."
 
@@ -25,6 +26,9 @@ class WeightlessWrapper(Wrapper):
         super().__init__(wrapped)
         self.register_state_dict_post_hook(_as_unwrapped)
         self.register_load_state_dict_pre_hook(_as_wrapped)
+
+    def objective(self, example: Example) -> Tensor:
+        return self.wrapped.objective(example)  # type: ignore[operator]
 
 
 def _as_unwrapped(module: nn.Module, weights: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -18,6 +18,7 @@ from recon.structures.names import ERROR, ERROR_GAIN, UNCERTAINTY
 from recon.structures.tasks import SEGMENTATION
 
 # The layout of the comparison, in pixels.
+QUICK_PNG = 1  # zlib's level; the default takes four times as long, for a file that is a little smaller
 PANELS_ACROSS = 3
 HEIGHT = 384
 LEAST_WIDTH = 300  # The caption needs this much.
@@ -115,4 +116,4 @@ def save_comparison(path: Path, panels: Mapping[str, np.ndarray], notes: Mapping
         caption = f"{name.replace('_', ' ')}   {notes.get(name, '')}"
         draw.text((left + GAP, top + (CAPTION - FONT_SIZE) // 2), caption, fill="white", font=font)
     with atomic(path) as partial:
-        sheet.save(partial, "PNG")
+        sheet.save(partial, "PNG", compress_level=QUICK_PNG)

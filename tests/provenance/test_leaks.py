@@ -185,6 +185,11 @@ def test_a_split_passes_its_pattern_on(run, refused, tool, scan):
     assert "of people" in refused(*TEST_ONLY, last_of(out), "DATA.TEST", scan(f"{trained}_new.h5", 9), out="later")
 
 
+def test_a_pattern_in_the_config_tells_the_people(refused, scan):
+    words = ["DATA.TRAIN", scan("p1_a.h5", 1), "DATA.TEST", scan("p1_b.h5", 2)]
+    assert "of people" in refused(*QUICK, *words, r"DATA.PERSON_PATTERN=p\d")
+
+
 def test_scans_that_are_simulated_from_one_image_are_one_scan(refused, tool):
     for name in "ab":
         nibabel.save(nibabel.Nifti1Image(helpers.rss(kspace()).T, np.eye(4)), f"{name}.nii")

@@ -1,6 +1,6 @@
 """Runs all that concerns a GPU within a time limit, and writes one table. `make gpu-check` calls it.
 
-The comparisons with the CPU are the tests of tests/test_on_device.py, which record their figures.
+The comparisons with the CPU are the tests of tests/devices/test_on_device.py, which record their figures.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import torch
 from defusedxml import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
-COMPARISONS = "tests/test_on_device.py"
+COMPARISONS = "tests/devices/test_on_device.py"
 TIMED_CASES = ("gradient", "rim", "rim_train", "varnet")
 MAX_TEST_PROCESSES = 8  # Each holds a CUDA context.
 GRACE_SECONDS = 15  # An interrupted program gets so long to write what it has.

@@ -156,7 +156,8 @@ class Run:
 
         message = wait_for(fill_until_failed)
         ballast.unlink()
-        assert message.startswith(str(self.folder)) and "No space left" in message, message
+        assert message.startswith(str(self.folder)), message
+        assert "No space left" in message, message
 
     def change_processes(self):
         self.sigterm()
@@ -249,13 +250,15 @@ def soak(root, name, faults, rng):
         run.launcher.wait()
         shutil.copytree(run.folder, root / name)
     assert outcome(run.folder)["outcome"] == "finished"
-    assert not list(run.folder.rglob("*.partial")) and not list(run.folder.rglob("*.damaged"))
+    assert not list(run.folder.rglob("*.partial"))
+    assert not list(run.folder.rglob("*.damaged"))
     assert "Traceback" not in (run.folder / "stdout.log").read_text()
     if is_exact:
         assert_same_run(run.folder, unbroken.folder)
         return "bit-identical"
     weights, logged = rounding_errors(run.folder, unbroken.folder)
-    assert weights < MAX_ROUNDING and logged < MAX_ROUNDING, (weights, logged)
+    assert weights < MAX_ROUNDING, (weights, logged)
+    assert logged < MAX_ROUNDING, (weights, logged)
     return f"within {weights:.0e} in the weights, and {logged:.0e} in the logged values"
 
 

@@ -33,6 +33,7 @@ def describe(module, name):
     print(inspect.getdoc(export))
     members = vars(export).items() if inspect.isclass(export) else ()
     members = {key: member for key, member in members if key[0] != "_" and hasattr(member, "__get__")}
+    members = {key: member for key, member in members.items() if not hasattr(export.__base__, key)}  # inherited
     if members:
         print("\n| Member | Meaning |\n|---|---|")
     for key, member in members.items():

@@ -1,6 +1,7 @@
 import os
 import tempfile
 from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # here and in every subprocess, so that runs round alike
@@ -20,6 +21,7 @@ from hypothesis import settings  # noqa: E402
 
 from recon import cli
 from recon.runtime import progress
+from recon.simulation import volumes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -30,8 +32,13 @@ def pytest_addoption(parser):
     parser.addoption("--device", choices=("cpu", "cuda"), default=default, help="default: cuda if there is a GPU")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    seen = set()
     for item in items:
+        if item.get_closest_marker("matrix") and item.function in seen:
+            item.add_marker("slow")
+        seen.add(item.function)
         if "device" in item.fixturenames and not item.get_closest_marker("cpu"):
             item.add_marker("device")
 
@@ -47,6 +54,15 @@ def device(request, monkeypatch):
 def no_lines_of_progress(monkeypatch):
     """Whether they come depends on the machine's speed."""
     monkeypatch.setattr(progress, "FIRST_LINE_DELAY", float("inf"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def phantoms_painted_once():
+    """Most tiny jobs run on the same few."""
+    paint = lru_cache(maxsize=200)(volumes._painted)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(volumes, "_painted", lambda *key: tuple(x.copy() for x in paint(*key)))
+        yield
 
 
 @pytest.fixture
@@ -76,7 +92,9 @@ def refused(run, capsys):
         with pytest.raises(SystemExit) as stop:
             run(*words, **options)
         message = capsys.readouterr().err
-        assert stop.value.code == 1 and message.startswith("error: ") and "Traceback" not in message
+        assert stop.value.code == 1
+        assert message.startswith("error: ")
+        assert "Traceback" not in message
         return message.strip()
 
     return refused

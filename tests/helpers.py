@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+import scipy.signal
 import soak
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
@@ -20,6 +21,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 import recon
 
 ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
 TINY = [
     *("DEVICE=cpu", "SIMULATED.VOLUMES=[3,2,2]", "SIMULATED.SLICES=2", "SIMULATED.SIZES=[32]", "SIMULATED.COILS=[2]"),
     *("SOLVER.MAX_EPOCH=2", "TRAIN.BATCH_SIZE=2", "DATA_LOADER.NUM_WORKERS=0", "LOG_PERIOD=2"),
@@ -184,7 +186,10 @@ def stored(folder, name=None):
 def relative_error(x, reference):
     """It is never NaN, which would pass any test that is written as a negation."""
     x, reference = (a.numpy(force=True) if isinstance(a, torch.Tensor) else np.asarray(a) for a in (x, reference))
-    assert x.shape == reference.shape and np.isfinite(x).all() and np.isfinite(reference).all() and reference.any()
+    assert x.shape == reference.shape
+    assert np.isfinite(x).all()
+    assert np.isfinite(reference).all()
+    assert reference.any()
     return np.linalg.norm((x - reference).astype(complex)) / np.linalg.norm(reference.astype(complex))
 
 
@@ -255,3 +260,27 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def reference_vif(image, target):
+    """The recipe of the Calgary-Campinas challenge, a rule at a time."""
+    kept = available = 0
+    for size in (17, 9, 5, 3):
+        window = np.outer(*[scipy.signal.windows.gaussian(size, size / 5)] * 2)
+
+        def blur(x, window=window):
+            return scipy.signal.convolve2d(x, window / window.sum(), "valid")
+
+        if size < 17:
+            image, target = blur(image)[::2, ::2], blur(target)[::2, ::2]
+        own, reference = (np.maximum(blur(x * x) - blur(x) ** 2, 0) for x in (image, target))
+        shared = blur(image * target) - blur(image) * blur(target)
+        gain = shared / (reference + 1e-10)
+        noise = own - gain * shared
+        flat = reference < 1e-10
+        gain[flat], noise[flat], reference[flat] = 0, own[flat], 0
+        gain[own < 1e-10] = noise[own < 1e-10] = 0
+        noise[gain < 0] = own[gain < 0]
+        kept += np.log10(1 + np.maximum(gain, 0) ** 2 * reference / (np.maximum(noise, 1e-10) + 0.4)).sum()
+        available += np.log10(1 + reference / 0.4).sum()
+    return kept / available

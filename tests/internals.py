@@ -11,7 +11,8 @@ from recon.builders import components
 from recon.config.node import resolve, resolve_model
 from recon.formats.opening import open_volume
 from recon.inference import pipeline
-from recon.models.base import pipeline_of
+from recon.losses.criterion import Criterion
+from recon.models.base import needs_of, pipeline_of
 from recon.simulation.volumes import simulated_volumes
 from recon.solver import Objective
 from recon.structures import Sample
@@ -63,3 +64,11 @@ def volume_of(path):
 def head(size, coils=8, split="val"):
     """The (1, coils, size, size) k-space of a simulated head."""
     return simulated_volumes(split, 1, 1, [size], [coils])[0].read(0).kspace[None, :, 0]
+
+
+def gradients(model, batch, precision="fp32"):
+    """On the model's device. A weight that the loss does not depend on gets zeros."""
+    example, estimate = predict(model, batch.to(next(model.parameters()).device), precision)
+    scale = 256 if precision == "fp16" else 1  # As in training, or small gradients would vanish.
+    loss = scale * Criterion({"l1": 1, "ssim": 1, **needs_of(model).losses})(estimate, example).sum()
+    return loss, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)

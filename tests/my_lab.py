@@ -219,7 +219,9 @@ class Hopeful(nn.Module):
 
 
 def largest_error(image, target):
-    assert image.dtype == torch.float32 and image.shape[1] == 1 and image.ndim == 4
+    assert image.dtype == torch.float32
+    assert image.shape[1] == 1
+    assert image.ndim == 4
     return (image - target).abs().max().item()
 
 

@@ -15,8 +15,11 @@ def test_arrays_come_back_as_they_went_in():
     expected = helpers.rss(data * line_mask(21))
     image = recon.reconstruct(data.astype(np.complex128), model, line_mask(21).astype(float))
     tensor = recon.reconstruct(torch.from_numpy(data), model, torch.from_numpy(line_mask(21)).expand(15, 21))
-    assert isinstance(image, np.ndarray) and isinstance(tensor, torch.Tensor) and image.dtype == np.float32
-    assert relative_error(image, expected) < 1e-5 and relative_error(tensor, expected) < 1e-5
+    assert isinstance(image, np.ndarray)
+    assert isinstance(tensor, torch.Tensor)
+    assert image.dtype == np.float32
+    assert relative_error(image, expected) < 1e-5
+    assert relative_error(tensor, expected) < 1e-5
     assert (
         relative_error(recon.reconstruct(data[::-1], model, crop=(8, 9)), helpers.crop(helpers.rss(data[::-1]), 8, 9))
         < 1e-5
@@ -27,7 +30,8 @@ def test_the_mask_is_found_and_the_rest_ignored():
     data, model, mask = kspace(), helpers.with_weights("rim", **SMALL["rim"]).train(), line_mask(32)
     poisoned = np.where(mask, data, np.nan)
     assert np.array_equal(recon.reconstruct(data * mask, model), recon.reconstruct(poisoned, model, mask))
-    assert model.training and np.isnan(poisoned).any()
+    assert model.training
+    assert np.isnan(poisoned).any()
 
 
 @pytest.mark.cpu
@@ -39,6 +43,7 @@ def test_python_and_the_command_line_agree(run, tmp_path):
     assert recon.load_model(str(out / "checkpoints/best.pyth"), steps=5).steps == 5
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs(tool, tmp_path, monkeypatch):
     page, data = (helpers.ROOT / "docs/extending.md").read_text(), helpers.kspace()
     (tmp_path / "documented.py").write_text("".join(re.findall("```python(.*?)```", page, re.DOTALL)))

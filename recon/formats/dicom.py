@@ -77,12 +77,12 @@ def _write_series(folder: Path, series: _Series, volume: Volume, identifiers: di
     written = set()
     for number, (time, index) in enumerate(np.ndindex(series.values.shape[:2]), 1):
         plane = series.values[time, index]
-        fields = common | {"InstanceNumber": number, "AcquisitionNumber": time + 1}
+        fields = common | {"InstanceNumber": number, "AcquisitionNumber": time + 1} | _of_times(series.stacks[time])
         if geometry:
             plane, own = geometry.as_viewed(index, plane)
             fields |= _of_plane(own)
         if is_oriented:
-            fields |= {"TemporalPositionIdentifier": time + 1, **_of_times(series.stacks[time])}
+            fields |= {"TemporalPositionIdentifier": time + 1}
 
         dataset = pydicom.Dataset()
         for keyword, value in fields.items():

@@ -152,7 +152,8 @@ def _images(estimate: Estimate, example: Example, indices: list[int]) -> tuple[T
         target = y.crop(rss(to_images(example.kspace)))
         return torch.stack(images), target, target.amax((1, 2, 3), keepdim=True)
 
-    assert example.target is not None and example.peak is not None
+    assert example.target is not None
+    assert example.peak is not None
     images = [cut(y.crop(estimate.magnitude(index)), example.scored) for index in indices]
     scale = nonzero(example.scale)
     data_range = torch.where(example.scale == 0, 0, example.peak / scale)

@@ -118,6 +118,7 @@ CHANGES = st.sampled_from(list(vars(Inputs())))
 REUSES_FIXTURES = [HealthCheck.function_scoped_fixture]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("command", ["rewrite", "simulate", "reconstruct", "test", "run"])
 @settings(max_examples=10, suppress_health_check=REUSES_FIXTURES)
 @given(changed=CHANGES, version=st.integers(1, 3))
@@ -220,7 +221,8 @@ def test_only_the_code_that_a_model_rests_on_counts(run, refused, tmp_path, monk
     if counts:
         assert "your code" in refused(*words)
     else:
-        assert not list(run(*words).glob("earlier_*")) and scores(out)
+        assert not list(run(*words).glob("earlier_*"))
+        assert scores(out)
 
 
 SWEEP = ["sweep", *TINY, *RIM, "OUTPUT_DIR=s", "SOLVER.MAX_EPOCH=1", "DATA.TEST=scans"]

@@ -227,13 +227,7 @@ class Scan:
         return self._stacked(partial(target_of, self._shown)) if self._volume.has_reference else None
 
 
-def read(
-    path: str | os.PathLike[str],
-    *,
-    no_crop: bool = False,
-    strict: bool = False,
-    **options: Any,
-) -> Scan:
+def read(path: str | os.PathLike[str], *, no_crop: bool = False, strict: bool = False, **options: Any) -> Scan:
     """Opens a file of any format, and checks that it is plausible. The options are those of `recon reconstruct`.
 
     - For a plain array, `variable` names it, `axes` gives its axes in order, as in "readout,phase,coil", and `content`

@@ -56,11 +56,7 @@ def to_device(group: Sequence[Sample], device: torch.device) -> Sample:
 
 @contextmanager
 def reading(
-    read: Read,
-    volumes: Sequence[Volume],
-    batches: Sequence[Sequence[Index]],
-    workers: int,
-    device: torch.device,
+    read: Read, volumes: Sequence[Volume], batches: Sequence[Sequence[Index]], workers: int, device: torch.device
 ) -> Iterator[Iterator[list[Sample]]]:
     """The samples of each batch in turn, each valid until the next is asked for. The workers end with the block.
 

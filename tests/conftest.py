@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from contextlib import nullcontext
@@ -41,6 +42,10 @@ def pytest_collection_modifyitems(items):
         seen.add(item.function)
         if "device" in item.fixturenames and not item.get_closest_marker("cpu"):
             item.add_marker("device")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection of garbage would otherwise walk through all of torch.
 
 
 @pytest.fixture

@@ -128,6 +128,7 @@ def test_cine_from_an_array_a_tensor_or_a_file(tmp_path, device):
     assert recon.reconstruct(data[:, :, :1], model).shape == (2, 1, 20, 24)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["pretrained", "zero_filled", "cg_sense", "grappa", "varnet", "rim", "promptmr"])
 def test_the_complex_image_has_the_magnitude_and_turns_with_the_data(name, device):
     data, model, mask = kspace(), small(name, device), line_mask(32, 2, 10)
@@ -177,6 +178,7 @@ def test_several_images_by_name():
         recon.reconstruct_images(data, model, ["fase"])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["rim", "varnet", "pretrained", "promptmr", "unet"])
 def test_a_measurement_from_bare_kspace_gives_the_image_and_gradients(name, device):
     data, model, mask = torch.from_numpy(kspace()).to(device).requires_grad_(), small(name, device), line_mask(32)

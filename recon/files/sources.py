@@ -29,7 +29,7 @@ def find_files(
 
     Of those that a folder or a pattern gives, `sift` keeps the ones that count.
     """
-    readers = {**dict.fromkeys(LIST_SUFFIXES, partial(_read_list, suffixes=suffixes)), **(lists or {})}
+    readers: Lists = {**dict.fromkeys(LIST_SUFFIXES, partial(_read_list, suffixes=suffixes)), **(lists or {})}
     if storage.is_remote(source):
         return _remote_files(source, suffixes)
     path = Path(source).expanduser()

@@ -77,9 +77,7 @@ def _add_slice(result: Survey, windows: list[Volume], index: int) -> None:
         is_empty &= not by_coil.any()
         result.largest = max(result.largest, by_coil.max() ** 0.5)
         result.coil_energy += by_coil.sum((1, 2, 3))
-        if (
-            not window.sampling.shots
-        ):  # The rest is about a grid. Off it, the reader has examined the centre of the shots.
+        if not window.sampling.shots:  # The reader of a non-Cartesian scan has examined the centre of its shots.
             energy += _add_frames(result, by_coil.sum(0), index)
             always = always & masks_in_fact(data).min(0)
 

@@ -31,14 +31,7 @@ from recon.runtime.progress import progress
 from recon.runtime.stopping import Interrupted, StopRequest, waiting
 from recon.runtime.team import Team
 from recon.stages.shortcuts import may_compress
-from recon.structures import (
-    Example,
-    Needs,
-    Pipeline,
-    Reconstruction,
-    Sample,
-    Volume,
-)
+from recon.structures import Example, Needs, Pipeline, Reconstruction, Sample, Volume
 
 CPU = torch.device("cpu")
 
@@ -78,10 +71,7 @@ class Reconstructor:
         plans = [self._batches(place, dataset.volumes[place]) for place in places]
         batches = [batch for plan in plans for batch in plan]
         read = partial(sample_to_take_apart, dataset)
-        with (
-            _evaluating(self.model),
-            reading(read, dataset.volumes, batches, self.workers, self.device) as loaded,
-        ):
+        with _evaluating(self.model), reading(read, dataset.volumes, batches, self.workers, self.device) as loaded:
             for place, plan in zip(places, plans, strict=True):
                 result = self._volume(dataset, dataset.volumes[place], islice(loaded, len(plan)))
                 if result is None:

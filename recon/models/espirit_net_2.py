@@ -11,15 +11,7 @@ from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
 from recon.models.blocks.filters import local_mean
 from recon.models.blocks.resnet import Stack
-from recon.models.espirit_net import (
-    LEAST_ACQUIRED,
-    MEMORY,
-    SETS,
-    EspiritNet,
-    Unrolled,
-    padded,
-    with_acquired,
-)
+from recon.models.espirit_net import LEAST_ACQUIRED, MEMORY, SETS, EspiritNet, Unrolled, padded, with_acquired
 from recon.physics import Measurement, fftc, rss
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
 from recon.physics.measurement import is_complete, maps_of

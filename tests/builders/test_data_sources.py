@@ -116,12 +116,14 @@ def test_undersampled_files_keep_their_sampling(run, refused, tmp_path, with_mas
     assert "no target" in refused(*RIM, "DATA.TRAIN", path)
 
 
+@pytest.mark.slow
 def test_no_calibration_region(run, refused, tmp_path):
     path = write(tmp_path / "a.h5", kspace=kspace() * line_mask(32, 2, centre=0))
     assert reconstruction(run(*ZERO_FILLED, "DATA.TEST", path), "a.h5").shape == (2, 24, 32)
     assert "a.h5, slice 0: has no calibration region" in refused(*RIM, "DATA.TEST", path)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("xml", "words", "size"),
     [

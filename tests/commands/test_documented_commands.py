@@ -34,6 +34,7 @@ def test_the_commands_of_the_own_data_page(tool, tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_thin_script():
     result = subprocess.run([sys.executable, ROOT / "tools/check.py", "nowhere"], capture_output=True, text=True)
     assert result.returncode == 1

@@ -39,6 +39,7 @@ def test_neighbours_are_clamped_in_space_and_wrap_in_time(tmp_path):
     assert relative_error(example.y.crop(rss(example.y.coil_images)) * example.scale, example.target) < 1e-5
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "denoiser", "mask"), [("vsharp", "unet_3d", "kt_radial"), ("varnet", "temporal_norm_unet", "kt_gaussian")]
 )

@@ -98,6 +98,7 @@ def test_tf32_reaches_the_networks_but_not_the_coil_maps(run, monkeypatch, enabl
     assert tf32_switches() == before
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("wrong_calls", [0, 1, 2])
 @pytest.mark.parametrize("fault", ["not orthonormal", "of other values"])
 def test_a_wrong_eigensolver_is_found_out(monkeypatch, capsys, wrong_calls, fault):

@@ -75,6 +75,7 @@ def eigh_of_numpy(matrices):
     return values.to(matrices.real.dtype), vectors.to(matrices.dtype)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("coils", [16, 17, 32, 33])
 def test_espirit_equals_that_with_numpys_eigenvectors(coils, device, monkeypatch, within):
     calibration = torch.from_numpy(head(32, coils))[:, :, None]

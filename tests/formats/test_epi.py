@@ -76,6 +76,7 @@ def as_ismrmrd(path, lines, ramps):
     return write_ismrmrd(path, lines, size, size, trajectory="epi", voxel=(1, 1, 3), encoding=description)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("write", [as_twix, as_ismrmrd])
 @pytest.mark.parametrize("ramps", [False, True])
 @pytest.mark.parametrize(("navigators", "phase"), [(False, 0.5), (True, 2.6)])

@@ -136,6 +136,7 @@ def spokes_of(kspace, trajectory, **options):
     return [(kspace[:, n], {"y": n, "trajectory": each, **options}) for n, each in enumerate(trajectory)]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("factor", [1 / 32, 1, 2, 1 / 0.128, np.pi / 16], ids=["half", "N/2", "encoded", "1/m", "pi"])
 def test_ismrmrd_in_any_unit(tool, tmp_path, factor):
     """The header counts the spokes as lines, and the third number is a density weight."""
@@ -167,6 +168,7 @@ def test_what_ismrmrd_does_not_tell_is_asked_for(tool, image_of, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_stack_of_stars(image_of, tool, tmp_path):
     profile = np.array([0, 1, 3, 2, 0.5, 0])
     along = np.fft.fftshift(np.fft.fft(np.fft.ifftshift(profile), norm="ortho"))

@@ -153,6 +153,7 @@ def test_calibration_beside_the_centre(image_of, tmp_path, device, model, fault)
     assert relative_error(recon.reconstruct(torch.from_numpy(data).to(device), recon.load_model(model)), image) < 0.02
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("model", ["pretrained", "cg_sense", "grappa"])
 def test_a_separate_reference_leaves_no_fold_over(image_of, tmp_path, model):
     full = head(64)
@@ -220,6 +221,7 @@ def test_built_cases(real_data, image_of, name, limit, words):
     assert shape_error(image.squeeze(), np.load(real_data / f"cases/built/{name}.expected.npy").squeeze()) < limit
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("name", "stacks", "limit"), [("pulseq_3echoes", 3, 1e-3), ("pulseq_5seg", 1, 0.035)])
 def test_real_pulseq_cases(real_data, image_of, name, stacks, limit):
     image = image_of(real_data / f"cases/real/{name}.dat", "--strict")

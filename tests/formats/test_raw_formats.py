@@ -174,6 +174,7 @@ def test_a_reference_has_its_own_centre_and_may_start_below_zero(write):
     assert relative_error(scan.calibration[0], data * line_mask(32, 99, 16) * (np.arange(32) > 0)) < 1e-6
 
 
+@pytest.mark.slow
 def test_the_last_measurement_is_the_scan_unless_another_is_chosen(tmp_path, image_of, tool):
     data, size = kspace(11), (24, 32, 1)
     noise = [(helpers.noise(3, 64), {"flag": "NOISE_MEASUREMENT"})]

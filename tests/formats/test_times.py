@@ -100,6 +100,7 @@ def test_a_real_scan_tells_what_twixtools_reads(real_data):
     assert times_of(recon.read(path)) == expected
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("coils", [1, 3])
 @pytest.mark.parametrize("step", [1, 2])
 def test_prepare_takes_frames(tool, tmp_path, coils, step):

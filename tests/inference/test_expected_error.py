@@ -73,6 +73,7 @@ def test_views_keep_the_error():
     assert relative_error(viewed, plain) < 0.25
 
 
+@pytest.mark.slow
 def test_the_real_scans_get_no_false_alarm_and_a_true_figure(real_data, tool):
     tool("reconstruct", real_data / "scans/r4", "-o", "out", "--strict")
     for name in helpers.TUNED_BART:
@@ -81,6 +82,7 @@ def test_the_real_scans_get_no_false_alarm_and_a_true_figure(real_data, tool):
         assert abs(expected_psnr(image, error) - psnr(image, target)) < 3
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("pretrained_v1", "equispaced"), ("cg_sense", "random"), ("l1_wavelet", "poisson"), ("cg_sense", "golden_angle")],

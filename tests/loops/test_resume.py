@@ -74,6 +74,7 @@ def test_stop_file(run, interrupted, tmp_path):
     assert outcome(run(*EVENTFUL))["outcome"] == "finished"
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("minutes", "saved_step"), [(0, 3), (1e-9, 5)])
 def test_a_crash_repeats_no_step_in_the_logs(run, interrupted, tmp_path, minutes, saved_step):
     assert interrupted(at_call(6, True, lambda: 1 / 0), "TRAIN.CHECKPOINT_MINUTES", minutes) == "failed"
@@ -242,6 +243,7 @@ def test_a_stopped_test_keeps_its_volumes_and_goes_on(run, interrupted, tmp_path
     assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("change", ["MASK.TYPE=magic", "TEST.CHECKPOINT_FILE_PATH={}/checkpoint_epoch_00001.pyth"])
 def test_a_stopped_test_is_not_mixed_with_another(run, interrupted, tmp_path, change):
     words = ["SIMULATED.VOLUMES=[3,2,4]", "TRAIN.ENABLE=False"]

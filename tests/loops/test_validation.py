@@ -46,6 +46,7 @@ def test_the_choice_of_the_best(run, metric, direction, pick):
     assert stored(out, "best.pyth")["epoch"] == pick(records(out, "val"), key=lambda record: record[metric])["epoch"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "model", [["MODEL.MODEL_NAME=pretrained"], named("varnet"), RIM], ids=["real", "coils", "image"]
 )

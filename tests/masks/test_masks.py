@@ -80,6 +80,7 @@ TOLERANCES = {
 }
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", TOLERANCES)
 @pytest.mark.parametrize("shape", [(218, 170), (97, 141)])
 def test_masks_meet_their_acceleration(kind, shape):

@@ -166,6 +166,7 @@ def test_coil_tools_stay_on_their_device():
     )
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("compression", ["svd", "geometric"])
 def test_prepare_stores_compressed_coils_and_maps(tool, run, tmp_path, compression):
     helpers.write_scan(tmp_path / "a.h5", head(48), size=(40, 48))

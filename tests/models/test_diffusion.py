@@ -73,6 +73,7 @@ def test_the_sampler_gives_the_exact_posterior_of_a_gaussian_prior(is_radial, et
     assert relative_error(responses.T @ responses.conj(), problem.covariance) < 1e-3
 
 
+@pytest.mark.slow
 def test_so_it_does_with_its_own_random_numbers():
     problem, count = GaussianProblem(is_radial=False), 3000
     y = problem.repeated(count)

@@ -168,6 +168,7 @@ def test_a_test_counts_over_the_whole_set(trained):
             )
 
 
+@pytest.mark.slow
 def test_the_score_on_the_fully_sampled_image_is_that_of_a_full_scan(trained, run):
     path = trained / "checkpoints/best.pyth"
     words = [

@@ -72,6 +72,7 @@ def to_learn(data):
     return replace(batch, mask=batch.calibration_mask, budget=torch.tensor([4, 6]), seeds=(1, 2))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_model_teaches_its_sampler(variant, device):
     model = make(variant, *LINES).to(device)
@@ -92,6 +93,7 @@ def test_a_step_waits_for_no_device():
     assert model.sampler.log_odds.grad.is_meta
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("size", ["32", "32,32"])
 def test_the_saved_mask_is_exact_and_gives_the_same_scores(run, size):
     rates = ["MASK.ACCELERATIONS=2,4", "MASK.CENTER_FRACTIONS=4"]

@@ -104,6 +104,7 @@ def test_empty_slices_and_coils_give_finite_results(variant, device):
     assert image[1].any()
 
 
+@pytest.mark.matrix
 @every_model
 def test_unacquired_samples_reach_no_output(variant, device):
     model, batch = make(variant).eval().to(device), sample(helpers.kspace()).to(device)
@@ -153,6 +154,7 @@ def test_no_stray_cpu_tensor_or_host_sync(variant):
     assert all(g.is_meta for g in grads)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("denoiser", DENOISERS)
 def test_denoisers_are_interchangeable(denoiser):
     model = make("vsharp", "MODEL.ARGS.denoiser", denoiser, "MODEL.ARGS.depth", 2, "MODEL.ARGS.channels", 8)

@@ -151,6 +151,7 @@ def interleaved(frames, centre):
     return np.stack([np.roll(line_mask(48, 4, 0), t) | line_mask(48, 100, centre) for t in range(frames)])[:, None]
 
 
+@pytest.mark.slow
 def test_frames_help_each_other_to_find_the_maps():
     data, masks, model = beating_heart(12), interleaved(12, centre=3), recon.load_model("pretrained")
     together = recon.reconstruct(data, model, masks)[:, ::3]
@@ -159,6 +160,7 @@ def test_frames_help_each_other_to_find_the_maps():
     assert relative_error(together, target) < 0.9 * relative_error(alone, target)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["pretrained", "cg_sense", "grappa"])
 def test_interleaved_frames_need_no_calibration_lines(name):
     data = beating_heart(4)
@@ -191,6 +193,7 @@ def test_testing_and_fine_tuning_by_name(run):
     assert 0 < abs(tuned["mean"]["psnr"] - shipped["mean"]["psnr"]) < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_adaptation_mends_a_poor_model_and_stops_early_on_harm(tool, tmp_path, monkeypatch):
     data = head(40, 4)

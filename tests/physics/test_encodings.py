@@ -46,6 +46,7 @@ def test_three_axes_of_space(shape, has_whole_readouts):
     torch.testing.assert_close(y.gradient(x), y.adjoint(y.forward(x) - y.kspace), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["zero_filled", "cg_sense", "l1_wavelet", "pretrained"])
 def test_known_phases_of_the_lines_leave_no_ghost(name):
     data, mask, model = kspace(), line_mask(32, 2, 10), recon.load_model(name)

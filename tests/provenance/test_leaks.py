@@ -121,6 +121,7 @@ def test_a_fine_tuning_and_an_export_know_the_earlier_training_data(run, refused
     assert "training data too" in refused(*TEST_ONLY, "tuned.pyth", "DATA.TEST=a.h5", out="later")
 
 
+@pytest.mark.slow
 def test_an_allowed_overlap_shows_in_every_score_file_table_and_card(run, tool, scan, capsys):
     out = run(*QUICK, "DATA.TRAIN", scan("a.h5", 0), "DATA.VAL=a.h5", "DATA.TEST=a.h5", OVERLAP)
     printed = capsys.readouterr().out.partition("Test scores")[2]

@@ -71,6 +71,7 @@ def test_a_sweeps_script_is_replaced_only_until_it_is_edited(tool, tmp_path):
     assert script.read_text() == edited
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("name", ["paper.tex", "notes.md", "scores.json", "model.pyth"])
 def test_no_tool_replaces_a_file_of_the_users(run, tool, tmp_path, name):
     out = run(*RIM, "SOLVER.MAX_STEPS=1", "DATA.TEST", write_scan(tmp_path / "a.h5"))

@@ -141,6 +141,7 @@ def test_the_first_pretrained_has_the_weights_of_the_release():
     assert contents.of_weights(recon.load_model("pretrained_v1").state_dict()) == digest
 
 
+@pytest.mark.slow
 def test_weights_of_the_first_pretrained_go_by_its_old_name_too(run, tmp_path):
     """As a checkpoint or a plain state dict, to test, to load and to start from."""
     path = FIXTURES / "fine_tuned_1/checkpoints/checkpoint_epoch_00001.pyth"

@@ -54,6 +54,7 @@ def test_they_cost_no_quality_and_keep_the_scale(name, rows, noise):
         assert quick[is_body].mean() == pytest.approx(target[is_body].mean(), rel=0.02)
 
 
+@pytest.mark.slow
 def test_options_turn_them_off(tmp_path, image_of):
     kspace, _ = scan(coils=20)
     path = helpers.write(tmp_path / "a.h5", kspace=kspace * MASK, ismrmrd_header=helpers.header((2 * SIZE, SIZE), CROP))
@@ -86,6 +87,7 @@ def test_a_fully_sampled_scan_is_its_own_image():
     assert relative_error(recon.reconstruct(kspace, recon.load_model("pretrained"), crop=CROP), target) < 1e-5
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("has_noise_scan", [True, False])
 def test_whitening_pays_where_some_coils_are_noisy(tmp_path, image_of, has_noise_scan):
     clean, target = scan(noise=0)

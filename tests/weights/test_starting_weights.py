@@ -35,6 +35,7 @@ def test_partial_loading_and_frozen_parts(run, refused):
     assert "\n  net.4.weight\n" in log
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("name", "denoiser"), [("varnet", "temporal_norm_unet"), ("vsharp", "temporal_unet")])
 def test_an_inflated_network_first_equals_the_flat_one(run, name, denoiser):
     words = ["SIMULATED.KIND=cine", "SIMULATED.FRAMES=3", "SIMULATED.SIZES=27", "SOLVER.MAX_STEPS=1", "DATA.VAL=[]"]

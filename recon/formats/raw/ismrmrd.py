@@ -14,15 +14,7 @@ from recon.formats.options import ReadOptions
 from recon.formats.raw import ismrmrd_file, ismrmrd_trajectory, pulseq, pulseq_file, readouts
 from recon.formats.raw.assembly import assemble
 from recon.formats.raw.ismrmrd_file import Acquisitions, Content
-from recon.formats.raw.lines import (
-    Kind,
-    Line,
-    Matrix,
-    Pose,
-    RawScan,
-    multi_slice_error,
-    unread,
-)
+from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error, unread
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
 from recon.formats.scans import LoadedScan, open_loaded

@@ -14,16 +14,7 @@ from recon.formats.foreign import SPECTROSCOPY
 from recon.formats.options import ReadOptions, chosen_measurement
 from recon.formats.raw import pulseq, pulseq_file, readouts
 from recon.formats.raw.assembly import assemble
-from recon.formats.raw.lines import (
-    Kind,
-    Line,
-    Matrix,
-    Pose,
-    RawScan,
-    multi_slice_error,
-    signed,
-    unread,
-)
+from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error, signed, unread
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
 from recon.formats.raw.twix_file import Protocol, blocks_of, measurements, samples_at

@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-all lint peers gpu-check
+.PHONY: demo test test-slow test-device test-all lint peers gpu-check
 
 demo: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc_per_node=2 tools/run_net.py --cfg configs/demo.yaml
@@ -18,7 +18,11 @@ test: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
-test-all: test test-slow
+# On a second device that keeps CUDA's rules, and needs only g++.
+test-device: $(VENV)/.dev
+	$(PYTEST) --device gpu tests/devices
+
+test-all: test test-slow test-device
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """Strikes a run with faults at random moments, and checks that it ends as an unbroken one does.
 
 A first run keeps its two processes, and must end bit-identical. In a second, their number changes as well, and it must
-agree to rounding.
+agree to rounding. So must a third, on two nodes, of which one leaves and comes back again and again.
 """
 
 import argparse
@@ -256,7 +256,11 @@ def soak(root, name, faults, rng):
     if is_exact:
         assert_same_run(run.folder, unbroken.folder)
         return "bit-identical"
-    weights, logged = rounding_errors(run.folder, unbroken.folder)
+    return within_rounding(run.folder, unbroken.folder)
+
+
+def within_rounding(folder, reference):
+    weights, logged = rounding_errors(folder, reference)
     assert weights < MAX_ROUNDING, (weights, logged)
     assert logged < MAX_ROUNDING, (weights, logged)
     return f"within {weights:.0e} in the weights, and {logged:.0e} in the logged values"
@@ -267,15 +271,21 @@ def cycled(kinds, count):
 
 
 def main():
+    import nodes  # It builds on this module.
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--exact", type=int, default=160, help="faults of the run on two processes")
     parser.add_argument("--changing", type=int, default=40, help="of the other; half of them change the processes")
+    parser.add_argument("--nodes", type=int, default=10, help="nodes that leave a third run and come back; needs root")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--root", type=Path, help="an empty folder for the runs and their logs")
     args = parser.parse_args()
     root = (args.root or Path(tempfile.mkdtemp(prefix="recon_soak_"))).resolve()
     disk = root / "disk"
     if not disk.is_mount():
+        root.mkdir(parents=True, exist_ok=True)
+        if args.nodes:
+            print(f"nodes: {nodes.soak_nodes(root, cycled(nodes.FAULTS, args.nodes))}", flush=True)
         print(f"The runs and their logs are in {root}", flush=True)
         disk.mkdir(parents=True)
         again = [sys.executable, Path(__file__).resolve(), *sys.argv[1:], f"--root={root}"]

@@ -16,9 +16,10 @@ import recon
 from recon.builders.components import build_solver
 from recon.coils.maps import normalise
 from recon.masks.masking import Masking
-from recon.meters import count_flops, peak_memory_mib
+from recon.meters import count_flops
 from recon.models.base import pipeline_of
 from recon.models.blocks.execution import save_memory
+from recon.runtime.devices import peak_memory_mib
 from recon.simulation.phantom import Canvas, head
 from recon.simulation.volumes import acquire
 from recon.structures import Sample
@@ -76,17 +77,28 @@ def rim_inference(is_ours, device, scratch, shape=(16, 320, 320), lines=True):
     return work
 
 
-def rim_training(is_ours, device, scratch, low_memory=False):
+def sample_of(kspace, target, mask, centre):
+    masks = mask[None, None, None], centre[None, None, None]
+    size = tuple(kspace.shape[-2:])
+    return Sample(("",), kspace[:, :, None], *masks, grid=size, crop=size, fully_sampled=True, target=target[None])
+
+
+def step(solver, sample):
+    terms = {}
+    solver.step([sample], 1, 2e-4, record=terms.update)
+    solver.settle()
+    return torch.tensor(sum(terms.values()))
+
+
+def rim_training(is_ours, device, scratch, low_memory=False, shape=(16, 320, 320)):
     """Scale, maps, forward, L1 + SSIM on every iterate, backward and Adam. Returns the loss."""
-    rim, (kspace, target, mask, centre) = oracles.direct_rim(), scan(16, 320, 320, device)
+    rim, (kspace, target, mask, centre) = oracles.direct_rim(), scan(*shape, device)
     if is_ours:
         model = imported({"model": rim.state_dict()}, "direct", scratch, device).train()
         if low_memory:
             save_memory(model)
         solver = build_solver(recon.get_cfg(), model, pipeline_of(model), device)
-        masks = mask[None, None, None], centre[None, None, None]
-        sample = Sample(("",), kspace[:, :, None], *masks, (320, 320), (320, 320), True, target[None])
-        return lambda: torch.tensor(sum(solver.step([sample], 1, 2e-4).terms.values()))
+        return partial(step, solver, sample_of(kspace, target, mask, centre))
     optimizer = torch.optim.Adam(rim.to(device).parameters(), 2e-4)
 
     def work():

@@ -1,6 +1,7 @@
-# The paper's setting, but for its batch of 2.
+# The paper's setting for the knee, but for its batch of 2.
 MODEL:
   MODEL_NAME: promptmr
+  ARGS: {adjacent: 3, attention: False}
 LOSS:
   NAMES: [ssim]
 DATA:

@@ -1,3 +1,3 @@
 _BASE_: promptmr.yaml
 MODEL:
-  ARGS: {wide_input: True, history: 11, joint_maps: True}
+  ARGS: {adjacent: 5, attention: True, wide_input: True, history: 11, joint_maps: True}

@@ -2,4 +2,4 @@ _BASE_: direct_recipe.yaml
 MODEL:
   MODEL_NAME: recurrent_varnet
 SOLVER:
-  STEP_SIZE: 10000
+  STEP_SIZE: 20000

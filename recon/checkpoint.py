@@ -108,7 +108,7 @@ def _on_the_cpu(content: Any) -> Any:
         return content.cpu()
     if isinstance(content, Mapping):
         return {name: _on_the_cpu(value) for name, value in content.items()}
-    return content
+    return list(map(_on_the_cpu, content)) if isinstance(content, list) else content
 
 
 def prune(folder: Path, keep: int) -> None:

@@ -34,7 +34,7 @@ _C = Section()
 _C.OUTPUT_DIR = Option("output", roles=Role.NO_RESULT | Role.PATH)
 # Seeds the weights, the sample order and the training masks. -1 draws a seed and saves it with the run.
 _C.RNG_SEED = Option(0, least=-1, most=2**63 - 1, roles=Role.FIXED)
-# auto (CUDA if there is any), cpu or cuda.
+# auto (a GPU if there is one), cpu, gpu, or cuda for a GPU of that kind alone.
 _C.DEVICE = Option("auto", choices=DEVICES, roles=Role.NO_RESULT)
 # fp32, bf16 or fp16, for the networks. The physics is always complex64.
 _C.PRECISION = Option("fp32", choices=("fp32", "bf16", "fp16"), keyword="precision")
@@ -121,6 +121,8 @@ _C.DATA.TRAIN_CROP_SIZE = Option([], of=int, least=1, lengths=(0, 1, 2), roles=R
 _C.DATA.TRAIN_WHOLE_IMAGE = Option(False, roles=Role.TRAINING)
 # Train on one random strip of this many readout rows from each slice. 0: all rows. It needs a line mask.
 _C.DATA.TRAIN_STRIP_ROWS = Option(0, roles=Role.TRAINING)
+# Leave N slices at each end of every volume out of training, as DIRECT does with 50 for Calgary-Campinas.
+_C.DATA.TRAIN_SKIP_SLICES = Option(0, roles=Role.TRAINING | Role.FIXED)
 # Train on N consecutive frames of dynamic data. 0: all.
 _C.DATA.TRAIN_FRAMES = Option(0, roles=Role.TRAINING)
 # The size of validation and test images: header, train (DATA.TRAIN_CROP_SIZE), none, or a size such as 320x320.

@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from recon.errors import ReconError, summarise
 from recon.files.local import write_text
+from recon.runtime import devices, network
 
 T = TypeVar("T")
 START_TIMEOUT = timedelta(minutes=10)
@@ -45,6 +46,10 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def node() -> int:
+    return int(os.environ.get("GROUP_RANK", 0))
+
+
 def is_main() -> bool:
     return rank() == 0
 
@@ -52,18 +57,6 @@ def is_main() -> bool:
 def describe(device: torch.device) -> str:
     processes = f"{world_size()} process(es) on {device.type}"
     return f"{processes}, joined by {dist.get_backend()}" if dist.is_initialized() else processes
-
-
-def pick_device(choice: str) -> torch.device:
-    """The local rank picks the GPU. The global rank only picks the share of the data."""
-    gpus = torch.cuda.device_count() if choice != "cpu" and torch.cuda.is_available() else 0
-    if choice != "cuda" and gpus == 0:
-        return torch.device("cpu")
-    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if processes > gpus:
-        advice = f"use --nproc_per_node={gpus} or DEVICE cpu" if gpus else "use DEVICE cpu"
-        raise ReconError(f"DEVICE {choice}: {processes} process(es) on this node, but {gpus} GPU(s); {advice}")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
 
 
 def _agree_on_attempt(store: dist.Store, own_rank: int, size: int) -> str:
@@ -94,9 +87,9 @@ def process_group(device: torch.device, backend: str = "auto", minutes: float = 
 
     A single process needs no group. It gets one if it names a backend, so that NCCL can be tried on one GPU.
     """
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    elif backend == "nccl":
+    devices.use(device)
+    own_backend = dist.Backend.default_device_backend_map[device.type]
+    if backend == "nccl" != own_backend:
         raise ReconError("DIST_BACKEND nccl needs a GPU; use auto or gloo")
     has_company = int(os.environ.get("WORLD_SIZE", 1)) > 1
     wants_backend = backend != "auto" and dist.is_torchelastic_launched()
@@ -104,16 +97,18 @@ def process_group(device: torch.device, backend: str = "auto", minutes: float = 
         yield
         return
     store, own_rank, size = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
-    uses_nccl = device.type == "cuda" and backend != "gloo"
+    store = dist.PrefixStore(_agree_on_attempt(store, own_rank, size), store)
+    network.choose_interface(store, own_rank, size)
+    joins_devices = devices.is_accelerator(device) and backend != "gloo"
     dist.init_process_group(
-        "nccl" if uses_nccl else "gloo",
-        store=dist.PrefixStore(_agree_on_attempt(store, own_rank, size), store),
+        own_backend if joins_devices else "gloo",
+        store=store,
         rank=own_rank,
         world_size=size,
         timeout=timedelta(minutes=minutes),
     )
     try:
-        with host_group(timedelta(minutes=minutes)) if uses_nccl else nullcontext():
+        with host_group(timedelta(minutes=minutes)) if joins_devices else nullcontext():
             yield
     except SystemExit:  # The ranks leave together. After an error, waiting for them could hang.
         dist.destroy_process_group()
@@ -249,8 +244,8 @@ def parallel(module: nn.Module, device: torch.device, bucket_mb: int = 25, fp16:
     for name in constants:
         dist.broadcast(module.get_buffer(name), 0)
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, constants)
-    devices = [device] if device.type == "cuda" else None
-    wrapper = DistributedDataParallel(module, device_ids=devices, bucket_cap_mb=bucket_mb)
+    device_ids = [device] if devices.is_accelerator(device) else None
+    wrapper = DistributedDataParallel(module, device_ids=device_ids, bucket_cap_mb=bucket_mb)
     if fp16:
         wrapper.register_comm_hook(None, fp16_compress_hook)
     return wrapper

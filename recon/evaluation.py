@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from recon import distributed, meters
+from recon import distributed
 from recon.builders.components import build_task_scorer
 from recon.builders.result_folder import begin_test, end_test, saved_sets_of
 from recon.builders.sets import EvaluationSet
@@ -28,6 +28,7 @@ from recon.results import pictures, scores
 from recon.results.error_bound import calibrated_factor
 from recon.results.saved_volumes import BASELINES, SavedVolumes
 from recon.results.scores import Scorer, VolumeScores
+from recon.runtime import devices
 from recon.runtime.logs import logger, progress_logger
 from recon.runtime.progress import progress_bar
 from recon.runtime.stopping import Suspended
@@ -87,12 +88,13 @@ def test_set(
     scorer = Scorer(
         further=plan.metrics,
         is_test=True,
+        device=reconstructor.device,
         regions=subset.regions,
         error_factor=error_factor,
         tasks=build_task_scorer(plan.cfg),
     )
     calibrated = replace(reconstructor, pipeline=replace(plan.pipeline, error_factor=error_factor))
-    meters.reset_peak_memory(reconstructor.device)
+    devices.reset_peak_memory(reconstructor.device)
     result = eval_epoch(calibrated, subset, scorer, saved)
     details = plan.about_model | _about_set(subset, result, reconstructor.device)
     if distributed.is_main():
@@ -153,7 +155,7 @@ def eval_epoch(
 
 
 def _scored(results: Iterable[Reconstruction], scorer: Scorer) -> Iterator[tuple[Reconstruction, VolumeScores]]:
-    """Validation scores a volume on the host while the device takes the next. A test, which is timed, takes turns."""
+    """Validation scores a volume in a thread while the next is read and run. A test, which is timed, takes turns."""
     if scorer.is_test:
         yield from ((result, scorer(result)) for result in results)
         return
@@ -172,7 +174,7 @@ def _about_set(subset: EvaluationSet, result: SetResult, device: torch.device) -
     return {
         "condition": subset.condition,
         "seconds_per_slice": median(result.volumes[volume.name].seconds / volume.slices for volume in volumes),
-        "peak_memory_mib": max(distributed.gather(meters.peak_memory_mib(device))),
+        "peak_memory_mib": max(distributed.gather(devices.peak_memory_mib(device))),
         "contrasts": {volume.name: volume.header.acquisition for volume in volumes if volume.header.acquisition},
         "people": people.numbered(volumes),
     }

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import os
 import re
 import time
 import uuid
@@ -19,14 +20,16 @@ from recon.errors import ReconError, first_line, is_out_of_memory
 from recon.files.local import remove_partial_files
 from recon.files.mirror import Mirror
 from recon.physics import numerics
+from recon.runtime import devices
 from recon.runtime.logs import logger, logging_to, versions
 from recon.runtime.progress import counted
-from recon.runtime.stopping import Interrupted, Outcome, StopRequest, Suspended, waiting
+from recon.runtime.stopping import BY_FILE, Interrupted, Outcome, StopRequest, Suspended, waiting
 
 T = TypeVar("T")
 LOCK_SECONDS = 2  # The ranks of the last attempt may still be on their way out.
 LOCK_POLL_SECONDS = 0.1
 LOCK_FILE = ".lock"
+TRY_AGAIN = os.EX_TEMPFAIL
 LESS_MEMORY = (
     "For training, set MODEL.LOW_MEMORY True, lower TRAIN.MICRO_BATCH_SIZE, or set DATA.TRAIN_STRIP_ROWS; "
     "for evaluation, lower TEST.BATCH_SIZE or raise TEST.NUM_SPATIAL_CROPS; "
@@ -53,7 +56,7 @@ def running(cfg: Config) -> Iterator[Job]:
         return
     with cfg.blame("OUTPUT_DIR"):
         mirror = Mirror(cfg.OUTPUT_DIR)
-    job = Job(mirror.folder, distributed.pick_device(cfg.DEVICE), StopRequest(mirror.folder), mirror)
+    job = Job(mirror.folder, devices.pick(cfg.DEVICE), StopRequest(mirror.folder), mirror)
     torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK
     torch.backends.cudnn.deterministic = cfg.CUDNN.DETERMINISTIC
     with ExitStack() as stack:
@@ -74,8 +77,12 @@ def running(cfg: Config) -> Iterator[Job]:
             try:
                 yield job
             except Suspended:
-                reason = next(filter(None, distributed.gather(job.stop.reason)), "a request")
+                reasons = distributed.gather((distributed.node(), job.stop.reason))
+                leaving = {node: reason for node, reason in reasons if reason and reason != BY_FILE}
+                reason = next(filter(None, [*leaving.values(), *(reason for _, reason in reasons)]), "a request")
                 _end(job, outcome, "suspended", f"Suspended on {reason}. The same command continues the run.")
+                if leaving and distributed.node() not in leaving:
+                    raise Suspended(TRY_AGAIN) from None  # Its launcher then goes on with the nodes that remain.
                 raise
             _end(job, outcome, "finished")
 
@@ -155,7 +162,12 @@ def _end(job: Job, outcome: Outcome, state: str, message: str = "") -> None:
     job.stop.file.unlink(missing_ok=True)
     if message:
         logger.info(message)
-    distributed.on_main(job.mirror.synchronise)
+    try:
+        distributed.on_main(job.mirror.synchronise)
+    except ReconError as error:
+        raise ReconError(
+            f"{error}; the run is safe in {job.folder}, and the same command on this node sends it"
+        ) from None
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 
 from recon import distributed
 from recon.errors import summarise
-from recon.runtime import stopping
+from recon.runtime import devices, stopping
 from recon.runtime.arena import Arena
 from recon.runtime.digests import derive_seed
 from recon.runtime.workers import Pool, ReadBatch
@@ -67,7 +67,7 @@ def reading(
     def describe(number: int) -> str:
         return summarise(volumes[place].label(index) for place, index in batches[number])
 
-    with closing(Pool(read_batch, len(batches), describe, pin=device.type == "cuda")) as pool:
+    with closing(Pool(read_batch, len(batches), describe, pin=devices.is_accelerator(device))) as pool:
         pool.start(min(workers, len(batches)))
         yield _until_interrupted(pool.batches() if pool.workers else _read_here(read_batch, len(batches)))
 

@@ -1,11 +1,9 @@
 """What the log reports: running means of the loss and the timings, memory, parameters and FLOPs."""
 
-import resource
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,23 +13,7 @@ from fvcore.common.timer import Timer
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-RESET_PEAK = "5"  # Linux takes this as the order to forget the peak of resident memory.
-
-
-def peak_memory_mib(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**20
-    units_per_mib = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_per_mib
-
-
-def reset_peak_memory(device: torch.device) -> None:
-    """On the CPU only Linux can. Elsewhere the peak remains that of the whole process."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        return
-    with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text(RESET_PEAK)
+from recon.runtime import devices
 
 
 def parameter_table(model: nn.Module) -> str:
@@ -88,10 +70,12 @@ class TrainMeter:
         ) as self.profiler:
             yield
 
-    def add_step(self, terms: dict[str, float], samples: int) -> None:
+    def add_losses(self, terms: dict[str, float], samples: int) -> None:
         self._add("loss", sum(terms.values()), samples)
         for name, value in terms.items():
             self._add(f"loss_{name}", value, samples)
+
+    def end_step(self) -> None:
         if self.profiler:
             self.profiler.step()
 
@@ -101,7 +85,7 @@ class TrainMeter:
         self.sums.clear()
         self.counts.clear()
         eta = steps_left * (means["data_time"] + means["step_time"])
-        return {**means, "lr": lr, "memory_mib": peak_memory_mib(device), "eta": eta}
+        return {**means, "lr": lr, "memory_mib": devices.peak_memory_mib(device), "eta": eta}
 
     def state_dict(self) -> dict[str, Any]:
         return {"sums": dict(self.sums), "counts": dict(self.counts)}

@@ -1,5 +1,6 @@
 """The optimisers, and the moving average of the weights."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -78,6 +79,20 @@ OPTIMIZERS: dict[str, Any] = {
 def build_optimizer(model: nn.Module, name: str, weight_decay: float, momentum: float) -> torch.optim.Optimizer:
     options = {"momentum": momentum} if name in ("sgd", "muon") else {}
     return OPTIMIZERS[name](_groups(model), weight_decay=weight_decay, **options)
+
+
+def keep_on_device(optimizer: torch.optim.Optimizer, device: torch.device) -> None:
+    """With its count of steps and its learning rate there, a CUDA graph can hold it. SGD, Adagrad and Muon cannot."""
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+    for group in optimizer.param_groups:
+        if "capturable" in group:
+            group.update(capturable=True, lr=torch.zeros((), device=device))
+
+
+def set_learning_rate(optimizer: torch.optim.Optimizer, lr: float) -> None:
+    for group in optimizer.param_groups:
+        own = lr * group.get("lr_factor", 1)
+        group["lr"] = group["lr"].fill_(own) if isinstance(group["lr"], Tensor) else own
 
 
 def _groups(model: nn.Module) -> list[dict[str, Any]]:

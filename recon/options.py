@@ -9,7 +9,7 @@ from typing import Any
 
 from recon.errors import ReconError, suggest
 
-DEVICES = ("auto", "cpu", "cuda")
+DEVICES = ("auto", "cpu", "gpu", "cuda")
 CHECKPOINT_TYPES = ("recon", "fastmri", "direct")
 ADAPT_STEPS = 100  # unless the user gives their number
 AXES = ("slice", "coil", "time", "readout", "phase", "partition")

@@ -3,27 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from recon import distributed
 from recon.errors import ReconError, summarise
-from recon.inference.pipeline import non_finite, overflow_hint, own_objective, predict
+from recon.inference.objective import Losses, Objective
+from recon.inference.pipeline import non_finite, overflow_hint
 from recon.loader import group_by_shape, to_device
-from recon.losses.criterion import Criterion
-from recon.models.blocks.batch_norm import SyncNorm
-from recon.structures import Example, Pipeline, Sample
+from recon.optimizer import set_learning_rate
+from recon.runtime import devices
+from recon.runtime.devices import Readback
+from recon.structures import Sample
 
 # Gradients start near 1, for the input is scaled. From torch's 2**16, fp16 would overflow and skip the first steps.
 FIRST_LOSS_SCALE = 2.0**12
-
-
-class Losses(NamedTuple):
-    total: Tensor  # summed over the terms and the samples
-    terms: Tensor  # [term, sample], without gradients
-    finite: Tensor  # bool [sample]: whether its data is
 
 
 class Requests(NamedTuple):
@@ -34,67 +30,17 @@ class Requests(NamedTuple):
     abandon: bool = False  # Its data never came, so the step must leave no trace.
 
 
+Record = Callable[[dict[str, float]], object]  # It takes a step's terms, weighted and averaged over the global batch.
+
+
 @dataclass(frozen=True)
-class StepResult:
-    terms: dict[str, float]  # weighted, and averaged over the global batch
-    must_stop: bool
-    must_save: bool
-    is_abandoned: bool
+class _Unsettled:
+    """A step whose numbers have not been looked at yet."""
 
-
-class _Zero(torch.autograd.Function):
-    """A zero that depends on some weights, at no cost for each of them.
-
-    DDP then hears of every weight in every pass. So it needs no search for unused ones, and a rank with an empty share
-    still takes part.
-    """
-
-    @staticmethod
-    def forward(context: Any, *weights: Tensor) -> Tensor:
-        context.count = len(weights)
-        return torch.zeros((), device=weights[0].device)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, ...]:
-        return (None,) * context.count
-
-
-class Objective(nn.Module):
-    """The model with its loss, as the one module that DDP wraps."""
-
-    def __init__(self, model: nn.Module, criterion: Criterion, pipeline: Pipeline) -> None:
-        super().__init__()
-        self.model = model
-        self.criterion = criterion
-        self.pipeline = pipeline
-        self.sync_norms = [module for module in model.modules() if isinstance(module, SyncNorm)]
-
-    def forward(self, sample: Sample | None) -> Losses:
-        """A rank whose share of the batch is empty passes None."""
-        if sample is None:
-            zero = torch.stack([_Zero.apply(weight) for weight in self._weights_in_order_of_use()]).sum()
-            return Losses(zero, zero.new_zeros(len(self.criterion.names), 0), zero.new_ones(0, dtype=torch.bool))
-
-        # A gradient is ready, and DDP starts to send it, once the backward pass has met all uses of its weight. The
-        # zero is such a use. Made last, it is met first, and so holds nothing up. But with synchronised layers it must
-        # hold all gradients up, for ranks with other samples could otherwise meet in different orders.
-        weights = [weight for weight in self.parameters() if weight.requires_grad]
-        early_zero = _Zero.apply(*weights) if self.sync_norms else None
-        example, terms = self._terms(sample)
-        zero = _Zero.apply(*weights) if early_zero is None else early_zero
-        return Losses(total=terms.sum() + zero, terms=terms.detach(), finite=example.finite)
-
-    def _terms(self, sample: Sample) -> tuple[Example, Tensor]:
-        if self.criterion.is_the_models_own:
-            example, losses = own_objective(self.model, sample, self.pipeline)
-            return example, losses[None]
-        example, estimate = predict(self.model, sample, self.pipeline, with_kspace=self.criterion.needs_kspace)
-        return example, self.criterion(estimate, example)
-
-    def _weights_in_order_of_use(self) -> list[Tensor]:
-        """DDP sorts its buckets by its first pass, which is an empty one. Coil maps are made before all else."""
-        named = [(name, weight) for name, weight in self.named_parameters() if weight.requires_grad]
-        return [weight for _, weight in sorted(named, key=lambda item: "map_net." not in item[0])]
+    labels: list[str]
+    losses: Losses
+    numbers: Readback  # the terms, and then whether any data, gradient or weight was not finite
+    record: Record
 
 
 class Solver:
@@ -117,6 +63,7 @@ class Solver:
         self.clip_value = clip_value
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.sync_norms = objective.sync_norms
+        self._unsettled: _Unsettled | None = None
         is_fp16 = objective.pipeline.precision == "fp16"
         self.scaler = torch.amp.GradScaler(device.type, init_scale=FIRST_LOSS_SCALE, enabled=is_fp16)
         self.parallel = distributed.parallel(objective, device, bucket_mb=bucket_mb, fp16=fp16_exchange)
@@ -130,43 +77,60 @@ class Solver:
         share: Sequence[Sample],
         batch_size: int,
         lr: float,
+        record: Record = lambda terms: None,
         requests: Callable[[], Requests] = Requests,
         growth: int = 1,
-    ) -> StepResult:
-        """Trains on this rank's share of a global batch. The weights change only if all is finite on all ranks.
+    ) -> Requests:
+        """Trains on this rank's share of a global batch, and returns what any rank requests.
 
-        `requests` is asked as late as possible, and its answers travel with the loss. Samples that are `growth` times
-        smaller than usual run in micro-batches that are as much larger.
+        On an accelerator, the loss is recorded and checked during the next step, or by `settle`. Samples that are
+        `growth` times smaller than usual run in micro-batches that are as much larger.
         """
         groups = group_by_shape(share, self.micro_batch_size * growth)
         buffers = distributed.changing_buffers(self.objective)
         buffers_before = [buffer.clone() for buffer in buffers]
         losses = self._forward_and_backward(groups, batch_size)
+        self.settle()  # The device has this step's work to do meanwhile.
+        agreed = Requests(*map(any, zip(*distributed.gather(requests()), strict=True)))
+        if agreed.abandon:
+            for buffer, before in zip(buffers, buffers_before, strict=True):
+                buffer.copy_(before)
+            return agreed
+
         self._complete_gradients()
         self.scaler.unscale_(self.optimizer)
         gradient_norm = self._gradient_norm()
-        result, bad_samples, overflow = self._agree(losses, batch_size, gradient_norm, requests())
-        if result.is_abandoned:
-            for buffer, before in zip(buffers, buffers_before, strict=True):
-                buffer.copy_(before)
-            return result
-
-        # fp16 overflows now and then, and the scaler answers with a smaller scale. Below 1, that is no cure.
-        is_incurable = overflow and self.scaler.get_scale() <= 1
-        if bad_samples or is_incurable or not math.isfinite(sum(result.terms.values())):
-            self.check_weights()
-            raise _blame(groups, losses, self.objective.pipeline.precision)
-        if not overflow:
+        labels = [label for group in groups for sample in group for label in sample.labels]
+        self._unsettled = _Unsettled(labels, losses, self._numbers(losses, batch_size, gradient_norm), record)
+        # Only fp16 goes on after a gradient that is not finite. Elsewhere that ends the job before anything is saved.
+        must_wait = self.scaler.is_enabled() or not devices.is_accelerator(self.device)
+        has_overflowed = must_wait and self.settle()
+        if not has_overflowed:
             self._clip(gradient_norm)
-            for group in self.optimizer.param_groups:
-                group["lr"] = lr * group.get("lr_factor", 1)
+            set_learning_rate(self.optimizer, lr)
             self.optimizer.step()
         self.scaler.update()
         self.optimizer.zero_grad()
-        return result
+        return agreed
+
+    def settle(self) -> bool:
+        """The last step's one wait: records its loss, or raises its fault. Returns whether fp16 has overflowed."""
+        step, self._unsettled = self._unsettled, None
+        if step is None:
+            return False
+        *means, bad_samples, overflow, bad_weights = step.numbers.numbers()
+        # fp16 overflows now and then, and the scaler answers with a smaller scale. Below 1, that is no cure.
+        is_incurable = overflow and self.scaler.get_scale() <= 1
+        if bad_samples or is_incurable or not math.isfinite(sum(means)):
+            if bad_weights:
+                self.check_weights()
+            raise _blame(step.labels, step.losses, self.objective.pipeline.precision)
+        step.record(dict(zip(self.objective.criterion.names, means, strict=True)))
+        return overflow > 0
 
     def check_weights(self) -> None:
         """A finite gradient can still give weights that are not. It waits for the device."""
+        self.settle()
         names, weights = zip(*self.objective.model.named_parameters(), strict=True)
         are_finite = torch.stack([weight.isfinite().all() for weight in weights]).tolist()
         if not all(are_finite):
@@ -216,17 +180,12 @@ class Solver:
     def _gradient_norm(self) -> Tensor:
         return nn.utils.get_total_norm([parameter.grad for parameter in self.parameters])
 
-    def _agree(
-        self, losses: Losses, batch_size: int, gradient_norm: Tensor, requests: Requests
-    ) -> tuple[StepResult, bool, bool]:
-        """The step's one collective and one wait for the device. Also tells if any data or gradient is not finite."""
-        flags = torch.stack([~losses.finite.all(), ~gradient_norm.isfinite()])
-        wishes = torch.tensor(requests).to(self.device, non_blocking=True)
-        own = torch.cat([losses.terms.sum(1) / batch_size, flags, wishes])
-        *means, bad_samples, overflow, stop, save, abandon = distributed.total(own).tolist()
-        terms = dict(zip(self.objective.criterion.names, means, strict=True))
-        result = StepResult(terms=terms, must_stop=stop > 0, must_save=save > 0, is_abandoned=abandon > 0)
-        return result, bad_samples > 0, overflow > 0
+    @torch.no_grad()
+    def _numbers(self, losses: Losses, batch_size: int, gradient_norm: Tensor) -> Readback:
+        """The step's one collective on the device, besides DDP's."""
+        weight_norm = nn.utils.get_total_norm([parameter.detach() for parameter in self.parameters])
+        are_finite = torch.stack([losses.finite.all(), gradient_norm.isfinite(), weight_norm.isfinite()])
+        return Readback(distributed.total(torch.cat([losses.terms.sum(1) / batch_size, ~are_finite])))
 
     def _clip(self, gradient_norm: Tensor) -> None:
         if self.clip_value:
@@ -257,9 +216,8 @@ def _blank(self_supervised: bool) -> Sample:
     )
 
 
-def _blame(groups: list[list[Sample]], losses: Losses, precision: str) -> ReconError:
+def _blame(labels: list[str], losses: Losses, precision: str) -> ReconError:
     """The same error on every rank, naming the sample at fault."""
-    labels = [label for group in groups for sample in group for label in sample.labels]
     own = list(zip(losses.finite.tolist(), losses.terms.sum(0).isfinite().tolist(), labels, strict=True))
     worst_first = sorted(sample for share in distributed.gather(own) for sample in share)
     data_is_finite, loss_is_finite, label = worst_first[0]

@@ -32,6 +32,7 @@ from recon.provenance.lineage import Lineage
 from recon.provenance.run_inputs import History
 from recon.runtime import writers
 from recon.runtime.logs import git_hash, logger
+from recon.runtime.wandb_run import require_wandb
 from recon.runtime.writers import Writers
 from recon.schedule import Schedule
 from recon.solver import Solver
@@ -96,7 +97,10 @@ class TrainState:
             folder = checkpoint.folder_of(self.job.folder)
             checkpoint.save(folder / name, self._content(is_best=name == checkpoint.BEST))
             checkpoint.prune(folder, self.cfg.TRAIN.CHECKPOINT_KEEP)
-            self.job.mirror.synchronise()
+            try:
+                self.job.mirror.synchronise()
+            except ReconError as error:
+                logger.warning("%s; the checkpoint is safe in %s, and the next save tries again", error, folder)
         if name != checkpoint.BEST:
             self.since_save.reset()
 
@@ -222,7 +226,9 @@ def start_or_resume(cfg: Config, job: Job) -> TrainState | None:
     if saved:
         state.restore(saved)
     if cfg.WANDB.ENABLE:
-        state.writers.start_wandb(state.progress.run_id, cfg.WANDB.PROJECT, cfg.WANDB.MODE, _without_paths(cfg))
+        progress.run_id = state.writers.start_wandb(
+            progress.run_id, cfg.WANDB.PROJECT, cfg.WANDB.MODE, _without_paths(cfg)
+        )
     return state
 
 
@@ -258,7 +264,7 @@ def _begin_record(cfg: Config, job: Job, saved: Checkpoint | None) -> None:
 def _check_later_needs(cfg: Config, job: Job) -> None:
     """Finds a missing extra or a mistyped path now, and not days later."""
     if cfg.WANDB.ENABLE:
-        writers.require_wandb()
+        require_wandb()
     given = cfg.TEST.CHECKPOINT_FILE_PATH
     if not cfg.TEST.ENABLE or not given or (job.mirror.remote and given.startswith(job.mirror.remote)):
         return

@@ -1,7 +1,7 @@
 """The training loops, with validation and the choice of the best checkpoint."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -17,6 +17,7 @@ from recon.builders.components import build_task_scorer
 from recon.config.node import for_job
 from recon.datasets.dataset import Dataset
 from recon.evaluation import eval_epoch
+from recon.inference.objective import Objective
 from recon.inference.pipeline import predict, seed_everything
 from recon.inference.reconstructor import Reconstructor
 from recon.job import running
@@ -30,7 +31,7 @@ from recon.runtime.logs import logger, progress_logger
 from recon.runtime.progress import progress_bar
 from recon.runtime.stopping import Suspended
 from recon.schedule import Step
-from recon.solver import Objective, Requests, StepResult
+from recon.solver import Requests
 from recon.structures import Sample
 from recon.structures.tasks import TASK_METRICS, TASKS
 from recon.train_state import TrainState, start_or_resume
@@ -47,7 +48,7 @@ def train(cfg: CfgNode) -> None:
         if state is None:
             return
         trace = job.folder / f"trace_rank_{distributed.rank()}.json"
-        with closing(state.writers), state.meter.tracing(trace, cfg.PROFILE_STEPS):
+        with state.writers, state.meter.tracing(trace, cfg.PROFILE_STEPS):
             if cfg.LOG_MODEL_INFO and distributed.is_main():
                 log_model_info(state)
             if state.progress.step == 0 and state.progress.best_score is None:
@@ -80,15 +81,21 @@ def train_epoch(state: TrainState) -> None:
             with state.meter.timing("data_time"):
                 batch = next(batches, None)
             with state.meter.timing("step_time"):
-                result = optimizer_step(state, batch, step)
-            log_step(state, epoch, step, result, bar)
-            if result.must_stop:
+                requests = optimizer_step(state, batch, step)
+                is_logged = state.progress.step % state.cfg.LOG_PERIOD == 0 or step is epoch.steps[-1]
+                if is_logged:
+                    state.solver.settle()
+            state.meter.end_step()
+            if is_logged:
+                log_step(state, epoch, step, bar)
+            bar.update(step.batches)
+            if requests.stop:
                 raise Suspended
-            if result.must_save:
+            if requests.save:
                 state.save_mid_epoch()
 
 
-def optimizer_step(state: TrainState, batch: list[Sample] | None, step: Step) -> StepResult:
+def optimizer_step(state: TrainState, batch: list[Sample] | None, step: Step) -> Requests:
     """Forward, loss, backward and update, on this rank's share of the batch.
 
     The batch is None if a request to stop broke off the wait for it. Then no rank takes the step.
@@ -97,19 +104,20 @@ def optimizer_step(state: TrainState, batch: list[Sample] | None, step: Step) ->
     share = [step.cut(sample) for sample in batch or ()]
     logger.debug("step %d: %s", progress.step + 1, [sample.labels[0] for sample in share])
     seed_everything(derive_seed(state.cfg.RNG_SEED, progress.step, distributed.rank()))
-    result = state.solver.step(
+    requests = state.solver.step(
         share=share,
         batch_size=len(step.slices),
         lr=step.lr,
+        record=partial(state.meter.add_losses, samples=len(step.slices)),
         requests=lambda: Requests(stop=bool(state.job.stop), save=state.is_save_due(), abandon=batch is None),
         growth=step.batches,
     )
-    if result.is_abandoned:
+    if requests.abandon:
         raise Suspended
     progress.advance(step.batches)
     if state.average is not None:
         update_average(state.average, state.model, decay=state.cfg.SOLVER.EMA_DECAY, step=progress.step)
-    return result
+    return requests
 
 
 def finish_epoch(state: TrainState) -> None:
@@ -173,17 +181,14 @@ def _reading(state: TrainState, read: Read, dataset: Dataset, batches: list) -> 
     return reading(read, dataset.volumes, batches, workers=state.cfg.DATA_LOADER.NUM_WORKERS, device=state.job.device)
 
 
-def log_step(state: TrainState, epoch: EpochPlan, step: Step, result: StepResult, bar: tqdm) -> None:
+def log_step(state: TrainState, epoch: EpochPlan, step: Step, bar: tqdm) -> None:
     progress = state.progress
-    state.meter.add_step(result.terms, samples=len(step.slices))
-    if progress.step % state.cfg.LOG_PERIOD == 0 or step is epoch.steps[-1]:
-        steps_left = (state.schedule.length - progress.time) // step.batches
-        stats = state.meter.flush(lr=step.lr, steps_left=steps_left, device=state.job.device)
-        epochs_done = progress.epoch + progress.position / epoch.batches
-        state.writers.scalars("train", step=progress.step, epoch=epochs_done, values=stats)
-        progress_logger.info("%s  step %d  %s", epoch.title, progress.step, meters.describe(stats))
-        bar.set_postfix_str(meters.describe(stats), refresh=False)
-    bar.update(step.batches)
+    steps_left = (state.schedule.length - progress.time) // step.batches
+    stats = state.meter.flush(lr=step.lr, steps_left=steps_left, device=state.job.device)
+    epochs_done = progress.epoch + progress.position / epoch.batches
+    state.writers.scalars("train", step=progress.step, epoch=epochs_done, values=stats)
+    progress_logger.info("%s  step %d  %s", epoch.title, progress.step, meters.describe(stats))
+    bar.set_postfix_str(meters.describe(stats), refresh=False)
 
 
 def log_model_info(state: TrainState) -> None:
@@ -234,11 +239,12 @@ def validate(state: TrainState, epoch: int) -> list[Scores]:
         show=cfg.VAL.IMAGES,
         keeps_outputs=True,
     )
+    scorer = scores.Scorer(further=state.metrics, tasks=build_task_scorer(cfg), device=job.device)
     means = {}
     accelerations = {}
     panels = {}
     for subset in state.val_sets:
-        result = eval_epoch(reconstructor, subset, scores.Scorer(further=state.metrics, tasks=build_task_scorer(cfg)))
+        result = eval_epoch(reconstructor, subset, scorer)
         means[subset.name] = scores.means_of(result.summary)
         panels[subset.name] = result.panels
         accelerations[subset.name] = result.summary["acceleration"]["mean"]

@@ -30,7 +30,6 @@ def checkpoint():
     torch.testing.assert_close(received, weights, rtol=0, atol=0)
     return {
         "checkpoint arrived whole": received is not weights,
-        "bytes pickled": len(sent.call_args.args[0][0]),
         "used the host group": sent.call_args.kwargs["group"] not in (None, dist.group.WORLD),
     }
 

@@ -16,11 +16,13 @@ os.environ.setdefault("FVCORE_CACHE", tempfile.mkdtemp(prefix="recon_cache_"))
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
+import second_device  # noqa: E402
 import torch  # noqa: E402
 from helpers import TINY  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from recon import cli
+from recon.provenance import contents
 from recon.runtime import progress
 from recon.simulation import volumes
 
@@ -30,7 +32,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     default = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.addoption("--device", choices=("cpu", "cuda"), default=default, help="default: cuda if there is a GPU")
+    parser.addoption("--device", choices=("cpu", "cuda", "gpu"), default=default, help="gpu is tests/second_device")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "gpu":
+        second_device.install()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -59,6 +66,12 @@ def device(request, monkeypatch):
 def no_lines_of_progress(monkeypatch):
     """Whether they come depends on the machine's speed."""
     monkeypatch.setattr(progress, "FIRST_LINE_DELAY", float("inf"))
+
+
+@pytest.fixture(autouse=True)
+def files_settle_at_once(monkeypatch):
+    """Otherwise the machine's speed would decide whether a run's index knows them."""
+    monkeypatch.setattr(contents, "SETTLED_SECONDS", 0)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -11,10 +11,10 @@ from recon.builders import components
 from recon.config.node import resolve, resolve_model
 from recon.formats.opening import open_volume
 from recon.inference import pipeline
+from recon.inference.objective import Objective
 from recon.losses.criterion import Criterion
 from recon.models.base import needs_of, pipeline_of
 from recon.simulation.volumes import simulated_volumes
-from recon.solver import Objective
 from recon.structures import Sample
 
 VARIANTS = {

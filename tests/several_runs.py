@@ -3,12 +3,11 @@
 import json
 import sys
 
-import torch.distributed
-
-from recon import cli
+from recon import cli, distributed
+from recon.runtime import devices
 
 if __name__ == "__main__":
-    torch.distributed.init_process_group("gloo")
-    for words in json.loads(sys.argv[1]):
-        cli.main(words)
-    torch.distributed.destroy_process_group()
+    lines = json.loads(sys.argv[1])
+    with distributed.process_group(devices.pick(cli.load_config(lines[0]).DEVICE)):
+        for words in lines:
+            cli.main(words)

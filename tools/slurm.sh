@@ -32,7 +32,7 @@ started=$(cat "$output/outcome.json" 2>/dev/null)
 # From Slurm 22.05 to 23.02 it does not inherit --cpus-per-task.
 set -m
 srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
-  torchrun --nnodes="$SLURM_JOB_NUM_NODES" --nproc_per_node="${NPROC_PER_NODE:-gpu}" --max-restarts=3 \
+  recon launch --nnodes="$SLURM_JOB_NUM_NODES" --nproc_per_node="${NPROC_PER_NODE:-gpu}" --max-restarts=3 \
   --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID" --rdzv-endpoint="$head_node:${RDZV_PORT:-29500}" \
   -m recon "$@" OUTPUT_DIR "$output" &
 launcher=$!

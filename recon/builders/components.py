@@ -9,6 +9,7 @@ from recon import checkpoint
 from recon.config.keywords import pipeline_of_config
 from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
 from recon.errors import ReconError, first_line
+from recon.inference.objective import Objective
 from recon.losses.criterion import Criterion
 from recon.losses.terms import domain_of
 from recon.metrics.quality import Metrics, directions, further_metrics, name_of
@@ -16,15 +17,16 @@ from recon.metrics.tasks import TaskScorer
 from recon.models import unshifted
 from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
 from recon.models.blocks import batch_norm
-from recon.models.blocks.execution import compile_networks, save_memory
+from recon.models.blocks.execution import compile_model, save_memory
 from recon.models.extended import HEADS, SAMPLERS, Extended, reconstruction_of
 from recon.models.keep_acquired import KeepingAcquired
 from recon.models.learned_maps import LearnedMaps
-from recon.optimizer import build_optimizer
+from recon.optimizer import build_optimizer, keep_on_device
 from recon.registry import canonical, imported, is_import_path
+from recon.runtime import devices
 from recon.runtime.logs import logger
 from recon.schedule import Multigrid, Schedule
-from recon.solver import Objective, Solver
+from recon.solver import Solver
 from recon.structures import Needs, Pipeline, Sample
 from recon.structures.tasks import TASK_METRICS
 
@@ -86,7 +88,7 @@ def build_model(cfg: Config) -> nn.Module:
         save_memory(model)
     model = with_extensions(cfg, model)
     if cfg.MODEL.COMPILE:
-        compile_networks(model)
+        compile_model(model)
     setattr(model, PIPELINE_ATTRIBUTE, pipeline_of_config(cfg))
     return model
 
@@ -188,6 +190,8 @@ def build_solver(cfg: Config, model: nn.Module, pipeline: Pipeline, device: torc
     optimizer = build_optimizer(
         model, cfg.SOLVER.OPTIMIZING_METHOD, weight_decay=cfg.SOLVER.WEIGHT_DECAY, momentum=cfg.SOLVER.MOMENTUM
     )
+    if cfg.MODEL.COMPILE and devices.is_accelerator(device):
+        keep_on_device(optimizer, device)
     return Solver(
         objective=Objective(model, build_criterion(cfg, needs_of(model)), pipeline),
         optimizer=optimizer,

@@ -63,9 +63,13 @@ def _augmentation(cfg: Config) -> Augmentation | None:
 
 
 def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) -> Dataset:
-    supervised = volumes_of(sources["TRAIN_SUPERVISED"])
+    with cfg.blame("DATA.TRAIN_SKIP_SLICES"):
+        plain, supervised = (
+            [_without_ends(volume, cfg.DATA.TRAIN_SKIP_SLICES) for volume in volumes_of(sources[split])]
+            for split in ("TRAIN", "TRAIN_SUPERVISED")
+        )
     return Dataset(
-        volumes=volumes_of(sources["TRAIN"]) + supervised,
+        volumes=plain + supervised,
         supervised=frozenset(volume.origin for volume in supervised),
         masking=masking(cfg),
         needs=needs,
@@ -195,3 +199,15 @@ def _central(volume: Volume, count: int) -> Volume:
     indices = [stack * length + index for stack in firsts for index in range(length)[centre_span(length, count)]]
     central = replace(volume, shape=(len(indices), *volume.shape[1:]), reader=volume.reader.among(indices))
     return central.with_header(stacks=tuple(volume.header.stacks[stack] for stack in firsts), geometry=None)
+
+
+def _without_ends(volume: Volume, count: int) -> Volume:
+    """Without that many slices at each end of each stack."""
+    length = volume.stack_slices
+    if count == 0:
+        return volume
+    if length <= 2 * count:
+        raise ReconError(f"leaves none of the {length} slices of {volume.place}")
+    indices = [index for index in range(volume.slices) if count <= index % length < length - count]
+    inner = replace(volume, shape=(len(indices), *volume.shape[1:]), reader=volume.reader.among(indices))
+    return inner.with_header(geometry=None)

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from recon.builders.checking import Checker, index_of
 from recon.config.keywords import read_options_of
 from recon.config.node import Config, are_simulated
 from recon.datasets.labels.tables import is_table
@@ -16,12 +17,11 @@ from recon.errors import ReconError, about, listed, summarise
 from recon.files.sources import output_names, source_names
 from recon.formats import opening, search
 from recon.formats.axes import parse_axes
-from recon.formats.persons import with_person
 from recon.formats.plausibility import Use
 from recon.inference.pipeline import check_maps, fetch_maps, is_maps_folder, prepare_volume
 from recon.job import shared_map, unless_stopped
 from recon.provenance import people
-from recon.provenance.lineage import with_own_token
+from recon.provenance.index import Index
 from recon.runtime.logs import logger, warn_about
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Needs, Pipeline, Volume
@@ -43,7 +43,10 @@ def volumes_of(sources: Iterable[Source]) -> list[Volume]:
 
 
 def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Needs) -> dict[str, list[Source]]:
-    """The sources of these keys of DATA. It checks every file, and lists all the bad ones at once."""
+    """The sources of these keys of DATA. It checks every file, and lists all the bad ones at once.
+
+    A test reads its files whole. Before training, a few slices stand for each file.
+    """
     with cfg.blame("DATA.MAPS"):
         check_maps(pipeline.maps)
     with cfg.blame("DATA.ARRAY.AXES"):
@@ -52,11 +55,12 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
         people.compiled(cfg.DATA.PERSON_PATTERN)
     prepare = partial(prepare_volume, pipeline=pipeline, needs=needs)
     indexed = {}
-    for split in splits:
-        given = list(dict.fromkeys(cfg.DATA[split]))
-        with cfg.blame(f"DATA.{split}"):
-            named = zip(source_names(given), given, strict=True)
-            indexed[split] = [_index_source(cfg, split, name, source, prepare) for name, source in named]
+    with index_of(cfg.OUTPUT_DIR) as index:
+        for split in splits:
+            given = list(dict.fromkeys(cfg.DATA[split]))
+            of_source = partial(_index_source, cfg, split, prepare=prepare, index=index, trains="TRAIN" in splits)
+            with cfg.blame(f"DATA.{split}"):
+                indexed[split] = list(map(of_source, source_names(given), given))
 
     sources = [source for split in splits for source in indexed[split]]
     _report_faults(sources, cfg.DATA.SKIP_BAD_FILES)
@@ -146,7 +150,9 @@ def lacks_all_targets(cfg: Config) -> bool:
     return False
 
 
-def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Callable[..., Volume]) -> Source:
+def _index_source(
+    cfg: Config, split: str, name: str, source: str, prepare: Callable[..., Volume], index: Index, trains: bool
+) -> Source:
     if are_simulated([source]):
         section = split.removesuffix("_SUPERVISED")
         limit = cfg[section].MAX_VOLUMES
@@ -162,24 +168,23 @@ def _index_source(cfg: Config, split: str, name: str, source: str, prepare: Call
     needs_target = split == "TRAIN_SUPERVISED" or (split != "TEST" and not cfg.SSDU.ENABLE)
     rule = unless_stopped(lambda: person_rule(cfg.DATA.PERSON_PATTERN, source))
     use = Use(
-        in_part=split != "TEST" and not cfg.DATA.STRICT,
+        in_part=(trains or split != "TEST") and not cfg.DATA.STRICT,
         must_be_whole=cfg.DATA.STRICT,
         will_be_masked=True,
         has_maps=is_maps_folder(cfg.DATA.MAPS),
-        is_scored=True,
     )
+    check = Checker(index, options, use, rule, hashes=not trains or split != "TEST")
 
     def index_file(file_name: str) -> Volume | ReconError:
         """A fault is returned, not raised, so that all faults can be listed together."""
         path = files[file_name]
         try:
             with about(path):
-                volume, _ = opening.open_scan(path, file_name, options, use)
+                volume = opening.as_scored(check(path, file_name))
                 if needs_target and not volume.has_reference:
                     raise ReconError(
                         "is undersampled and has no target, so it can only be used in DATA.TEST or for SSDU"
                     )
-                volume = with_own_token(with_person(volume, rule))
                 volume = prepare(
                     volume, maps_name=maps_names[file_name], will_be_masked=not volume.sampling.undersampled
                 )

@@ -22,6 +22,7 @@ from recon.metrics.quality import Metrics, directions
 from recon.models.base import needs_of
 from recon.provenance import contents
 from recon.provenance.lineage import Lineage
+from recon.runtime import devices
 from recon.runtime.logs import logger
 from recon.structures import Pipeline
 
@@ -78,7 +79,6 @@ def plan_test(subject: TestSubject, job: Job) -> TestPlan:
 
 
 def _about_model(cfg: Config, model: nn.Module, source: Checkpoint | None, device: torch.device) -> dict[str, Any]:
-    is_gpu = device.type == "cuda"
     return {
         "model": str(cfg.MODEL.MODEL_NAME),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
@@ -86,5 +86,5 @@ def _about_model(cfg: Config, model: nn.Module, source: Checkpoint | None, devic
         "setting": staleness.stamp_of_setting(cfg, source),
         "inputs": staleness.stamp_of_inputs(source),
         "seeds": {"training": source.config.get("RNG_SEED") if source else None, "test": cfg.RNG_SEED},
-        "device": torch.cuda.get_device_name(device) if is_gpu else f"CPU, {torch.get_num_threads()} thread(s)",
+        "device": devices.name_of(device),
     }

@@ -33,9 +33,9 @@ def espirit(calibration: Tensor, sets: int = 1, soft: bool = False, grid: int | 
     maps = calibration.new_zeros(batch, sets, coils, 1, rows, columns)
     if coils == 1:
         return maps.fill_(1)
-    for sample, kspace in enumerate(calibration.detach().mean(2)):
+    for sample, kspace in enumerate(calibration.detach().mean(2).cpu()):
         if kspace.any() and kspace.isfinite().all():  # The caller reports other data, with the name of its slice.
-            maps[sample, :, :, 0] = _maps_of_slice(kspace, sets, soft, grid)
+            maps[sample, :, :, 0] = _maps_of_slice(kspace, sets, soft, grid, maps.device)
     return maps
 
 
@@ -69,13 +69,17 @@ def patches(block: Tensor, rows: int, columns: int) -> Tensor:
 
 
 @numerics.exact_products()
-def _maps_of_slice(kspace: Tensor, sets: int, soft: bool, grid: int | None) -> Tensor:
-    """From [coil, readout, phase] to [set, coil, readout, phase]."""
+def _maps_of_slice(kspace: Tensor, sets: int, soft: bool, grid: int | None, device: torch.device) -> Tensor:
+    """From [coil, readout, phase] on the host to [set, coil, readout, phase] on the device.
+
+    The small decompositions stay on the host, for a device would be waited for at each.
+    """
     rows, columns = kspace.shape[1:]
     block = cut(kspace, calibration_block(kspace, BLOCK))
     operator = _operator(block, kernel=(_kernel_size(block.shape[1]), _kernel_size(block.shape[2])))
     coarse = (min(rows, grid), min(columns, grid)) if grid else (rows, columns)
-    values, vectors = _eigen(operator, coarse, sets)
+    values, vectors = _eigen(operator if grid else operator.to(device), coarse, sets)
+    values, vectors = (x.to(device, non_blocking=True) for x in (values, vectors))
     for dim in PLANE:
         values, vectors = _interpolate(values, vectors, dim, kspace.shape[dim])
 
@@ -85,7 +89,7 @@ def _maps_of_slice(kspace: Tensor, sets: int, soft: bool, grid: int | None) -> T
     else:
         weights = values >= LEAST_EIGENVALUE
     # An eigenvector's phase is free. Tied to the coils' principal component, it is smooth across the image.
-    principal = torch.linalg.svd(block.flatten(1), full_matrices=False).U[:, 0]
+    principal = torch.linalg.svd(block.flatten(1), full_matrices=False).U[:, 0].to(device, non_blocking=True)
     phase = torch.einsum("c,schw->shw", principal.conj(), vectors).angle()
     return vectors * (torch.exp(-1j * phase) * weights)[:, None]
 

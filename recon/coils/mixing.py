@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from recon.errors import ReconError, suggest
 from recon.physics import fftc, ifftc, numerics
@@ -41,16 +42,27 @@ def _geometric_matrices(kspace: Tensor, coils: int) -> Tensor:
     hybrid = ifftc(kspace, (READOUT,)).movedim(READOUT, 0)
     rows = len(hybrid)
     covariance = coil_covariance(hybrid.flatten(0, 1)).unflatten(0, (rows, -1))
-    pooled = [covariance[max(row - POOLED_ROWS, 0) : row + POOLED_ROWS + 1].sum(0) for row in range(rows)]
-    matrices = list(principal_components(torch.stack(pooled), coils))
+    pooled = F.pad(covariance, (0, 0) * 3 + (POOLED_ROWS,) * 2).unfold(0, 2 * POOLED_ROWS + 1, 1).sum(-1)
+    matrices = principal_components(pooled, coils)
 
     # Each row's basis is free up to a rotation. Aligned outwards from the centre, the new coils vary smoothly.
     middle = rows // 2
-    for row in [*range(middle + 1, rows), *reversed(range(middle))]:
-        inner = row - 1 if row > middle else row + 1
-        u, _, vh = torch.linalg.svd(matrices[row] @ matrices[inner].mH)
-        matrices[row] = (u @ vh).mH @ matrices[row]
-    return torch.stack(matrices, 1)
+    inwards = torch.cat([matrices[1 : middle + 1], matrices[middle : middle + 1], matrices[middle:-1]])
+    u, _, vh = torch.linalg.svd(inwards @ matrices.mH)
+    turns = u @ vh
+    turns[middle] = torch.eye(turns.shape[-1], device=kspace.device)
+    before = _running_products(turns[: middle + 1].flip(0)).flip(0)
+    rotations = torch.cat([before[:-1], _running_products(turns[middle:])])
+    return (rotations @ matrices).transpose(0, 1)
+
+
+def _running_products(matrices: Tensor) -> Tensor:
+    """A, A B, A B C and so on along the first axis, in a logarithmic number of steps."""
+    reach = 1
+    while reach < len(matrices):
+        matrices = torch.cat([matrices[:reach], matrices[:-reach] @ matrices[reach:]])
+        reach *= 2
+    return matrices
 
 
 def mix(kspace: Tensor, matrix: Tensor) -> Tensor:

@@ -104,6 +104,13 @@ def reconstruct() -> Parser:
     return parser
 
 
+def launch() -> Parser:
+    """All its words are torchrun's, `--help` too."""
+    parser = Parser("recon launch", prefix_chars="\0", add_help=False)
+    parser.add_argument("arguments", nargs="+")
+    return parser
+
+
 def check() -> Parser:
     parser = Parser("recon check", description="Describe scans, and find their faults.")
     parser.add_argument("paths", nargs="+", metavar="PATH", help=SOURCE)
@@ -253,4 +260,4 @@ def _add_split_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="default: %(default)s")
 
 
-TOOLS = {tool.__name__: tool for tool in (reconstruct, check, score, submit, report, sweep, export, prepare)}
+TOOLS = {tool.__name__: tool for tool in (reconstruct, check, score, submit, report, sweep, export, prepare, launch)}

@@ -27,6 +27,7 @@ from recon.models.base import needs_of, pipeline_of
 from recon.options import ADAPT_STEPS, IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
 from recon.provenance.stamps import stamp
+from recon.runtime import devices
 from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction
@@ -116,7 +117,7 @@ def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
 
 def _reconstructor(args: argparse.Namespace) -> tuple[Reconstructor, object]:
     """With what describes its model besides the weights and the flags."""
-    device = distributed.pick_device(args.device)
+    device = devices.pick(args.device)
     model_args = {option: value for option, _, value in (setting.partition("=") for setting in args.set)}
     model, source = find_model(args.model, args.checkpoint_type, args.model_name, model_args, args.trust)
     if source is None and list(model.parameters()):

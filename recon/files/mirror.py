@@ -15,6 +15,8 @@ from recon.files.watch import Stamp, stamp
 
 PER_VOLUME = {"reconstructions", "previews"}  # The rank that writes a file in one of these folders sends it.
 PROBE = "listing_probe"
+OUTCOME = "outcome.json"  # Every attempt at the run sends its own.
+BEHIND = ".remote_is_behind"  # It holds the last outcome that is known to have arrived.
 
 
 class Mirror:
@@ -24,17 +26,26 @@ class Mirror:
         self.remote = path.rstrip("/") if storage.is_remote(path) else None
         self.folder = Path(path).expanduser()
         self.sent: dict[Path, Stamp] = {}
+        self.remote_outcome = b""
         if self.remote:
             self.folder = Path(get_cache_dir(), "recon", hashlib.sha256(self.remote.encode()).hexdigest()[:16])
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def fetch(self, keep: str) -> None:
-        """Makes the local copy equal to the remote run, but for its volumes and for the file `keep`."""
+        """Makes the local copy equal to the remote run, but for its volumes and for the file `keep`.
+
+        A copy that an outage has left ahead is sent instead, unless the run has gone on elsewhere since.
+        """
         if not self.remote:
             return
         names = storage.listing(self.remote)
         if not names:
             self._check_listing(self.remote)
+        self.remote_outcome = self._download(OUTCOME, to=f".{OUTCOME}").read_bytes() if OUTCOME in names else b""
+        if (self.folder / BEHIND).exists() and (self.folder / BEHIND).read_bytes() == self.remote_outcome:
+            self.sent = {Path(name): None for name in names if not _is_per_volume(name)}
+            self.synchronise()
+            return
         for path in self.folder.iterdir():
             if path.is_dir():
                 shutil.rmtree(path)
@@ -62,13 +73,21 @@ class Mirror:
 
     def synchronise(self) -> None:
         """Sends what has changed, checkpoints last, and only then removes what has gone."""
-        now = self._versions() if self.remote else {}
+        if not self.remote:
+            return
+        now = self._versions()
+        (self.folder / BEHIND).write_bytes(self.remote_outcome)
         for path in sorted(now, key=lambda path: (path.suffix == ".pyth", path.name)):
             if self.sent.get(path) != now[path]:
                 self.send(self.folder / path)
+                self.sent[path] = now[path]
+            if path == Path(OUTCOME):
+                self.remote_outcome = (self.folder / path).read_bytes()
+                (self.folder / BEHIND).write_bytes(self.remote_outcome)
         for path in self.sent.keys() - now.keys():
             self._remove(path.as_posix())
-        self.sent = now
+            del self.sent[path]
+        (self.folder / BEHIND).unlink()
 
     def set_aside(self, names: Iterable[str], title: str) -> str:
         """Moves files and folders of the run into the first free `title_N`, and returns the user's path of that."""

@@ -31,12 +31,12 @@ class WatchedReader:
     that was only touched or copied again goes on working.
     """
 
-    def __init__(self, read: Read, files: Sequence[Path], reopen: Callable[[], Read], subject: str) -> None:
-        self.read = read
+    def __init__(self, read: Read | None, files: Sequence[Path], reopen: Callable[[], Read], subject: str) -> None:
+        self.read: Any = read
         self.files = files
         self.reopen = reopen
         self.subject = subject
-        self.stamps = stamps(files)
+        self.stamps = stamps(files) if read else []
 
     def __call__(self, index: int, *frames: slice) -> Any:
         self._follow_changes()

@@ -3,6 +3,7 @@
 A reader's errors leave it to the caller to name the file.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,8 +28,6 @@ from recon.structures.volume import FrameReader
 def open_scan(path: Path, name: str, options: ReadOptions, use: Use) -> tuple[Volume, Survey]:
     """The volume with its warnings, and what its samples showed. It refuses a scan whose image must be wrong."""
     volume = open_volume(path, name, options)
-    if use.is_scored:
-        volume = as_scored(volume)
     found = survey(volume, spread_slices(volume) if use.in_part else range(volume.slices))
     return plausibility.judged(volume, found, options, use), found
 
@@ -42,8 +41,7 @@ def as_scored(volume: Volume) -> Volume:
 def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> Volume:  # noqa: B008
     """Describes a file, without examining its samples."""
     volume = _described(path, options)
-    reopen = partial(_reopened, path, options, expected=_layout(volume))
-    read = WatchedReader(volume.reader.slice, volume.origin.files, reopen, subject="the file")
+    read = watched_reader(volume.reader.slice, path, volume.origin.files, options, layout_of(volume))
     return volume.with_origin(name=name).with_reader(
         slice=FrameReader(read) if isinstance(volume.reader.slice, FrameReader) else read
     )
@@ -97,14 +95,19 @@ def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:
     return hdf5.files_of(path) if kind != options.reader and h5py.is_hdf5(path) else (path,)
 
 
-def _layout(volume: Volume) -> str:
+def layout_of(volume: Volume) -> str:
     """What batches and masks are planned by."""
     sampling = "undersampled" if volume.sampling.undersampled else "fully sampled"
     return f"{sampling} k-space of the shape {volume.shape} for images of {volume.crop}"
 
 
+def watched_reader(read: Read | None, path: Path, files: Sequence[Path], options: ReadOptions, layout: str) -> Read:
+    """It follows changes to the scan's files. Without `read`, the scan is opened when the first slice is asked for."""
+    return WatchedReader(read, files, partial(_reopened, path, options, layout), subject="the file")
+
+
 def _reopened(path: Path, options: ReadOptions, expected: str) -> Read:
     volume = _described(path, options)
-    if _layout(volume) != expected:
-        raise ReconError(f"it held {expected}, and now holds {_layout(volume)}")
+    if layout_of(volume) != expected:
+        raise ReconError(f"it held {expected}, and now holds {layout_of(volume)}")
     return volume.reader.slice

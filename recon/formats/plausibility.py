@@ -40,7 +40,6 @@ class Use:
     must_be_whole: bool = False  # NaN and infinity are refused now, and not left to whoever reads that slice.
     will_be_masked: bool = False
     has_maps: bool = False  # It then needs no calibration region.
-    is_scored: bool = False
 
 
 def judged(volume: Volume, found: Survey, options: ReadOptions, use: Use) -> Volume:

@@ -1,5 +1,6 @@
 """Finds the scans of a source, among the maps, labels and results that may lie with them."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -59,13 +60,17 @@ def _scans_among(others: list[str | Path], files: list[Path]) -> list[Path]:
     files = outside_of(others, files)
     files = ledger.without_outputs(files) or files
     if len({file.parent for file in files}) > 1:
-        files = [file for file in files if not _is_no_scan(file)] or files
+        no_scans = {os.path.realpath(each) for file in files for each in _no_scans_around(file)}
+        files = [file for file in files if os.path.realpath(file) not in no_scans] or files
     return files
 
 
-def _is_no_scan(path: Path) -> bool:
+def _no_scans_around(path: Path) -> list[Path]:
+    """The file itself if it holds no scan, and those in other folders that hold a part of its scan."""
     if path.suffix.lower() in (".h5", ".hdf5"):
         with suppress(ReconError), hdf5.opened(path) as file:
             names = {name.lower() for name in file}
-            return bool(names) and names <= BESIDE_SCANS
-    return False
+            if names and names <= BESIDE_SCANS:
+                return [path]
+            return [part for part in file.linked_files() if part.resolve().parent != path.resolve().parent]
+    return []

@@ -19,6 +19,7 @@ from recon.formats import fastmri
 from recon.losses.criterion import checked
 from recon.models.base import needs_of
 from recon.models.extended import check_outputs, reconstruction_of, sampler_of
+from recon.runtime import devices
 from recon.stages.examples import make_example
 from recon.stages.learned_masks import with_learned_mask
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample, Volume
@@ -119,15 +120,21 @@ def predict(
     model: nn.Module, sample: Sample, pipeline: Pipeline, with_kspace: bool = False
 ) -> tuple[Example, Estimate]:
     """Makes the model's input and runs it. `with_kspace` keeps the full k-space in the example, for a loss."""
-    needs = needs_of(model)
-    example = make_example(with_learned_mask(sample, sampler_of(model)), pipeline, needs, with_kspace)
-    with autocast(sample.kspace.device, pipeline):
-        estimate = model(example.y)
-    _check_estimate(
-        estimate, (*example.y.kspace.shape[:3], *example.y.image_shape), type(reconstruction_of(model)).__name__
-    )
-    check_outputs(estimate, example.y, needs.classes)
-    return example, example.restore(example.y, estimate) if example.restore else estimate
+    example = example_for(model, sample, pipeline, with_kspace)
+    return example, estimate_of(model, example, pipeline)
+
+
+def example_for(model: nn.Module, sample: Sample, pipeline: Pipeline, with_kspace: bool) -> Example:
+    return make_example(with_learned_mask(sample, sampler_of(model)), pipeline, needs_of(model), with_kspace)
+
+
+def estimate_of(model: nn.Module, example: Example, pipeline: Pipeline) -> Estimate:
+    y = example.y
+    with autocast(y.kspace.device, pipeline):
+        estimate = model(y)
+    _check_estimate(estimate, (*y.kspace.shape[:3], *y.image_shape), type(reconstruction_of(model)).__name__)
+    check_outputs(estimate, y, needs_of(model).classes)
+    return example.restore(y, estimate) if example.restore else estimate
 
 
 def own_objective(model: Any, sample: Sample, pipeline: Pipeline) -> tuple[Example, Tensor]:
@@ -172,5 +179,5 @@ def seed_everything(seed: int) -> None:
 
 def random_state(device: torch.device) -> tuple[object, ...]:
     """It differs once anything has drawn from a generator that `seed_everything` seeds."""
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    states = devices.generator_states(device)
     return *(state.numpy().tobytes() for state in states), pickle.dumps(np.random.get_state()), random.getstate()

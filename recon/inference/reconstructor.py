@@ -26,14 +26,13 @@ from recon.models.base import needs_of
 from recon.models.extended import Extended, sampler_of
 from recon.physics import Measurement
 from recon.physics.cropping import centre, cut
+from recon.runtime.devices import CPU
 from recon.runtime.digests import derive_seed
 from recon.runtime.progress import progress
 from recon.runtime.stopping import Interrupted, StopRequest, waiting
 from recon.runtime.team import Team
 from recon.stages.shortcuts import may_compress
 from recon.structures import Example, Needs, Pipeline, Reconstruction, Sample, Volume
-
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)

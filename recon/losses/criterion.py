@@ -42,6 +42,13 @@ class Criterion:
     def needs_kspace(self) -> bool:
         return any(domain_of(name) == "kspace" for name in self.weights)
 
+    def prepare(self, device: torch.device) -> None:
+        """Builds the terms for a device. A compiler could not trace that."""
+        for name in self.weights | self.held_out_weights:
+            if (name, device) not in self._functions:
+                with about(f"the loss {name}"):
+                    self._functions[name, device] = as_function(LOSSES.get(name), ARGUMENTS[domain_of(name)], device)
+
     def __call__(self, estimate: Estimate, example: Example) -> Tensor:
         """The weighted terms, [name, batch], at the model's working scale."""
         weights = self.weights if example.held_out is None else self.held_out_weights
@@ -59,12 +66,10 @@ class Criterion:
 
     def _term(self, name: str, arguments: tuple[Any, ...], iterates: int, like: Tensor) -> Tensor:
         """[iterate, batch], where `like` is [batch]."""
-        key = name, like.device
+        self.prepare(like.device)
         domain = domain_of(name)
         with about(f"the loss {name}"):
-            if key not in self._functions:
-                self._functions[key] = as_function(LOSSES.get(name), ARGUMENTS[domain], like.device)
-            values = self._functions[key](*arguments)
+            values = self._functions[name, like.device](*arguments)
             if domain == "outputs":
                 return checked(values, "batch", like.shape)[None]
             values = torch.stack(list(values)) if isinstance(values, list | tuple) else values

@@ -123,7 +123,7 @@ def slice_moments(image: Tensor, target: Tensor) -> Tensor:
 
 def usual_scores(moments: Tensor) -> Scores:
     """From the three of `slice_moments`, or from their means."""
-    similarity, error, energy = moments
+    similarity, error, energy = moments.cpu()
     return {"ssim": similarity.item(), "psnr": -10 * error.log10().item(), "nmse": (error / energy).item()}
 
 
@@ -140,7 +140,7 @@ def score_volume(image: Tensor, target: Tensor, further: Metrics | None = None) 
 def score_slices(image: Tensor, target: Tensor, further: Metrics) -> list[Scores]:
     """Each slice on the data range of its volume. What an empty one does not define is NaN or infinite."""
     peak = target.max().double()
-    slices = zip(slice_moments(image, target), image.split(1), target.split(1), strict=True)
+    slices = zip(slice_moments(image, target).cpu(), image.split(1), target.split(1), strict=True)
     return [usual_scores(moments) | further_scores(x, t, further, peak) for moments, x, t in slices]
 
 
@@ -151,8 +151,8 @@ def score_regions(
     peak = target.max().double()
 
     def within(region: Tensor, image: Tensor) -> Scores:
-        sums = torch.zeros(3, dtype=torch.float64)
-        for index in region.flatten(1).any(1).nonzero()[:, 0]:
+        sums = peak.new_zeros(3)
+        for index in region.flatten(1).any(1).nonzero()[:, 0].tolist():
             x = image[index].double() / peak
             reference = target[index].double() / peak
             maps = _ssim_at_each_pixel(x, reference), (x - reference).square(), reference.square()

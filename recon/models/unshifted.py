@@ -6,14 +6,12 @@ networks learn to expect.
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recon.models.wrapper import WeightlessWrapper
 from recon.physics import Measurement
 from recon.physics.encoding.cartesian import Unshifted
-from recon.physics.encoding.fourier import half_turn
 from recon.physics.measurement import derived
 from recon.structures import Estimate
 
@@ -43,6 +41,10 @@ class RunUnshifted(WeightlessWrapper):
 
 def _phases(y: Measurement) -> tuple[Tensor, Tensor]:
     """Our k-space is theirs times the first, and their images are ours times the second."""
-    ramp = np.outer(*map(half_turn, y.image_shape))
-    checkerboard = np.outer(*(np.exp(2j * np.pi * np.arange(size) * (size // 2) / size) for size in y.image_shape))
-    return torch.from_numpy(ramp).to(y.kspace), torch.from_numpy(checkerboard).to(y.kspace)
+
+    def turns(size: int, first: int) -> Tensor:
+        steps = (torch.arange(size, device=y.kspace.device) - first) * (size // 2) % size
+        return torch.exp(2j * torch.pi / size * steps).to(y.kspace.dtype)
+
+    ramp = torch.outer(*(turns(size, first=size // 2) for size in y.image_shape))
+    return ramp, torch.outer(*(turns(size, first=0) for size in y.image_shape))

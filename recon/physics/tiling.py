@@ -37,12 +37,14 @@ def bands(x: Tensor, channels: int) -> Bands:
 
 def replicate(x: Tensor, reach: int) -> Tensor:
     """[N, C, H, W] images with their edges repeated."""
-    if not torch.compiler.is_compiling():
-        return F.pad(x, (reach,) * 4, "replicate")
-    # Inductor expects the wrong strides from the gradient of that padding, where the channels are last.
-    rows = torch.arange(-reach, x.shape[2] + reach, device=x.device).clamp(0, x.shape[2] - 1)
-    columns = torch.arange(-reach, x.shape[3] + reach, device=x.device).clamp(0, x.shape[3] - 1)
-    return x.index_select(2, rows).index_select(3, columns)
+    return padded(x, (reach,) * 4, "replicate")
+
+
+def padded(x: Tensor, sides: Sequence[int], mode: str) -> Tensor:
+    """`F.pad` that leaves the channels last. CUDA's forgets that layout, and so does Inductor's gradient of it."""
+    if x.ndim != 4 or (is_tuned_for(x) and not torch.compiler.is_compiling()):
+        return F.pad(x, sides, mode)
+    return F.pad(x.movedim(1, -1)[:, None], (0, 0, *sides), mode).squeeze(1).movedim(-1, 1)
 
 
 def convolve(conv: nn.Module, x: Bands, relu: bool = False) -> Iterator[Tensor]:
@@ -51,12 +53,12 @@ def convolve(conv: nn.Module, x: Bands, relu: bool = False) -> Iterator[Tensor]:
     reach = int(conv.padding[0])
     for i, band in enumerate(x):
         if len(x) == 1:
-            padded = replicate(band, reach)
+            extended = replicate(band, reach)
         else:
             above = x[i - 1][:, :, -reach:] if i else band[:, :, :0]
             below = x[i + 1][:, :, :reach] if i + 1 < len(x) else band[:, :, :0]
-            padded = _InContext.apply(above, band, below, reach)
-        yield F.conv2d(padded.relu_() if relu else padded, conv.weight, conv.bias, dilation=conv.dilation)
+            extended = _InContext.apply(above, band, below, reach)
+        yield F.conv2d(extended.relu_() if relu else extended, conv.weight, conv.bias, dilation=conv.dilation)
 
 
 class _InContext(torch.autograd.Function):
@@ -65,8 +67,8 @@ class _InContext(torch.autograd.Function):
     @staticmethod
     def forward(above: Tensor, band: Tensor, below: Tensor, reach: int) -> Tensor:
         count, channels, rows, columns = band.shape
-        padded = band.new_empty(count, rows + 2 * reach, columns + 2 * reach, channels).permute(0, 3, 1, 2)
-        inner = padded[..., reach:-reach]
+        extended = band.new_empty(count, rows + 2 * reach, columns + 2 * reach, channels).permute(0, 3, 1, 2)
+        inner = extended[..., reach:-reach]
         top = reach - above.shape[2]
         end = reach + rows + below.shape[2]
         inner[:, :, top:reach] = above
@@ -74,9 +76,9 @@ class _InContext(torch.autograd.Function):
         inner[:, :, reach + rows : end] = below
         inner[:, :, :top] = inner[:, :, top : top + 1]
         inner[:, :, end:] = inner[:, :, end - 1 : end]
-        padded[..., :reach] = inner[..., :1]
-        padded[..., -reach:] = inner[..., -1:]
-        return padded.detach()  # Autograd lets nobody change a view in place.
+        extended[..., :reach] = inner[..., :1]
+        extended[..., -reach:] = inner[..., -1:]
+        return extended.detach()  # Autograd lets nobody change a view in place.
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -18,6 +18,7 @@ from recon.runtime.digests import digest
 BLOCK_BYTES = 2**20
 CACHED_BYTES = 2**20  # A smaller file is hashed about as quickly as its hash is looked up.
 SETTLED_SECONDS = 2  # Some file systems tell the time so coarsely that a younger file could change unseen.
+KNOWN: dict[str, str] = {}  # hashes by the version of their file, as a run's index has them
 
 
 def of_file(path: Path) -> str:
@@ -28,11 +29,22 @@ def of_file(path: Path) -> str:
     if not os.path.isfile(path):
         return ""
     try:
-        status = path.stat()
-        is_settled = time.time() - status.st_ctime > SETTLED_SECONDS
-        return _cached(path) if is_settled and status.st_size >= CACHED_BYTES else _hashed(path)
+        if version := version_of(path):
+            return KNOWN.get(version) or (
+                _cached(path, version) if path.stat().st_size >= CACHED_BYTES else _hashed(path)
+            )
+        return _hashed(path)
     except OSError as error:
         raise ReconError(f"{path}: cannot be read ({error.strerror})") from None
+
+
+def version_of(path: Path) -> str:
+    """It changes whenever the file does. It is empty for a file that is missing, or too new to be sure of that."""
+    with suppress(OSError):
+        status = path.stat()
+        if time.time() - status.st_ctime > SETTLED_SECONDS:
+            return digest(os.path.abspath(path), status.st_ino, watch.stamp(path))[:32]
+    return ""
 
 
 def _is_hidden(path: Path, folder: Path) -> bool:
@@ -47,9 +59,8 @@ def _hashed(path: Path) -> str:
     return result.hexdigest()
 
 
-def _cached(path: Path) -> str:
+def _cached(path: Path, version: str) -> str:
     """A data set may have terabytes, so each version of a large file is read for this only once."""
-    version = digest(os.path.realpath(path), path.stat().st_ino, watch.stamp(path))
     entry = Path(get_cache_dir(), "recon", "contents", version)
     with suppress(OSError):
         known, newline, _ = entry.read_text().partition("\n")

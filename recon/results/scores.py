@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+import torch
 from tabulate import tabulate
 from torch import Tensor
 
@@ -25,6 +26,7 @@ from recon.metrics.quality import (
 from recon.metrics.tasks import FULLY_SAMPLED, Tally, TaskScorer, tallies
 from recon.physics.cropping import cut
 from recon.results.caveats import as_text
+from recon.runtime.devices import CPU
 from recon.structures import Reconstruction
 from recon.structures.names import ERROR
 from recon.structures.tasks import TASKS
@@ -65,10 +67,12 @@ class Scorer:
     regions: Regions = Regions()
     error_factor: float = 0.0
     tasks: TaskScorer = TaskScorer()
+    device: torch.device = CPU  # where the images are compared
 
     def __call__(self, result: Reconstruction) -> VolumeScores:
         target = target_of(result)
-        image = scored_part(result, "image")
+        target = None if target is None else target.to(self.device)
+        image = scored_part(result, "image").to(self.device)
         further, on_outputs = by_domain(self.further)
         of_model = {} if target is None else score_volume(image, target, further)
         if of_model and (result.targets or not result.classes):
@@ -85,8 +89,9 @@ class Scorer:
         )
         if target is None or not self.is_test:
             return scores
-        zero_filled = scored_part(result, "zero_filled")
-        by_region = score_regions([image, zero_filled], target, self.regions.of(result))
+        zero_filled = scored_part(result, "zero_filled").to(self.device)
+        regions = ((name, region.to(self.device)) for name, region in self.regions.of(result))
+        by_region = score_regions([image, zero_filled], target, regions)
         return replace(
             scores,
             zero_filled=score_volume(zero_filled, target, further),

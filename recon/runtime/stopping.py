@@ -19,6 +19,7 @@ from recon.files.local import write_json, writing
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP)
 STOP_FILE = "STOP"
+BY_FILE = "the stop file"  # as the reason for a stop
 OUTCOME_FILE = "outcome.json"
 POLL_SECONDS = 0.25
 ORPHAN_SECONDS = 20  # A last save may take so long once the launcher has gone.
@@ -30,7 +31,7 @@ _LAUNCHER = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 
 class Suspended(SystemExit):
-    """The job saved its work and left on request. That is no failure, so the exit status is 0."""
+    """The job saved its work and left on request. That is no failure, so the exit status is 0 by default."""
 
 
 class Interrupted(BaseException):
@@ -165,7 +166,7 @@ class StopRequest:
 
             with suppress(OSError):
                 if not self and self.file.exists():
-                    self.reason = "the stop file"
+                    self.reason = BY_FILE
                     has_told_the_others = True
                 elif self and not has_told_the_others and _LAUNCHER is not None:
                     has_told_the_others = True

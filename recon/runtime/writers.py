@@ -1,6 +1,5 @@
 """metrics.jsonl, TensorBoard and W&B. A resume winds the first two back, so that no step appears twice."""
 
-import importlib
 import json
 import os
 from collections.abc import Mapping
@@ -10,18 +9,12 @@ from typing import Any
 import numpy as np
 
 from recon import distributed
-from recon.errors import ReconError, printable
+from recon.errors import printable
 from recon.files.local import writing
+from recon.runtime.wandb_run import WandbRun
 
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
-
-
-def require_wandb() -> Any:
-    try:
-        return importlib.import_module("wandb")
-    except ImportError:
-        raise ReconError('WANDB.ENABLE needs an extra: pip install "recon-mri[wandb]"') from None
 
 
 class Writers:
@@ -32,7 +25,7 @@ class Writers:
         self.folder = folder
         self.active = distributed.is_main()
         self.board = None
-        self.wandb: Any = None
+        self.wandb: WandbRun | None = None
         for path in self._files():
             if path.name in sizes:
                 os.truncate(path, min(sizes[path.name], path.stat().st_size))
@@ -43,19 +36,11 @@ class Writers:
 
             self.board = EventFile(folder / TENSORBOARD)
 
-    def start_wandb(self, run_id: str, project: str, mode: str, settings: Mapping[str, Any]) -> None:
-        """It gets the curves and these settings, but no picture and no line of the log."""
+    def start_wandb(self, run_id: str, project: str, mode: str, settings: Mapping[str, Any]) -> str:
+        """Returns the ID under which the run goes on there."""
         if self.active:
-            self.wandb = require_wandb().init(
-                id=run_id,
-                resume="allow" if mode == "online" else None,
-                project=project,
-                mode=mode,
-                dir=str(self.folder),
-                config=dict(settings),
-                settings={"console": "off", "x_disable_meta": True, "disable_git": True, "silent": True},
-            )
-            self.wandb.define_metric("*", step_metric="step")  # Its own counter cannot go back after a resume.
+            self.wandb = WandbRun(run_id, project, mode, self.folder, settings)
+        return self.wandb.id if self.wandb else run_id
 
     def _files(self) -> list[Path]:
         return [*self.folder.glob(METRICS), *self.folder.glob(f"{TENSORBOARD}/events.out.*")] if self.active else []
@@ -89,9 +74,12 @@ class Writers:
         if self.board:
             self.board.images({_tag(prefix, name): image for name, image in images.items()}, step)
 
-    def close(self) -> None:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self.wandb:
-            self.wandb.finish()
+            self.wandb.finish(has_failed=isinstance(error, Exception))
 
 
 def _tag(*parts: str) -> str:

@@ -80,7 +80,7 @@ class Sample:
         return self.in_time(lambda x: x.narrow(-3, start, count))
 
     def to(self, device: torch.device) -> "Sample":
-        return self.map(lambda x: x.to(device, non_blocking=device.type == "cuda"))
+        return self.map(lambda x: x.to(device, non_blocking=x.is_cpu))
 
     def pin_memory(self) -> "Sample":
         return self.map(lambda x: x.pin_memory() if x.is_cpu else x)

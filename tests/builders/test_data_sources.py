@@ -229,3 +229,11 @@ def test_evaluation_masks_and_the_rule_for_the_calibration_region(run, tmp_path)
         helpers.reconstruction(run(*words, f"INPUT.CALIBRATION={x}", out=x), "u.h5") for x in ("widest", "fastmri")
     )
     assert helpers.relative_error(widest, fastmri) > 1e-3
+
+
+def test_the_ends_of_a_volume_can_be_left_out_of_training(run, refused, tmp_path):
+    data = kspace(5)
+    data[[0, 4]] = np.nan
+    words = [*RIM, "DATA.TRAIN", write_scan(tmp_path / "a.h5", data)]
+    assert "Training on 3 slices" in (run(*words, "DATA.TRAIN_SKIP_SLICES=1") / "stdout.log").read_text()
+    assert "leaves none of the 5 slices" in refused(*words, "DATA.TRAIN_SKIP_SLICES=3", out="other")

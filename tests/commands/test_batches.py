@@ -166,6 +166,6 @@ def test_two_ranks_prepare_what_one_does(with_large_scans, tool, tmp_path):
     assert done.returncode
     assert "slice 59 holds NaN" in done.stderr
     assert done.stdout.count("written") == 4
-    assert sorted(path.name for path in (tmp_path / "two").iterdir()) == ["a.h5", "b.h5", "c.h5", "large.h5"]
-    for path in (tmp_path / "one").iterdir():
+    assert [path.name for path in helpers.visible(tmp_path / "two")] == ["a.h5", "b.h5", "c.h5", "large.h5"]
+    for path in helpers.visible(tmp_path / "one"):
         assert np.array_equal(helpers.read(path, "kspace"), helpers.read(tmp_path / "two" / path.name, "kspace"))

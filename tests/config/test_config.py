@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import yaml
 from helpers import ROOT, ZERO_FILLED
 from hypothesis import given
@@ -15,6 +16,7 @@ from recon.config.parsing import read_layers
 from recon.errors import ReconError
 from recon.models.base import MODELS
 from recon.optimizer import OPTIMIZERS
+from recon.runtime import devices
 from recon.stages.augment import TRANSFORMS
 
 
@@ -198,7 +200,7 @@ def test_print_config(capsys):
 
 
 def test_more_processes_than_gpus(refused, monkeypatch):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.accelerator.current_accelerator", lambda **_: torch.device("cuda"))
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     message = refused(*ZERO_FILLED, "DEVICE", "auto")
@@ -208,11 +210,11 @@ def test_more_processes_than_gpus(refused, monkeypatch):
 
 
 def test_the_local_rank_picks_the_gpu(monkeypatch):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.accelerator.current_accelerator", lambda **_: torch.device("cuda"))
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     for name, value in {"LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1", "RANK": "3"}.items():
         monkeypatch.setenv(name, value)
-    assert str(recon.distributed.pick_device("auto")) == "cuda:1"
+    assert str(devices.pick("auto")) == "cuda:1"
 
 
 def test_the_reference_is_current():

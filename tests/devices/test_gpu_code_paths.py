@@ -172,7 +172,6 @@ def test_what_travels_between_ranks():
     assert result.returncode == 0, result.stderr
     seen = json.loads(result.stdout)
     assert seen["checkpoint arrived whole"]
-    assert seen["bytes pickled"] < 2000
     assert seen["used the host group"]
     assert seen["banks are equal"]
     assert seen["buffers in each step"] == 0

@@ -102,12 +102,20 @@ def test_compiled_gradients_equal_the_plain_ones(variant, option, device, within
 @pytest.fixture
 def launch(device, tmp_path):
     """Trains under DDP, on two GPUs if there are two. A single process forms a group of its own."""
-    processes = min(torch.cuda.device_count(), 2) if device.type == "cuda" else 1
+    processes = 1 if device.type == "cpu" else min(torch.get_device_module(device).device_count(), 2)
     backend = "nccl" if device.type == "cuda" else "gloo"
 
     def launch(*words):
         out = tmp_path / "launched"
-        torchrun(processes, *TRAINING, f"DEVICE={device.type}", f"DIST_BACKEND={backend}", *words, "OUTPUT_DIR", out)
+        torchrun(
+            processes,
+            *TRAINING,
+            f"DEVICE={device.type}",
+            f"DIST_BACKEND={backend if processes == 1 else 'auto'}",
+            *words,
+            "OUTPUT_DIR",
+            out,
+        )
         assert f"on {device.type}, joined by {backend}" in (out / "stdout.log").read_text()
         return out
 

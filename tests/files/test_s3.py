@@ -1,10 +1,12 @@
 """s3:// through boto3, against moto's server on this machine's loopback."""
 
+import itertools
 import shutil
 import uuid
 
 import helpers
 import pytest
+import soak
 from helpers import TINY, ZERO_FILLED, scores, write, write_scan
 from my_lab import Eventful, at_call
 from sequences import gradient_echo, recorded
@@ -161,3 +163,46 @@ def test_mistakes_take_one_line(refused, bucket, monkeypatch):
     assert "NoSuchBucket" in refused("OUTPUT_DIR=s3://no-such-bucket/run")
     monkeypatch.setenv("AWS_PROFILE", "nobody")
     assert "profile (nobody) could not be found" in refused(f"DATA.TRAIN={bucket}/data")
+
+
+@pytest.fixture
+def outage(monkeypatch):
+    """While it holds anything, the client's endpoint is a port on which nobody listens."""
+    is_on, store = [], s3.store
+    dead = s3.S3Store(boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{helpers.free_port()}"))
+    monkeypatch.setattr(s3, "store", lambda *profile: dead if is_on else store(*profile))
+    return is_on
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("ends", [True, False])
+def test_an_outage_ends_no_training(run, refused, bucket, outage, tmp_path, monkeypatch, ends):
+    words, calls = [*EVENTFUL, "TEST.ENABLE=False", "DATA.VAL=[]"], itertools.count(1)
+    actions = {4: lambda: outage.append(True), **({10: outage.clear} if ends else {})}
+    with monkeypatch.context() as patch:
+        patch.setattr(Eventful, "event", lambda _: actions.get(next(calls), bool)())
+        if not ends:
+            assert "the same command on this node sends it" in refused(*words, f"OUTPUT_DIR={bucket}/run")
+            outage.clear()
+        run(*words, f"OUTPUT_DIR={bucket}/run")
+    remote = bucket.get("run", tmp_path / "remote")
+    log = (remote / "stdout.log").read_text()
+    assert "the next save tries again" in log
+    assert "Resuming from" not in log
+    assert outcome(remote)["outcome"] == "finished"
+    assert soak.results(remote) == soak.results(run(*words))
+    assert len(list(remote.glob("checkpoints/*"))) == 2
+
+
+@pytest.mark.slow
+def test_a_run_that_went_on_elsewhere_is_not_overwritten(run, refused, bucket, outage, tmp_path, monkeypatch):
+    words, calls = [*EVENTFUL, "TEST.ENABLE=False", "DATA.VAL=[]", f"OUTPUT_DIR={bucket}/run"], itertools.count(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Eventful, "event", lambda _: next(calls) == 4 and outage.append(True))
+        refused(*words)
+    outage.clear()
+    with monkeypatch.context() as patch:
+        patch.setenv("FVCORE_CACHE", str(tmp_path / "other node"))
+        run(*words, "SOLVER.MAX_EPOCH=6")
+    run(*words, "SOLVER.MAX_EPOCH=6")
+    assert "already" in (bucket.get("run", tmp_path / "remote") / "stdout.log").read_text().rpartition("process(es)")[2]

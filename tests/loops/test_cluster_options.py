@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import helpers
 import pytest
@@ -88,3 +89,37 @@ def test_remote_mistakes(refused, bucket):
     assert "no iopath handler" in refused("DATA.TRAIN=nowhere://data")
     assert "bucket://none.h5" in refused("PATH_HANDLERS=my_lab.Bucket", "DATA.TRAIN=bucket://none.h5")
     assert "needs a GPU" in refused("DIST_BACKEND=nccl")
+
+
+@pytest.fixture
+def wandb(monkeypatch, tmp_path):
+    """The real client, whose server is a port on which nobody listens."""
+    client = pytest.importorskip("wandb", reason="the extra wandb is not installed")
+    settings = dict.fromkeys(("CACHE_DIR", "CONFIG_DIR", "DATA_DIR"), tmp_path)
+    settings |= {"ERROR_REPORTING": "false", "API_KEY": "0" * 40, "INIT_TIMEOUT": 2}
+    for name, value in (settings | {"BASE_URL": f"http://127.0.0.1:{helpers.free_port()}"}).items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    yield client
+    client.teardown()
+
+
+WITH_WANDB = ["MODEL.MODEL_NAME=my_lab.MyNet", "WANDB.ENABLE=True", "TEST.ENABLE=False"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_without_its_server_wandb_keeps_the_curves_offline(run, wandb):
+    out = run(*WITH_WANDB)
+    assert "wandb sync" in (out / "stdout.log").read_text()
+    assert list(out.glob("wandb/offline-run-*/*.wandb"))
+
+
+def test_a_deleted_wandb_run_gets_a_new_id_and_a_failure_its_status(run, refused, wandb, monkeypatch, tmp_path):
+    started = mock.Mock()
+    deleted = wandb.errors.CommError("run x was previously created and deleted; try a new run id")
+    monkeypatch.setattr(wandb, "init", init := mock.Mock(side_effect=[deleted, started, started]))
+    out = run(*WITH_WANDB)
+    first, second = (call.kwargs["id"] for call in init.call_args_list)
+    assert first != second == stored(out)["run_id"]
+    refused(*WITH_WANDB, "SOLVER.BASE_LR=1e30", out="diverges")
+    assert started.finish.call_args_list == [mock.call(exit_code=0), mock.call(exit_code=1)]

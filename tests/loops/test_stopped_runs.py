@@ -40,8 +40,9 @@ def test_a_stopped_test_keeps_only_what_is_still_true(run, tmp_path, monkeypatch
     for seed in range(3):
         write_scan(tmp_path / f"data/{seed}.h5", seed=seed)
         write(tmp_path / f"maps/{seed}.h5", maps=helpers.noise(2, 3, 24, 32))
-    source = write(tmp_path / "data/parts/1.h5", raw=kspace())
+    source = tmp_path / "data/parts/1.h5"
     if change == "source":
+        write(source, raw=kspace())
         write(tmp_path / "data/1.h5", kspace=h5py.ExternalLink("parts/1.h5", "raw"))
     torch.save(edited.Net().state_dict(), tmp_path / "weights.pt")
     words = ["MODEL.MODEL_NAME=edited.Net", "TRAIN.ENABLE=False", f"TEST.CHECKPOINT_FILE_PATH={tmp_path}/weights.pt"]

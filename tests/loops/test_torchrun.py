@@ -7,10 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from itertools import combinations
 from pathlib import Path
 
 import helpers
+import nodes
 import numpy as np
 import psutil
 import pytest
@@ -47,7 +49,15 @@ def uneven(tmp_path):
         write_scan(tmp_path / f"data/{seed}.h5", slices=slices, coils=coils, columns=columns, seed=seed)
     data = [f"DATA.{split}={tmp_path / 'data'}" for split in ("TRAIN", "VAL", "TEST")]
     maps = ["MODEL.MAP_NET.ENABLE=True", "MODEL.MAP_NET.CHANNELS=2", "MODEL.MAP_NET.POOLS=1"]
-    return [*RIM, *data, *maps, "TRAIN.BATCH_SIZE=5", "SOLVER.OPTIMIZING_METHOD=sgd", "SOLVER.LR_POLICY=constant"]
+    return [
+        *RIM,
+        *data,
+        helpers.OVERLAP,
+        *maps,
+        "TRAIN.BATCH_SIZE=5",
+        "SOLVER.OPTIMIZING_METHOD=sgd",
+        "SOLVER.LR_POLICY=constant",
+    ]
 
 
 def assert_alike(folder, reference, data):
@@ -116,9 +126,7 @@ def test_a_bad_sample_on_one_rank_is_reported_once(tmp_path):
     data[1, 0, 0, 0] = np.inf
     with np.errstate(all="ignore"):
         path = write_scan(tmp_path / "a.h5", data)
-    result = torchrun(
-        2, *RIM, "DATA.TEST", f"[simulated,{path}]", "DATA.TRAIN", path, "OUTPUT_DIR", tmp_path, check=False
-    )
+    result = torchrun(2, *RIM, "DATA.TRAIN", path, "OUTPUT_DIR", tmp_path, check=False)
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
     assert result.returncode
     assert "a.h5, slice 1" in line
@@ -263,3 +271,12 @@ def test_a_rank_whose_data_never_comes_does_not_keep_the_others_from_saving(spaw
     for name in ("out", "unbroken"):
         torchrun(2, *words, "OUTPUT_DIR", tmp_path / name)
     soak.assert_same_run(tmp_path / "out", tmp_path / "unbroken")
+
+
+def test_a_node_leaves_and_comes_back(tmp_path):
+    try:
+        with ExitStack() as stack:
+            nodes.linked_nodes(stack, tmp_path)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("this user may not link network namespaces")
+    assert "in the weights" in nodes.soak_nodes(tmp_path, ["terminate"])

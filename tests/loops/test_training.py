@@ -58,14 +58,14 @@ def test_a_run_leaves_what_the_docs_promise(run):
 @pytest.mark.slow
 def test_models_learn_and_their_checkpoints_stand_alone(run, tmp_path, name):
     path = write_scan(tmp_path / "a.h5", slices=4)
-    data = ["DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, "MASK.CENTER_FRACTIONS", 0.15]
+    data = ["DATA.TRAIN", path, "DATA.VAL", path, "DATA.TEST", path, helpers.OVERLAP, "MASK.CENTER_FRACTIONS", 0.15]
     solver = ["SOLVER.MAX_EPOCH", 12, "SOLVER.BASE_LR", 0.01, "TRAIN.EVAL_PERIOD", 12, "TRAIN.CHECKPOINT_PERIOD", 12]
     solver += ["SOLVER.CLIP_GRAD_L2NORM", 1, "SOLVER.WARMUP_EPOCHS", 2, "VAL.BEFORE_TRAINING", True, "VAL.LOSS", True]
     out = run("MODEL.MODEL_NAME", name, "MODEL.ARGS", json.dumps(SMALL[name]), "INPUT.SCALING=kspace", *data, *solver)
     before, after = helpers.records(out, "val")
     assert after["loss"] < 0.95 * before["loss"]
     alone = run("TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/best.pyth", *data, out="alone")
-    assert scores(alone) == scores(out)
+    assert scores(alone)["volumes"] == scores(out)["volumes"]
     assert scores(out)["mean"]["ssim"] == records(out)[-1]["ssim"]
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 import release_runs
 import torch
-from helpers import FIXTURES, kspace, line_mask, records, relative_error
+import yaml
+from helpers import FIXTURES, ROOT, kspace, line_mask, records, relative_error
 from internals import head
 from release_runs import COMMANDS, RUNS, STORED
 
@@ -27,6 +28,8 @@ CORRECTED = {
     "calgary": {"MASK.TYPE": "calgary", "MASK.CENTER_FRACTIONS": [34]},
     "cmrxrecon": {"MASK.TYPE": "cmrxrecon_uniform", "MASK.CENTER_FRACTIONS": [24]},
 }
+# DIRECT's recipes took its batch for the global one, and lacked the flips of its vSHARP.
+BY_THE_BATCH_OF_A_GPU = ("TRAIN.BATCH_SIZE", "SOLVER.WARMUP_STEPS", "SOLVER.STEP_SIZE", "SOLVER.MAX_STEPS", "AUG.")
 
 # The release itself moves by up to 1e-5 under other vector instructions, or when its input is changed by rounding.
 TOLERANCE = 2e-4
@@ -106,10 +109,20 @@ def test_keys_keep_their_defaults_and_choices():
         assert {option: found[f"MODEL.ARGS.{option}"] for option in options} == options
 
 
+def lineage_of(name):
+    bases = yaml.safe_load((ROOT / "configs" / name).read_text()).get("_BASE_", [])
+    return [name, *(each for base in np.ravel(bases) for each in lineage_of(base))]
+
+
 @pytest.mark.parametrize("name", INTERFACE["configs"])
 def test_bundled_configs_say_what_they_said(name):
     corrected = next((changes for start, changes in CORRECTED.items() if name.startswith(start)), {})
-    assert settings(file=name).items() >= (INTERFACE["keys"] | INTERFACE["configs"][name] | corrected).items()
+    found, expected = settings(file=name), INTERFACE["keys"] | INTERFACE["configs"][name] | corrected
+    if "direct_recipe.yaml" in lineage_of(name):
+        expected = {key: value for key, value in expected.items() if not key.startswith(BY_THE_BATCH_OF_A_GPU)}
+    if name == "promptmr.yaml":
+        expected |= {"MODEL.ARGS.adjacent": 3, "MODEL.ARGS.attention": False}
+    assert found.items() >= expected.items()
 
 
 def test_a_checkpoint_opens_and_resumes(run, tmp_path):

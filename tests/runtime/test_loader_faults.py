@@ -54,7 +54,7 @@ def test_batches_go_by_pipe_where_no_memory_can_be_shared(run, tmp_path):
 @pytest.mark.slow
 def test_a_tiny_dev_shm_is_no_obstacle(run, tmp_path):
     path = write_scan(tmp_path / "a.h5", slices=12, coils=32, rows=64, columns=64)
-    words = [*RIM, "DATA.TRAIN", path, "TEST.ENABLE=False"]
+    words = [*RIM, "DATA.TRAIN", path, "DATA.VAL=simulated", "TEST.ENABLE=False"]
     result = helpers.on_a_small_disk("/dev/shm", 64, *words, "DATA_LOADER.NUM_WORKERS=2", "OUTPUT_DIR", tmp_path / "a")
     assert result.returncode == 0, result.stderr
     assert_same_run(tmp_path / "a", run(*words))

@@ -1,17 +1,21 @@
 """Ways to run any model that leave its results as they are: in less memory, or compiled."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from recon.models.base import needs_of
 from recon.models.blocks.batch_norm import batch_norms
 
-# All networks of a class share one allowance of graphs, for their widths, modes and shapes. torch's own is 8.
+# A model, or all networks of a class, may have this many graphs, for their modes and shapes. torch's own is 8.
 GRAPHS = 64
+COMPILED_WHOLE = "recon_compiled_whole"
 
 
 def _parts(module: nn.Module) -> list[nn.Module]:
@@ -53,23 +57,41 @@ def save_memory(model: nn.Module) -> None:
         part.forward = partial(_recomputed, type(part).forward, part)
 
 
-def compile_networks(model: nn.Module) -> None:
-    """Compiles the submodules that are marked `real_valued`. Inductor has no code for complex operators."""
-    settings = torch._dynamo.config
-    settings.recompile_limit = max(settings.recompile_limit, GRAPHS)
-    _compile(model)
-
-
-def _compile(module: nn.Module) -> None:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Each shape gets a graph of its own.
 
     Inductor fails on a U-Net's graph for all shapes, and a recomputed block must run the very graph of its first pass.
     """
-    is_recomputed = "forward" in vars(module)
+    return torch.compile(function, dynamic=False)
+
+
+def compile_model(model: nn.Module) -> None:
+    """The whole model, with its physics. Where that cannot be one graph, its `real_valued` networks alone."""
+    settings = torch._dynamo.config
+    settings.recompile_limit = max(settings.recompile_limit, GRAPHS)
+    # Inductor fuses the real parts of the graph, and runs torch's own kernels for the complex ones.
+    warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex")
+    if needs_of(model).own_objective or any(map(_recomputes_statistics, model.modules())):
+        _compile_networks(model)
+    else:
+        model.compile(dynamic=False)
+        setattr(model, COMPILED_WHOLE, True)
+
+
+def is_compiled_whole(model: nn.Module) -> bool:
+    return hasattr(model, COMPILED_WHOLE)
+
+
+def _recomputes_statistics(module: nn.Module) -> bool:
+    """The compiler cannot recompute a layer that changes its buffers."""
+    return "forward" in vars(module) and bool(batch_norms(module))
+
+
+def _compile_networks(module: nn.Module) -> None:
     if not getattr(module, "real_valued", False):
         for child in module.children():
-            _compile(child)
-    elif is_recomputed and batch_norms(module):  # The compiler cannot recompute a layer that changes its buffers.
-        module.forward = partial(_recomputed, torch.compile(type(module).forward, dynamic=False), module)
+            _compile_networks(child)
+    elif _recomputes_statistics(module):
+        module.forward = partial(_recomputed, compiled(type(module).forward), module)
     else:
         module.compile(dynamic=False)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from recon.models.base import require_positive
 from recon.physics import tiling
 from recon.physics.algebra import nonzero
+from recon.physics.encoding.fourier import PLANE
 
 NORM_EPSILON = 1e-5  # This is torch's default, which the peers' weights were trained with.
 LEAK = 0.2
@@ -17,13 +18,23 @@ LEAK = 0.2
 
 def normalise_and_activate(x: Tensor) -> Tensor:
     """Instance normalisation, then a leaky ReLU."""
-    is_one_pixel = x.shape[2:].numel() == 1  # torch refuses that.
-    if tiling.is_tuned_for(x) or is_one_pixel:
-        return _with_channels_last(x)
-    return F.leaky_relu_(F.instance_norm(x, eps=NORM_EPSILON), LEAK)
+    if tiling.is_tuned_for(x) and not torch.compiler.is_compiling():
+        return _in_lines(x)
+    return F.leaky_relu_(_normalised(x), LEAK)
 
 
-def _with_channels_last(x: Tensor) -> Tensor:
+def _normalised(x: Tensor) -> Tensor:
+    """In few kernels, and in the layout that it has. torch's instance_norm returns the channels first."""
+    has_pixels = x.shape[2:].numel() > 1  # torch's own layers refuse a single one.
+    if has_pixels and len(x) == 1:
+        return F.batch_norm(x, None, None, training=True, eps=NORM_EPSILON)
+    if has_pixels and x.is_contiguous():
+        return F.instance_norm(x, eps=NORM_EPSILON)
+    variance, mean = torch.var_mean(x.float(), PLANE, correction=0, keepdim=True)
+    return ((x - mean) * (variance + NORM_EPSILON).rsqrt()).to(x.dtype)
+
+
+def _in_lines(x: Tensor) -> Tensor:
     """The same in more operations, which on a CPU cost less than the two reorderings of torch's instance_norm.
 
     Its group_norm loses digits in this layout.
@@ -74,7 +85,7 @@ def _grown_like(x: Tensor, skip: Tensor) -> Tensor:
     if x.shape == skip.shape:
         return x
     missing = [wanted - size for wanted, size in zip(skip.shape[2:], x.shape[2:], strict=True)]
-    return F.pad(x, [side for n in reversed(missing) for side in (0, n)], "reflect")
+    return tiling.padded(x, [side for n in reversed(missing) for side in (0, n)], "reflect")
 
 
 def _on_all(conv: nn.Module, inputs: Sequence[Tensor]) -> Tensor:

@@ -20,7 +20,7 @@ test-slow: $(VENV)/.dev
 
 # On a second device that keeps CUDA's rules, and needs only g++.
 test-device: $(VENV)/.dev
-	$(PYTEST) --device gpu tests/devices
+	$(PYTEST) --device gpu -m device tests/devices
 
 test-all: test test-slow test-device
 

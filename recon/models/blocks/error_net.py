@@ -34,7 +34,8 @@ class ErrorNet(nn.Module):
         """From [N, signs, H, W] sizes of differences and other [N, features, H, W] to the [N, 1, H, W] error."""
         power = _halved(signs.square())
         along_rows = power.mean(-1, keepdim=True).expand_as(power)  # A row folds over onto itself.
-        x = self.stem(torch.cat([on_log_scale(power.sqrt()), on_log_scale(along_rows.sqrt()), _halved(features)], 1))
+        x = torch.cat([on_log_scale(power.sqrt()), on_log_scale(along_rows.sqrt()), _halved(features)], 1)
+        x = self.stem(x.contiguous(memory_format=torch.channels_last))
         logarithm = _resized(self.head(self._level(x, 0)).float(), like=signs)
         return TYPICAL * logarithm.clamp(max=6).exp()
 

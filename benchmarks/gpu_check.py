@@ -18,8 +18,12 @@ import torch
 from defusedxml import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "tests"))
+import second_device  # noqa: E402
+
 COMPARISONS = "tests/devices/test_on_device.py"
 TIMED_CASES = ("gradient", "rim", "rim_train", "varnet")
+SMALL_SLICE = ("--shape", "4", "64", "64")  # Without a GPU the times mean nothing, and the check is of the steps.
 MAX_TEST_PROCESSES = 8  # Each holds a CUDA context.
 GRACE_SECONDS = 15  # An interrupted program gets so long to write what it has.
 PASSED, SKIPPED, FAILED, LATE = "passed", "skipped", "FAILED", "OUT OF TIME"
@@ -83,15 +87,32 @@ class Checker:
         if not all(map(importlib.util.find_spec, ("direct", "fastmri"))):
             return [Row("speed beside the peers", SKIPPED, "`make peers` installs them")]
         status = self.python("timings", "benchmarks/speed.py", *TIMED_CASES, f"--device={self.device}", "--rounds=1")
-        lines = [line for line in (self.folder / "timings.log").read_text().splitlines() if line.startswith("| ")]
         rows = []
-        for line in lines[1:]:
-            work, seconds, speed_up, memory, _, error = (cell.strip() for cell in line.strip("|").split("|"))
+        for work, seconds, speed_up, memory, _, error in self.printed_table("timings"):
             figures = f"{seconds} s = {speed_up.split()[0]}; MiB {memory}; error {error}"
-            rows.append(Row(f"speed, recon / peer: {work}", PASSED if float(error) < 1e-2 else FAILED, figures))
-        if status != 0:
-            rows.append(Row("the rest of timings", LATE if status is None else FAILED))
-        return rows
+            rows.append(Row(f"speed, recon / peer: {work}", verdict_on(error), figures))
+        return rows + unless_finished("timings", status)
+
+    def ways(self):
+        shape = () if self.device == "cuda" else SMALL_SLICE
+        status = self.python("ways", "benchmarks/ways.py", f"--device={self.device}", *shape)
+        rows = []
+        for step, seconds, speed_up, warm_up, error in self.printed_table("ways"):
+            figures = f"{seconds} s = {speed_up}; {warm_up} s to start; error {error}"
+            rows.append(Row(f"training step: {step}", verdict_on(error), figures))
+        return rows + unless_finished("ways", status)
+
+    def printed_table(self, name):
+        lines = [line for line in (self.folder / f"{name}.log").read_text().splitlines() if line.startswith("| ")]
+        return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines[1:]]
+
+
+def verdict_on(error):
+    return PASSED if float(error) < 1e-2 else FAILED
+
+
+def unless_finished(name, status):
+    return [] if status == 0 else [Row(f"the rest of {name}", LATE if status is None else FAILED)]
 
 
 def interrupt(process):
@@ -122,20 +143,22 @@ def table(heading, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--minutes", type=float, help="default: 8 on a GPU, and no limit on the CPU")
+    parser.add_argument("--device", choices=("cuda", "gpu", "cpu"), default="cuda", help="gpu is tests/second_device")
+    parser.add_argument("--minutes", type=float, help="default: 8 on a GPU, and no limit elsewhere")
     parser.add_argument("--out", type=Path, default=ROOT / "output/gpu_check", help="a folder for the table and logs")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
-        sys.exit(f"error: torch {torch.__version__} sees no GPU; `make gpu-check DEVICE=cpu` needs none")
+        sys.exit(f"error: torch {torch.__version__} sees no GPU; `make gpu-check DEVICE=gpu` needs none")
     minutes = args.minutes or (8 if args.device == "cuda" else float("inf"))
-    hardware = torch.cuda.get_device_name() if args.device == "cuda" else "the CPU"
+    if args.device == "gpu":
+        second_device.install()
+    hardware = "the CPU" if args.device == "cpu" else torch.get_device_module(args.device).get_device_name()
     args.out.mkdir(parents=True, exist_ok=True)
 
     began = time.monotonic()
     checker = Checker(args.device, args.out.resolve(), minutes)
     rows = []
-    for part in (checker.comparisons, checker.other_tests, checker.timings):
+    for part in (checker.comparisons, checker.other_tests, checker.timings, checker.ways):
         rows += part()
         heading = f"On {hardware}, with torch {torch.__version__}, in {time.monotonic() - began:.0f} s."
         (args.out / "table.md").write_text(table(heading, rows), encoding="utf-8")

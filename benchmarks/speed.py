@@ -15,11 +15,11 @@ import torch
 import recon
 from recon.builders.components import build_solver
 from recon.coils.maps import normalise
+from recon.hardware.devices import peak_memory_mib
 from recon.masks.masking import Masking
 from recon.meters import count_flops
 from recon.models.base import pipeline_of
 from recon.models.blocks.execution import save_memory
-from recon.runtime.devices import peak_memory_mib
 from recon.simulation.phantom import Canvas, head
 from recon.simulation.volumes import acquire
 from recon.structures import Sample

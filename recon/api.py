@@ -20,6 +20,7 @@ from recon.formats.in_memory import ArrayLike
 from recon.formats.outputs import affine_of
 from recon.formats.plausibility import Use
 from recon.formats.scans import target_of
+from recon.hardware.devices import CPU
 from recon.inference.pipeline import check_maps, is_maps_folder, prepare_volume, with_espirit_for
 from recon.inference.reconstructor import Reconstructor, acquired_dataset
 from recon.masks.sampling import own_sampling
@@ -28,7 +29,6 @@ from recon.options import NON_CARTESIAN
 from recon.physics import Measurement
 from recon.physics.encoding.non_cartesian import Trajectory
 from recon.provenance import contents
-from recon.runtime.devices import CPU
 from recon.runtime.logs import heed
 from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Sample, Volume

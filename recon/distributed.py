@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from recon.errors import ReconError, summarise
 from recon.files.local import write_text
-from recon.runtime import devices, network
+from recon.hardware import devices, network
 
 T = TypeVar("T")
 START_TIMEOUT = timedelta(minutes=10)

@@ -18,6 +18,7 @@ from recon.builders.result_folder import begin_test, end_test, saved_sets_of
 from recon.builders.sets import EvaluationSet
 from recon.builders.testing import TestPlan, plan_test
 from recon.config.node import for_job
+from recon.hardware import devices
 from recon.inference.reconstructor import Reconstructor, with_sampler
 from recon.job import running, shared_map
 from recon.loader import balance
@@ -28,7 +29,6 @@ from recon.results import pictures, scores
 from recon.results.error_bound import calibrated_factor
 from recon.results.saved_volumes import BASELINES, SavedVolumes
 from recon.results.scores import Scorer, VolumeScores
-from recon.runtime import devices
 from recon.runtime.logs import logger, progress_logger
 from recon.runtime.progress import progress_bar
 from recon.runtime.stopping import Suspended

@@ -19,8 +19,8 @@ from recon.config.node import Config
 from recon.errors import ReconError, first_line, is_out_of_memory
 from recon.files.local import remove_partial_files
 from recon.files.mirror import Mirror
+from recon.hardware import devices
 from recon.physics import numerics
-from recon.runtime import devices
 from recon.runtime.logs import logger, logging_to, versions
 from recon.runtime.progress import counted
 from recon.runtime.stopping import BY_FILE, Interrupted, Outcome, StopRequest, Suspended, waiting

@@ -9,7 +9,8 @@ import torch
 
 from recon import distributed
 from recon.errors import summarise
-from recon.runtime import devices, stopping
+from recon.hardware import devices
+from recon.runtime import stopping
 from recon.runtime.arena import Arena
 from recon.runtime.digests import derive_seed
 from recon.runtime.workers import Pool, ReadBatch

@@ -13,7 +13,7 @@ from fvcore.common.timer import Timer
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from recon.runtime import devices
+from recon.hardware import devices
 
 
 def parameter_table(model: nn.Module) -> str:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from recon import distributed
 from recon.errors import ReconError, summarise
+from recon.hardware import devices
+from recon.hardware.devices import Readback
 from recon.inference.objective import Losses, Objective
 from recon.inference.pipeline import non_finite, overflow_hint
 from recon.loader import group_by_shape, to_device
 from recon.optimizer import set_learning_rate
-from recon.runtime import devices
-from recon.runtime.devices import Readback
 from recon.structures import Sample
 
 # Gradients start near 1, for the input is scaled. From torch's 2**16, fp16 would overflow and skip the first steps.

@@ -4,7 +4,7 @@ import json
 import sys
 
 from recon import cli, distributed
-from recon.runtime import devices
+from recon.hardware import devices
 
 if __name__ == "__main__":
     lines = json.loads(sys.argv[1])

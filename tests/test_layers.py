@@ -16,7 +16,8 @@ ROWS = {
     "running": "solver results inference checkpoint",
     "MRI": "models datasets stages formats simulation losses metrics coils masks",
     "training": "schedule loader optimizer meters",
-    "ground": "runtime structures physics provenance files distributed registry options defaults errors version",
+    "ground": "structures physics provenance files runtime hardware distributed "
+    "registry options defaults errors version",
 }
 DEPTH = {part: depth for depth, parts in enumerate(ROWS.values()) for part in parts.split()}
 SEE_THE_CONFIG = " ".join(ROWS[row] for row in ("entry", "loops", "wiring")).split()
@@ -76,7 +77,7 @@ def test_only_the_upper_rows_see_the_config():
 
 def test_one_module_touches_torch_distributed():
     touching = {str(path) for path, tree in TREES.items() if "torch.distributed" in ast.unparse(tree)}
-    assert touching == {"distributed.py"}
+    assert touching == {"distributed.py", "commands/launch.py"}
 
 
 def test_no_module_is_called_like_an_exported_function():

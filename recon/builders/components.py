@@ -9,6 +9,7 @@ from recon import checkpoint
 from recon.config.keywords import pipeline_of_config
 from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
 from recon.errors import ReconError, first_line
+from recon.hardware import devices
 from recon.inference.objective import Objective
 from recon.losses.criterion import Criterion
 from recon.losses.terms import domain_of
@@ -23,7 +24,6 @@ from recon.models.keep_acquired import KeepingAcquired
 from recon.models.learned_maps import LearnedMaps
 from recon.optimizer import build_optimizer, keep_on_device
 from recon.registry import canonical, imported, is_import_path
-from recon.runtime import devices
 from recon.runtime.logs import logger
 from recon.schedule import Multigrid, Schedule
 from recon.solver import Solver

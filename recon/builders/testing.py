@@ -15,6 +15,7 @@ from recon.builders.sources import Source, volumes_of
 from recon.checkpoint import Checkpoint
 from recon.config.keywords import pipeline_of_config
 from recon.config.node import Config
+from recon.hardware import devices
 from recon.inference.named_images import NAMES
 from recon.inference.pipeline import with_espirit_for
 from recon.job import Job
@@ -22,7 +23,6 @@ from recon.metrics.quality import Metrics, directions
 from recon.models.base import needs_of
 from recon.provenance import contents
 from recon.provenance.lineage import Lineage
-from recon.runtime import devices
 from recon.runtime.logs import logger
 from recon.structures import Pipeline
 

@@ -12,8 +12,8 @@ from torch.distributed.elastic.rendezvous import RendezvousError
 from torch.distributed.elastic.rendezvous.utils import parse_rendezvous_endpoint
 
 from recon.errors import ReconError, first_line
+from recon.hardware import network
 from recon.job import TRY_AGAIN
-from recon.runtime import network
 
 GO_ON = "The same command continues the run."
 

@@ -104,11 +104,16 @@ def reconstruct() -> Parser:
     return parser
 
 
+class PassingOn(Parser):
+    """Its words are another program's. Only a first one may ask for help."""
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        return self.parse_known_args(words[:1], argparse.Namespace(words=list(words)))[0]
+
+
 def launch() -> Parser:
-    """All its words are torchrun's, `--help` too."""
-    parser = Parser("recon launch", prefix_chars="\0", add_help=False)
-    parser.add_argument("arguments", nargs="+")
-    return parser
+    description = "Run torchrun so that nodes can leave and come back. It takes the arguments of torchrun."
+    return PassingOn("recon launch", description=description, allow_abbrev=False)
 
 
 def check() -> Parser:

@@ -20,6 +20,7 @@ from recon.files.sources import output_names, output_stems
 from recon.formats import hdf5, opening, outputs, search
 from recon.formats.options import ReadOptions
 from recon.formats.plausibility import Use
+from recon.hardware import devices
 from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
 from recon.inference.reconstructor import Reconstructor
 from recon.metrics.expected import expected_psnr_of
@@ -27,7 +28,6 @@ from recon.models.base import needs_of, pipeline_of
 from recon.options import ADAPT_STEPS, IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
 from recon.provenance.stamps import stamp
-from recon.runtime import devices
 from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction

@@ -16,10 +16,10 @@ from recon.coils.virtual import whitened
 from recon.errors import ReconError, about
 from recon.files import storage
 from recon.formats import fastmri
+from recon.hardware import devices
 from recon.losses.criterion import checked
 from recon.models.base import needs_of
 from recon.models.extended import check_outputs, reconstruction_of, sampler_of
-from recon.runtime import devices
 from recon.stages.examples import make_example
 from recon.stages.learned_masks import with_learned_mask
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample, Volume

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from recon.datasets.dataset import Dataset
 from recon.errors import about
+from recon.hardware.devices import CPU
 from recon.inference.adaptation import adapt
 from recon.inference.frames import is_streamed, parts_of, sample_to_take_apart
 from recon.inference.named_images import Output
@@ -26,7 +27,6 @@ from recon.models.base import needs_of
 from recon.models.extended import Extended, sampler_of
 from recon.physics import Measurement
 from recon.physics.cropping import centre, cut
-from recon.runtime.devices import CPU
 from recon.runtime.digests import derive_seed
 from recon.runtime.progress import progress
 from recon.runtime.stopping import Interrupted, StopRequest, waiting

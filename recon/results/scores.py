@@ -11,6 +11,7 @@ from tabulate import tabulate
 from torch import Tensor
 
 from recon.datasets.labels.regions import Regions
+from recon.hardware.devices import CPU
 from recon.metrics.expected import calibration_scores, expected_psnr
 from recon.metrics.quality import (
     EXTRA_METRICS,
@@ -26,7 +27,6 @@ from recon.metrics.quality import (
 from recon.metrics.tasks import FULLY_SAMPLED, Tally, TaskScorer, tallies
 from recon.physics.cropping import cut
 from recon.results.caveats import as_text
-from recon.runtime.devices import CPU
 from recon.structures import Reconstruction
 from recon.structures.names import ERROR
 from recon.structures.tasks import TASKS

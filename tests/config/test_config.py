@@ -14,9 +14,9 @@ from recon import cli, defaults
 from recon.config.node import flatten, masking, resolve, resolve_model
 from recon.config.parsing import read_layers
 from recon.errors import ReconError
+from recon.hardware import devices
 from recon.models.base import MODELS
 from recon.optimizer import OPTIMIZERS
-from recon.runtime import devices
 from recon.stages.augment import TRANSFORMS
 
 

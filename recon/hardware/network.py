@@ -4,12 +4,9 @@ import os
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
+from typing import Any
 
 import psutil
-
-if TYPE_CHECKING:
-    from torch.distributed import Store
 
 LOOPBACK = "127.0.0.1"
 DISCARD_PORT = 9
@@ -33,7 +30,7 @@ def interface_of(address: str) -> str | None:
     return next((name for name, entries in interfaces if any(each.address == address for each in entries)), None)
 
 
-def choose_interface(store: "Store", rank: int, ranks: int) -> None:
+def choose_interface(store: Any, rank: int, ranks: int) -> None:
     """Gloo listens where the host's name resolves to. Where that is the loopback, it is told a better place.
 
     The first node may reach itself through the loopback too. It then takes its route to one of the others.

@@ -1,4 +1,4 @@
-"""The loader beside a bare h5py loop, and the time and memory of a run as its data grows tenfold."""
+"""The loader beside a bare h5py loop, a run's time and memory as its data grows tenfold, and the time of a restart."""
 
 import argparse
 import os
@@ -18,6 +18,8 @@ from recon.datasets.dataset import Dataset
 from recon.formats.opening import open_volume
 from recon.loader import global_batches, reading, to_device
 from recon.masks.masking import Masking
+from recon.simulation.phantom import Canvas, head
+from recon.simulation.volumes import acquire
 
 
 def write_volumes(folder, count, shape, crop):
@@ -83,11 +85,42 @@ def growth(root, device):
             print(f"{job}, {count} volumes: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB")
 
 
+def write_unlike_volumes(folder, count, seed=0):
+    """Small simulated heads, each with noise of its own."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(seed)
+    heads = [acquire(head(Canvas.whole(rng, (128, 96), 0)), 0, 0, 4, noise=0).kspace[:, 0] for _ in range(4)]
+    for number in range(count):
+        noise = rng.standard_normal((*np.shape(heads), 2), np.float32).view(np.complex64)[..., 0]
+        with h5py.File(folder / f"{number}.h5", "w") as file:
+            file["kspace"] = np.stack(heads) + 0.01 * noise
+
+
+def restart(root, device, count=5000):
+    """Seconds from the command to the line of its first step."""
+
+    def start(title):
+        words = [f"DATA.TRAIN={root / 'many'}", f"DEVICE={device.type}", "LOG_PERIOD=1", f"OUTPUT_DIR={root}/restarted"]
+        command = [sys.executable, "-m", "recon", *words, "MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+            line = next(line for line in process.stdout if " loss " in line or line.startswith("error: "))
+            print(f"{title}: {time.perf_counter() - began:.1f} s, to {line.strip()!r}", flush=True)
+            process.terminate()
+            process.communicate()
+
+    write_unlike_volumes(root / "many", count)
+    start(f"first start on {count} files")
+    start("restart")
+    write_unlike_volumes(root / "many", 1, seed=1)
+    start("restart with one file replaced")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["growth", "loader"])
+    parser.add_argument("parts", nargs="*", default=["growth", "loader", "restart"])
     parser.add_argument("--device", type=torch.device, default="cpu")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for part in args.parts:
-            {"loader": loader, "growth": growth}[part](Path(folder), args.device)
+            {"loader": loader, "growth": growth, "restart": restart}[part](Path(folder), args.device)

@@ -232,7 +232,7 @@ _C.MODEL.ARGS = Section(Role.TIED)
 _C.MODEL.KEEP_ACQUIRED = False
 # Keep only the input of each cell or cascade, and compute the rest again in the backward pass.
 _C.MODEL.LOW_MEMORY = Option(False, roles=Role.NO_RESULT)
-# Run the real-valued networks through torch.compile.
+# Run the model with its physics and the loss through torch.compile.
 _C.MODEL.COMPILE = Option(False, roles=Role.NO_RESULT)
 # Exchange the gradients in half precision.
 _C.MODEL.FP16_ALLREDUCE = Option(False, roles=Role.NO_RESULT)

@@ -2,7 +2,7 @@
 
 Data meets them in this order: `Volume`, `Slice`, `Sample`, `Example`, `Estimate` and `Reconstruction`. A model's
 `Needs` and the `Pipeline` steer that way. `header` has what is known of a volume beforehand, and `geometry` says where
-a pixel lies in the patient.
+a pixel lies in the patient. `names` and `tasks` are the keys of images, outputs and labels.
 """
 
 from recon.structures.estimate import Estimate

@@ -21,6 +21,7 @@ setup(
         "recon.results.reporting": ["*.html"],
     },
     install_requires=[
+        "brukerapi>=0.4.6,<0.5",
         "defusedxml>=0.7",
         "fvcore>=0.1.5.post20221221,<0.2",
         "h5py>=3.11,<4",
@@ -29,7 +30,7 @@ setup(
         "jinja2>=3.1",
         "matplotlib>=3.8.4",
         "nibabel>=5.2.1",
-        "numpy>=2,<3",
+        "numpy>=2.1,<3",
         "pillow>=10.1",
         "psutil>=5.9",
         "pydicom>=3",

@@ -69,7 +69,7 @@ def soak_nodes(root, faults):
 
     def trains_on(processes):
         def latest_attempt():
-            lines = (folder / "stdout.log").read_text().splitlines() if outcome(folder) else []
+            lines = (folder / "stdout.log").read_text().splitlines() if (folder / "stdout.log").exists() else []
             starts = [number for number, line in enumerate(lines) if "process(es) on" in line]
             return "\n".join(lines[starts[-1] :]) if starts else ""
 

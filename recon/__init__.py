@@ -12,15 +12,17 @@ from recon.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from recon import coils, losses, masks, metrics, models, physics, stages
-    from recon.api import Scan, load_model, measure, read, reconstruct, reconstruct_images
+    from recon.api import load_model, measure, reconstruct, reconstruct_images
     from recon.config.node import get_cfg
     from recon.evaluation import test
     from recon.physics import Measurement
+    from recon.scan import Scan, read
     from recon.structures import Estimate, Example
     from recon.training import train
 
 _HOMES = {
-    **dict.fromkeys(("Scan", "load_model", "measure", "read", "reconstruct", "reconstruct_images"), "api"),
+    **dict.fromkeys(("load_model", "measure", "reconstruct", "reconstruct_images"), "api"),
+    **dict.fromkeys(("Scan", "read"), "scan"),
     "get_cfg": "config.node",
     "test": "evaluation",
     "Measurement": "physics",

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from recon.options import (
     ARRAYS,
+    AUTO,
     CARTESIAN,
     CHECKPOINT_TYPES,
     DEVICES,
     ISMRMRD,
     NON_CARTESIAN,
-    RAW,
     WITH_NAMES,
+    WITH_SEQUENCES,
     WITH_SHOTS,
     Option,
     Role,
@@ -27,6 +28,11 @@ from recon.options import (
 
 TRANSFORMS = ("flip", "quarter_turn", "shift", "rotate", "shear", "zoom")
 SHORTCUTS = ("remove_oversampling", "compress", "whiten")  # Each is named after the keyword that overrides it.
+
+
+def _mend(keyword: str, flags: tuple[str, ...] = ()) -> Option:
+    return Option(AUTO, is_switch=True, roles=Role.DESCRIBES_DATA, reads=keyword, scans=CARTESIAN, flags=flags)
+
 
 _C = Section()
 
@@ -77,11 +83,18 @@ _C.DATA.PERSON_PATTERN = Option("", roles=Role.NO_RESULT | Role.PATH)
 # The import path of a function that reads a format of your own.
 _C.DATA.READER = Option("", roles=Role.CODE, reads="reader")
 # The .seq file of Pulseq scans, or a folder of them. Empty: each is looked for beside its scan.
-_C.DATA.SEQ = Option("", roles=Role.INPUT, reads="seq", formats=RAW)
+_C.DATA.SEQ = Option("", roles=Role.INPUT, reads="seq", formats=WITH_SEQUENCES)
 # Which measurement of a raw file to read, counted from 1. 0: the last.
-_C.DATA.MEASUREMENT = Option(0, reads="measurement", formats=RAW)
+_C.DATA.MEASUREMENT = Option(0, reads="measurement", formats=WITH_SEQUENCES)
+# What to do with raw lines whose counters are the same: average them, keep them apart as stacks, or keep the first or
+# the last. auto averages them where they agree, and else keeps them apart or refuses.
+_C.DATA.REPEATS = Option(
+    AUTO, choices=(AUTO, "average", "apart", "first", "last"), reads="repeats", formats=WITH_SEQUENCES
+)
 # For radial and spiral arrays: the file of their one trajectory. Empty: each file holds its own.
 _C.DATA.TRAJECTORY = Option("", roles=Role.INPUT, reads="trajectory", formats=ARRAYS, scans=NON_CARTESIAN)
+# The variable that holds it. Empty: the one called trajectory, traj or ktraj, or the only one of its own file.
+_C.DATA.TRAJECTORY_VARIABLE = Option("", reads="trajectory_variable", formats=ARRAYS, scans=NON_CARTESIAN)
 # cycles (per field of view), normalised (to ±0.5), radians or per_metre. Empty: as the header shows, or else cycles.
 _C.DATA.TRAJECTORY_UNITS = Option(
     "",
@@ -96,22 +109,18 @@ _C.DATA.MATRIX = Option([], of=int, least=2, lengths=(0, 2), reads="matrix", for
 _C.DATA.SHOTS_PER_FRAME = Option(0, reads="shots_per_frame", formats=WITH_SHOTS, scans=NON_CARTESIAN)
 # Find the gradient delays of radial scans from their data, and correct them.
 _C.DATA.DELAY_CORRECTION = Option(True, reads="delay_correction", formats=WITH_SHOTS, scans=NON_CARTESIAN)
-# Set the spikes in each file's k-space to zero.
-_C.DATA.REMOVE_SPIKES = Option(False, reads="remove_spikes", scans=CARTESIAN, mends="spikes.removed")
+# Set the spikes in each file's k-space to zero. Here and in the next four, auto does it where the data calls for it.
+_C.DATA.REMOVE_SPIKES = _mend("remove_spikes")
 # Move the peak of each file's k-space to its centre.
-_C.DATA.CENTRE_KSPACE = Option(
-    False,
-    reads="centre_kspace",
-    scans=CARTESIAN,
-    mends="placement.centred",
-    flags=("--centre-kspace", "--center-kspace"),
-)
+_C.DATA.CENTRE_KSPACE = _mend("centre_kspace", flags=("--centre-kspace", "--center-kspace"))
 # Swap the halves of each file's rows, for an image whose origin is in its corner.
-_C.DATA.SHIFT_ROWS = Option(False, reads="shift_rows", scans=CARTESIAN, mends="placement.shifted")
-# The same for its columns.
-_C.DATA.SHIFT_COLUMNS = Option(False, reads="shift_columns", scans=CARTESIAN, mends="placement.shifted")
+_C.DATA.SHIFT_ROWS = _mend("shift_rows")
+# Swap the halves of its columns.
+_C.DATA.SHIFT_COLUMNS = _mend("shift_columns")
+# Swap the halves of the slices of a 3-D scan.
+_C.DATA.SHIFT_SLICES = _mend("shift_slices")
 # The millimetres between slices, rows and columns, where a file states them wrongly. Empty: as it states.
-_C.DATA.VOXEL_SIZE = Option([], of=float, least=1e-6, lengths=(0, 3), reads="voxel_size", mends="placement.resized")
+_C.DATA.VOXEL_SIZE = Option([], of=float, least=1e-6, lengths=(0, 3), reads="voxel_size", mends="voxels.resized")
 # Coil maps: `calibration` estimates them, `file` reads them from each data file, and a folder holds them in files
 # that are named like the volumes. Unless this is set, a test uses stored maps if its checkpoint was trained on them.
 _C.DATA.MAPS = Option("calibration", roles=Role.PATH, keyword="maps")
@@ -133,7 +142,7 @@ _C.DATA.ENSEMBLE_METHOD = Option("sum", choices=("sum", "max"), roles=Role.TEST,
 _C.DATA.ARRAY = Section()
 # For plain arrays: the variable or dataset to read. Empty: the only one, or the one called kspace.
 _C.DATA.ARRAY.VARIABLE = Option("", reads="variable", formats=(*WITH_NAMES, "ismrmrd"))
-# Their axes in order, from slice, coil, time, readout, phase and partition. Empty: only where the data shows them.
+# Their axes in order, from slice, coil, time, readout, phase, partition and complex. Empty: where the data shows them.
 _C.DATA.ARRAY.AXES = Option("", spelling=joined, reads="axes", formats=ARRAYS)
 # kspace, images (of each coil), or auto, which takes k-space and refuses what does not look like it.
 _C.DATA.ARRAY.CONTENT = Option("auto", choices=("auto", "kspace", "images"), reads="content", formats=ARRAYS)
@@ -257,9 +266,9 @@ _C.MODEL.SEGMENTATION.CLASSES = Option([], of=str)
 # The network that reads the result: unet, an import path, or `model` if the model gives the logits itself.
 _C.MODEL.SEGMENTATION.HEAD = Option("unet", roles=Role.PLUG_IN)
 # The width of its first level.
-_C.MODEL.SEGMENTATION.CHANNELS = Option(16, least=1)
+_C.MODEL.SEGMENTATION.CHANNELS = Option(16, least=1, most=1024)
 # Its number of poolings.
-_C.MODEL.SEGMENTATION.POOLS = Option(3, least=1)
+_C.MODEL.SEGMENTATION.POOLS = Option(3, least=1, most=10)
 
 _C.MODEL.CLASSIFICATION = Section(Role.TIED)
 # The names of the classes. A slice may have several, and has the first if it has no other. Empty: no classification.
@@ -267,9 +276,9 @@ _C.MODEL.CLASSIFICATION.CLASSES = Option([], of=str)
 # The network that reads the result: cnn, an import path, or `model` if the model gives the logits itself.
 _C.MODEL.CLASSIFICATION.HEAD = Option("cnn", roles=Role.PLUG_IN)
 # The width of its first level.
-_C.MODEL.CLASSIFICATION.CHANNELS = Option(16, least=1)
+_C.MODEL.CLASSIFICATION.CHANNELS = Option(16, least=1, most=1024)
 # Its number of poolings.
-_C.MODEL.CLASSIFICATION.POOLS = Option(3, least=1)
+_C.MODEL.CLASSIFICATION.POOLS = Option(3, least=1, most=10)
 
 _C.LABELS = Section()
 # A folder of label volumes in NIfTI or HDF5, or `file` for those in each data file, or of the simulator.

@@ -9,6 +9,7 @@ from typing import Any
 
 from recon.errors import ReconError, suggest
 
+AUTO = "auto"
 DEVICES = ("auto", "cpu", "gpu", "cuda")
 CHECKPOINT_TYPES = ("recon", "fastmri", "direct")
 ADAPT_STEPS = 100  # unless the user gives their number
@@ -22,8 +23,9 @@ PROTOCOLS = ("default", "fastmri", "calgary", "cmrxrecon", "cmrxrecon_percentile
 WITH_NAMES = ("npz", "mat", "mat73", "hdf5")
 ARRAYS = (*WITH_NAMES, "npy", "bart")
 ISMRMRD = ("ismrmrd", "ismrmrd stream")
-RAW = ("twix", *ISMRMRD)
-WITH_SHOTS = (*ARRAYS, *RAW, "fastmri breast")
+WITH_SEQUENCES = ("twix", *ISMRMRD)
+RAW = (*WITH_SEQUENCES, "bruker")
+WITH_SHOTS = (*ARRAYS, *WITH_SEQUENCES, "fastmri breast")
 CARTESIAN = "Cartesian"
 NON_CARTESIAN = "radial or spiral"
 
@@ -71,6 +73,7 @@ class Option:
     of: type | None = None  # the type of the items of a list that is empty by default
     choices: Sequence[str] = ()
     is_name: bool = False  # of something registered, which may be typed in any letter case
+    is_switch: bool = False  # It is True, False or AUTO.
     least: float = 0
     most: float = float("inf")
     lengths: Sequence[int] = ()  # that a list may have

@@ -21,16 +21,23 @@ class Sequence:
         self.steps = np.array([1 / (oversampling * fov[0]), 1 / fov[1], 1 / fov[2]])
         self.k = np.zeros(3)
 
-    def excite(self, offset=0):
+    def excite(self, offset=0, degrees=11.5, phase=0):
         gradient = pp.make_trapezoid("z", amplitude=SELECTION, flat_time=2e-4, rise_time=1e-4, system=SYSTEM)
-        pulse = pp.make_block_pulse(0.2, duration=2e-4, delay=1e-4, freq_offset=SELECTION * offset, use="excitation")
+        pulse = pp.make_block_pulse(
+            np.radians(degrees),
+            duration=2e-4,
+            delay=1e-4,
+            freq_offset=SELECTION * offset,
+            phase_offset=phase,
+            use="excitation",
+        )
         self.seq.add_block(pulse, gradient)
         self.k = np.array([0, 0, gradient.area / 2])
 
-    def refocus(self):
+    def refocus(self, degrees=144):
         """Between crushers."""
         self.go_to(np.array([self.k[0], 0, 900]))
-        self.seq.add_block(pp.make_block_pulse(0.8 * np.pi, duration=1e-3, use="refocusing"))
+        self.seq.add_block(pp.make_block_pulse(np.radians(degrees), duration=1e-3, use="refocusing"))
         self.k = -self.k
 
     def go_to(self, k, **labels):

@@ -10,7 +10,7 @@ import recon
 
 # From the top down. A part imports only from its own row and from those below.
 ROWS = {
-    "entry": "__init__ __main__ cli api commands",
+    "entry": "__init__ __main__ cli api scan commands",
     "loops": "training evaluation train_state",
     "wiring": "weights builders job config",
     "running": "solver results inference checkpoint",

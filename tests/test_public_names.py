@@ -99,10 +99,10 @@ def test_reading_takes_the_options_of_the_command(tmp_path, image_of, capsys):
     np.savez(tmp_path / "b.npz", images=helpers.ifft(kspace()).T, other=kspace())
     options = {"variable": "images", "axes": ["phase", "readout", "coil", "slice"], "content": "Images"}
     assert relative_error(recon.read(tmp_path / "b.npz", **options).kspace, kspace()) < 1e-5
-    np.save(tmp_path / "c.npy", kspace(4, 1, 40, 48)[:, 0])
+    np.save(tmp_path / "c.npy", np.fft.ifftshift(kspace(1, 1, 40, 48)[0, 0]))
     capsys.readouterr()
-    assert "taking the axes" in recon.read(tmp_path / "c.npy").warnings[0]
-    assert capsys.readouterr().out.startswith("warning: ")
+    assert "is centred" in recon.read(tmp_path / "c.npy").mended[0]
+    assert capsys.readouterr().out.startswith("mended: ")
 
 
 def test_a_reader_of_ones_own_may_be_defined_again(tmp_path):

@@ -9,11 +9,11 @@ from pathlib import Path
 from recon import distributed
 from recon.files.mirror import Mirror
 from recon.formats import opening
+from recon.formats.checks.use import Use
 from recon.formats.descriptions import description_of, volume_from
 from recon.formats.options import ReadOptions
 from recon.formats.persons import with_person
-from recon.formats.plausibility import Use
-from recon.options import RAW
+from recon.options import WITH_SEQUENCES
 from recon.provenance import contents, people
 from recon.provenance.index import Index
 from recon.provenance.lineage import with_own_token
@@ -49,7 +49,7 @@ class Checker:
             volume = volume_from(found["volume"], path, name, self.options)
             # A sequence that has been put beside a raw file changes how that is read.
             if (
-                volume.origin.format not in RAW
+                volume.origin.format not in WITH_SEQUENCES
                 or len(set(opening.files_read_for(path, self.options))) == found["files"]
             ):
                 return volume

@@ -14,6 +14,7 @@ from recon.config.node import KEYS, Config, are_simulated, flatten, is_set
 from recon.errors import ReconError, summarise
 from recon.files import storage
 from recon.formats import opening, search
+from recon.formats.checks.use import Use
 from recon.formats.options import ReadOptions
 from recon.formats.persons import with_person
 from recon.job import read_on_main
@@ -51,7 +52,7 @@ def _named_in(values: Mapping[str, Any], splits: Iterable[str]) -> Tokens:
                 files = search.scans_in([source], options) if is_local else {}
             for name, path in list(files.items())[:limit]:
                 with suppress(ReconError):
-                    volume = with_own_token(opening.open_volume(path, name, options))
+                    volume = with_own_token(opening.open_scan(path, name, options, Use(in_part=True))[0])
                     volumes.append(with_person(volume, person_rule(pattern, source)))
     return Tokens.of(volumes, patterns=[pattern])
 

@@ -17,7 +17,7 @@ from recon.errors import ReconError, about, listed, summarise
 from recon.files.sources import output_names, source_names
 from recon.formats import opening, search
 from recon.formats.axes import parse_axes
-from recon.formats.plausibility import Use
+from recon.formats.checks.use import Use
 from recon.inference.pipeline import check_maps, fetch_maps, is_maps_folder, prepare_volume
 from recon.job import shared_map, unless_stopped
 from recon.provenance import people

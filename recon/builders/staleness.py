@@ -34,6 +34,7 @@ from recon.provenance.stamps import stamp
 from recon.registry import canonical, imported, is_import_path
 from recon.runtime.digests import derive_seed, digest
 from recon.structures import Volume
+from recon.structures.header import Mends
 
 MASK_KEYS = keys_with(Role.MASK)
 # For these, the very masks and the names of the sets count.
@@ -63,9 +64,10 @@ def _files_in(values: Mapping[str, Any]) -> list[Path]:
 
 
 def _content_of(volume: Volume, cfg: Config) -> str:
-    """Of its samples, maps and labels."""
+    """Of its samples as they are mended, its maps and its labels."""
     origin = [contents.of_file(path) for path in volume.origin.files] if volume.path else cfg.SIMULATED.KIND
-    return digest(volume.name, volume.shape, origin, volume.origin.labels_stamp)[:16]
+    mends = [] if volume.origin.mends == Mends() else [volume.origin.mends]
+    return digest(volume.name, volume.shape, origin, volume.origin.labels_stamp, *mends)[:16]
 
 
 def _names_of(dataset: Dataset) -> int:

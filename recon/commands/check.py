@@ -7,8 +7,8 @@ import numpy as np
 
 from recon.commands.batch import for_each, read_options
 from recon.formats import opening, search
-from recon.formats.plausibility import Use
-from recon.formats.survey import Survey
+from recon.formats.checks.survey import Survey
+from recon.formats.checks.use import Use
 from recon.masks.sampling import find_calibration, find_mask, own_sampling
 from recon.runtime.logs import heed
 from recon.structures import Slice, Volume

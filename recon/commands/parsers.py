@@ -41,7 +41,7 @@ def _add_options(group: argparse._ArgumentGroup, declared: Mapping[str, Option])
     for name, option in declared.items():
         text = f"{text_of(option.key)} ({option.key})".replace("%", "%%")
         kind: dict[str, Any] = {"type": options.Unquoted, "nargs": max(option.lengths, default=None)}
-        if isinstance(option.default, bool):
+        if isinstance(option.default, bool) or option.is_switch:
             kind = {"action": argparse.BooleanOptionalAction}
         group.add_argument(*option.flags or [option.flag], dest=name, help=text, **kind)
         if option.off_flag:
@@ -52,7 +52,7 @@ def _add_read_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading")
     group.add_argument("--strict", action="store_true", help="make each warning an error")
     _add_options(group, READ_OPTIONS)
-    group.add_argument("--shift-image", action="store_true", help="both --shift-rows and --shift-columns")
+    group.add_argument("--shift-image", action=argparse.BooleanOptionalAction, help="shift along all axes")
 
 
 def _names(text: str) -> list[str]:

@@ -18,8 +18,8 @@ from recon.defaults import PIPELINE_OPTIONS
 from recon.errors import ReconError
 from recon.files.sources import output_names, output_stems
 from recon.formats import hdf5, opening, outputs, search
+from recon.formats.checks.use import Use
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import Use
 from recon.hardware import devices
 from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
 from recon.inference.reconstructor import Reconstructor

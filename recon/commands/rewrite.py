@@ -16,8 +16,8 @@ from recon.config.keywords import with_options
 from recon.datasets.labels import volumes as label_volumes
 from recon.errors import ReconError
 from recon.formats import fastmri, opening, search
+from recon.formats.checks.use import Use
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import Use
 from recon.formats.scans import mean_of_acquired
 from recon.inference.pipeline import prepare_volume
 from recon.masks.sampling import own_sampling

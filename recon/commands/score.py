@@ -14,9 +14,9 @@ from recon.commands.saved import Images, at_the_scale_of, cropped, pair, read_im
 from recon.errors import ReconError, about, printable
 from recon.files.local import as_json
 from recon.formats import fastmri, hdf5, opening
+from recon.formats.checks.use import Use
 from recon.formats.kinds import identify
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import Use
 from recon.formats.scans import target_of
 from recon.metrics.protocols import PROTOCOLS, centre_square
 from recon.metrics.quality import Metrics, Scores, further_metrics, further_scores, mean_scores

@@ -29,10 +29,12 @@ def _checked(given: Mapping[str, Any], options: Mapping[str, Option]) -> dict[st
 
 
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """`shift_image` stands for both `shift_rows` and `shift_columns`."""
+    """`shift_image` stands for the shifts along all axes."""
     given = dict(given)
-    if given.pop("shift_image", False):
-        given |= {"shift_rows": True, "shift_columns": True}
+    if (shifts := given.pop("shift_image", None)) is not None:
+        given |= {
+            f"shift_{axis}": shifts for axis in ("rows", "columns", "slices") if given.get(f"shift_{axis}") is None
+        }
     return ReadOptions(**_checked(given, READ_OPTIONS))
 
 

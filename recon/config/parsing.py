@@ -19,7 +19,7 @@ from recon.defaults import has_role
 from recon.errors import ReconError, first_line, suggest
 from recon.files import storage
 from recon.files.local import read_text
-from recon.options import Option, Role, Unquoted
+from recon.options import AUTO, Option, Role, Unquoted
 from recon.registry import ImportPath, canonical, path_of
 
 MAX_MIB = 1  # of one file
@@ -246,6 +246,8 @@ def convert(option: Option, value: Any) -> Any:
     """`value` as the type of the option's default, and within its limits."""
     default = option.default
     value = option.spelling(value) if option.spelling else value
+    if option.is_switch:
+        return AUTO if str(value).strip().lower() == AUTO else _scalar(value, bool)
     if isinstance(default, list):
         is_of_paths = has_role(option.key, Role.PATH)
         items = [

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recon.coils.calibration import rescued_calibration
+from recon.coils.calibration import FEWEST_LINES, rescued_calibration
+from recon.coils.nlinv import can_calibrate_itself
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
-from recon.masks.sampling import own_sampling, under_rule
+from recon.masks.sampling import find_calibration, own_sampling, under_rule
 from recon.physics.encoding.base import joined
 from recon.runtime.digests import derive_seed
 from recon.stages.augment import Augmentation
@@ -20,6 +21,7 @@ from recon.stages.learned_masks import with_learned_mask
 from recon.structures import Needs, Origin, Sample, Slice, Volume
 
 Size = tuple[int, int]
+FEWEST_COLUMNS = 48  # In a smaller image, a few central lines are a calibration region all the same.
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ class Dataset:
             masking = None if volume.sampling.undersampled else self.masking
             data, region = self._sampled(volume, data, masking, seed, grid, has_maps=maps is not None)
             grid = grid if masking else _acquired_grid(volume, data, grid)
-            region = self._calibration_region(volume, data, region, grid, has_maps=maps is not None)
+            region = self._calibration_region(data, region, grid)
+            is_served = maps is not None or self.needs.input == "kspace" or volume.coils == 1
+            lacks_calibration = not is_served and self._lacks_calibration(volume, data, region, is_drawn=bool(masking))
             budget = masking and masking.budget(seed, region, _padding(volume, data, grid))
             targets = {name: torch.from_numpy(read(index))[None] for name, read in volume.reader.labels.items()}
         return Sample(
@@ -108,6 +112,7 @@ class Dataset:
             maps=_as_batch(maps),
             calibration=_as_batch(data.calibration),
             encoding=data.encoding,
+            lacks_calibration=lacks_calibration,
             padding=_as_batch(_padding(volume, data, grid), axes=4),
             neighbours=neighbours,
             budget=None if budget is None else torch.tensor([budget]),
@@ -131,21 +136,29 @@ class Dataset:
         padding = _padding(volume, data, grid)
         return replace(data, mask=mask if padding is None else mask & ~padding), region
 
-    def _calibration_region(
-        self, volume: Volume, data: Slice, region: np.ndarray, grid: Size, has_maps: bool
-    ) -> np.ndarray:
+    def _calibration_region(self, data: Slice, region: np.ndarray, grid: Size) -> np.ndarray:
         """A scan with shots needs none, for they all cross the centre."""
         assert data.mask is not None
         if data.encoding.has_shots:
             return region
-        region = under_rule(self.calibration, region, data.mask, grid) & data.mask.all(0)
-        can_calibrate = region.any() or data.calibration is not None or has_maps or volume.coils == 1
-        if self.needs.input != "kspace" and not can_calibrate:
+        return under_rule(self.calibration, region, data.mask, grid) & data.mask.all(0)
+
+    def _lacks_calibration(self, volume: Volume, data: Slice, region: np.ndarray, is_drawn: bool) -> bool:
+        """A few central lines that nobody has named as a calibration region are there by chance."""
+        assert data.mask is not None
+        if data.encoding.has_shots or data.calibration is not None:
+            return False
+        is_named = is_drawn or self.calibration != "widest" or volume.sampling.calibration_region is not None
+        if region.any() and (is_named or region.shape[1] < FEWEST_COLUMNS or region.any(0).sum() >= FEWEST_LINES):
+            return False
+        ever = data.mask.max(0)
+        can_estimate = data.encoding.is_fft and can_calibrate_itself(ever)
+        if not region.any() and not can_estimate:
             raise ReconError(
-                "has no calibration region to estimate coil maps from; "
-                "it needs fully sampled lines at the centre of k-space, or stored maps"
+                "has no calibration region to estimate coil maps from, and samples the centre of k-space too evenly or "
+                "too thinly to do without; it needs fully sampled lines there, or stored maps"
             )
-        return region
+        return can_estimate and not (region.any() and find_calibration(ever).any(0).sum() >= FEWEST_LINES)
 
     def _with_rescued_calibration(self, volume: Volume, data: Slice, mask: np.ndarray) -> Slice:
         """It stands apart from the samples, as a separate scan does. So self-supervision could hold none of it out."""

@@ -15,8 +15,8 @@ import numpy as np
 
 from recon.errors import ReconError, first_line, suggest, summarise
 from recon.files.watch import Stamp, stamp
-from recon.formats import bart, hdf5
-from recon.formats.axes import HOW, SURELY_COILS, infer_axes, parse_axes, unshared_detail
+from recon.formats import bart, hdf5, pairs
+from recon.formats.axes import COMPLEX, HOW, infer_axes, parse_axes
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_loaded, to_planes
 from recon.options import AXES
@@ -174,11 +174,11 @@ def in_our_order(stored: np.ndarray, axes: list[str], name: str, container: str)
 def _load(path: Path, container: str, options: ReadOptions, header_version: Stamp) -> LoadedScan:
     """`header_version` keeps a .cfl whose header was edited from being served from the cache."""
     name, stored = read_array(path, container, options.variable)
-    if not hdf5.is_complex(stored.dtype) and options.content != "images":
-        raise ReconError(f"{name} is {stored.dtype}, but k-space must be complex")
     axes = parse_axes(options.axes)
+    mended: tuple[str, ...] = ()
+    if options.content != "images" or COMPLEX in axes:
+        stored, axes, mended = pairs.joined(stored, axes, name)
     array = stored if stored.dtype.kind == "c" and axes else hdf5.as_complex(stored)  # A mapped array stays so.
-    warnings: tuple[str, ...] = ()
     inferred = ""
     if not axes:
         array = array.squeeze()
@@ -186,14 +186,13 @@ def _load(path: Path, container: str, options: ReadOptions, header_version: Stam
             raise ReconError(f"images do not show which axis is which; name the axes of {array.shape} with {HOW}")
         axes = infer_axes(array)
         inferred = f"{array.shape} as {','.join(axes)}"
-        if "coil" in axes and unshared_detail(np.moveaxis(array, axes.index("coil"), 0)) > SURELY_COILS:
-            warnings = (f"taking the axes {inferred}; if they are not, use {HOW}",)
     array = in_our_order(array, axes, name, container)
     if options.content == "images":
         array = fftc(hdf5.as_complex(array), SPACE)
+    origin = Origin(mended=mended, inferred_axes=inferred)
     if array.shape[-1] > 1:
-        return LoadedScan(to_planes(array), header=Header(stacks=unnamed_stacks(len(array)), is_3d=True))
-    return LoadedScan(array[..., 0], origin=Origin(warnings=warnings, inferred_axes=inferred))
+        return LoadedScan(to_planes(array), header=Header(stacks=unnamed_stacks(len(array)), is_3d=True), origin=origin)
+    return LoadedScan(array[..., 0], origin=origin)
 
 
 @cache

@@ -12,6 +12,7 @@ from recon.physics.cropping import centre_crop
 
 OFF_GRID = {"sample": "readout", "shot": "phase", "spoke": "phase"}
 ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}
+COMPLEX = "complex"  # an axis that holds the real and the imaginary part
 MOST_COILS = 128
 LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
 PEAKED = 0.6  # Along an axis of k-space, at least this share of the energy lies in the central fifth.
@@ -21,7 +22,7 @@ PATCH = 4  # A coil's weight is about constant over so many pixels of that image
 
 # Of `unshared_detail`. Real coils have 0.01 to 0.16, two neighbouring slices from 0.12, and a stack from 0.28.
 SURELY_COILS = 0.1
-PERHAPS_COILS = 0.2
+PERHAPS_COILS = 0.25
 
 
 def parse_axes(text: str) -> list[str]:
@@ -31,8 +32,8 @@ def parse_axes(text: str) -> list[str]:
     singulars = [word if word in ALIASES else word.removesuffix("s") for word in words]
     axes = [(ALIASES | OFF_GRID).get(word, word) for word in singulars]
     for axis in axes:
-        if axis not in AXES:
-            raise ReconError(f"unknown axis {axis!r}; {suggest(axis, AXES)}")
+        if axis not in (*AXES, COMPLEX):
+            raise ReconError(f"unknown axis {axis!r}; {suggest(axis, (*AXES, COMPLEX))}")
     if axes and (len(set(axes)) < len(axes) or not {"readout", "phase"} <= set(axes)):
         raise ReconError(f"the axes {text!r} must name readout and phase, and no axis twice")
     return axes
@@ -49,19 +50,52 @@ def central_share(array: np.ndarray, axes: tuple[int, ...]) -> float:
     return float(energy[tuple(middle)].sum() / (energy.sum() or 1))
 
 
+def peaked_axes(array: np.ndarray) -> list[bool]:
+    """Which axes have most of the energy in one fifth, as those of k-space do. That fifth may lie across the edge."""
+    moduli = np.nan_to_num(np.abs(array), posinf=0)
+    energy = np.square(moduli / (moduli.max() or 1))
+    peaked = []
+    for axis, size in enumerate(array.shape):
+        profile = np.moveaxis(energy, axis, 0).reshape(size, -1).sum(1, float)
+        around_the_peak = profile.take(profile.argmax() + np.arange(-(size // 10), size // 10 + 1), mode="wrap")
+        peaked.append(size >= LEAST_SIDE and around_the_peak.sum() > PEAKED * profile.sum())
+    return peaked
+
+
 def infer_axes(array: np.ndarray) -> list[str]:
-    """Only where the data shows it: two axes with the peak of k-space, and at most one other."""
+    """Only where the data shows it: two axes with the peak of k-space, and at most one other, of coils."""
     if array.ndim == 2:
         return ["readout", "phase"]
-    if array.ndim == 3:
-        peaked = [
-            size >= LEAST_SIDE and central_share(array, (axis,)) > PEAKED for axis, size in enumerate(array.shape)
-        ]
-        if sum(peaked) == 2 and array.shape[peaked.index(False)] <= MOST_COILS:
-            names = iter(("readout", "phase"))
-            return [next(names) if has_peak else "coil" for has_peak in peaked]
+    peaked = peaked_axes(array) if array.ndim == 3 else []
+    if sum(peaked) == 3:  # Compressed coils fall off too, but from the first one on.
+        peaked = [central_share(array, (axis,)) > PEAKED for axis in range(3)]
+    if sum(peaked) == 2 and array.shape[peaked.index(False)] <= MOST_COILS:
+        third = peaked.index(False)
+        if unshared_detail(np.moveaxis(array, third, 0)) > SURELY_COILS:
+            raise coils_or_slices(array.shape, third)
+        return _with_third("coil", third)
     example = {3: "coil", 4: "slice,coil"}.get(array.ndim, "slice,coil,time") + ",readout,phase"
     raise ReconError(f"cannot tell the axes of an array of shape {array.shape}; name them with {HOW}, as in {example}")
+
+
+def _with_third(name: str, place: int) -> list[str]:
+    axes = ["readout", "phase"]
+    axes.insert(place, name)
+    return axes
+
+
+def coils_or_slices(shape: tuple[int, ...], axis: int, other: str = "slice") -> ReconError:
+    as_coils, as_other = (",".join(_with_third(name, axis)) for name in ("coil", other))
+    return ReconError(
+        f"the axis of {shape[axis]} in its shape {shape} may hold coils or {other}s; "
+        f"give --axes {as_coils} or --axes {as_other} (DATA.ARRAY.AXES)"
+    )
+
+
+def has_its_plane_elsewhere(part: np.ndarray) -> bool:
+    """Whether [..., H, W] k-space has its peak along an earlier axis, and not along the last."""
+    *earlier, _, last = peaked_axes(part)
+    return any(earlier) and not last
 
 
 def unshared_detail(channels: np.ndarray) -> float:
@@ -70,6 +104,9 @@ def unshared_detail(channels: np.ndarray) -> float:
     Coils see one image under smooth weights, so within a small patch they differ by a factor alone. Slices do not.
     Where the data cannot tell, it is 1.
     """
+    energy = np.nan_to_num(np.abs(channels), posinf=0).sum(0)
+    is_at_edge = np.abs(np.divide(np.unravel_index(energy.argmax(), energy.shape), energy.shape) - 0.5) > 0.4
+    channels = np.roll(channels, is_at_edge * (np.array(energy.shape) // 2), (1, 2))
     region = find_calibration(find_mask(channels))
     rows = region.any(1).sum() if len(region) > 1 else channels.shape[1]
     size = [min(side, COIL_BLOCK) // PATCH * PATCH for side in (rows, region.any(0).sum())]

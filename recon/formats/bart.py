@@ -9,12 +9,12 @@ import numpy as np
 from recon.errors import ReconError
 from recon.files.local import read_text, write_bytes, write_text
 from recon.files.watch import Stamp, stamp
-from recon.formats.axes import PEAKED, PERHAPS_COILS, central_share, unshared_detail
+from recon.formats.axes import PEAKED, PERHAPS_COILS, central_share, coils_or_slices, unshared_detail
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, mean_of_acquired, open_loaded, to_planes
 from recon.physics import fftc
 from recon.structures import Volume
-from recon.structures.header import Header, Origin, unnamed_stacks
+from recon.structures.header import Header, unnamed_stacks
 
 # BART's arrays have so many axes, and these among them. The first three are space.
 AXES = 16
@@ -63,20 +63,22 @@ def _load(path: Path, content: str, header_version: Stamp) -> LoadedScan:
     header = Header(stacks=unnamed_stacks(len(kspace) // array.shape[SLICES]), is_3d=len(spatial) == 3)
     if len(spatial) == 2:
         return LoadedScan(kspace, header=header)
-    return LoadedScan(to_planes(kspace), header=header, origin=Origin(warnings=_coils_in_space(kspace)))
+    _refuse_coils_in_space(kspace)
+    return LoadedScan(to_planes(kspace), header=header)
 
 
-def _coils_in_space(kspace: np.ndarray) -> tuple[str, ...]:
-    """A warning if the shortest axis of a 3-D scan by one coil has no peak, and holds what looks like coils."""
+def _refuse_coils_in_space(kspace: np.ndarray) -> None:
+    """The shortest axis of a 3-D scan by one coil may hold coils, which BART keeps on its axis 3."""
     volume = kspace[0, 0, 0]
     shortest = int(np.argmin(volume.shape))
     if kspace.shape[1] > 1 or central_share(volume, (shortest,)) > PEAKED:
-        return ()
-    if unshared_detail(np.moveaxis(volume, shortest, 0)) > PERHAPS_COILS:
-        return ()
-    names = ["readout", "phase"]
-    names.insert(shortest, "coil")
-    return (f"its axis {shortest} looks like coils, which BART keeps on axis 3; if so, give --axes {','.join(names)}",)
+        return
+    if unshared_detail(np.moveaxis(volume, shortest, 0)) < PERHAPS_COILS:
+        raise coils_or_slices(volume.shape, shortest, other="partition")
+
+
+def files_of(path: Path) -> tuple[Path, ...]:
+    return path.with_suffix(".cfl"), path.with_suffix(".hdr")
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:

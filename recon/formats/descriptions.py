@@ -14,10 +14,12 @@ from recon.formats import opening
 from recon.formats.options import ReadOptions
 from recon.structures import Header, Origin, Reader, Sampling, Stack, Volume
 from recon.structures.geometry import Geometry
-from recon.structures.header import Preparation
+from recon.structures.header import Mends, Preparation
 from recon.structures.volume import FrameReader
 
-RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (Header, Origin, Sampling, Stack, Geometry, Preparation)}
+RECORDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Header, Origin, Sampling, Stack, Geometry, Preparation, Mends)
+}
 
 
 def description_of(volume: Volume) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def description_of(volume: Volume) -> dict[str, Any]:
 def volume_from(description: dict[str, Any], path: Path, name: str, options: ReadOptions) -> Volume:
     shape, origin, header, sampling, files = _restored(description["records"])
     origin = replace(origin, name=name, path=path, files=tuple(path.parent / file if file else path for file in files))
-    read = opening.watched_reader(None, path, origin.files, options, description["layout"])
+    read = opening.watched_reader(None, origin, options, description["layout"])
     reader = Reader(
         slice=FrameReader(read) if description["reads_frames"] else read,
         open_maps=partial(_open_maps, path, options) if description["stores_maps"] else None,

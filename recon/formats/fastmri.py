@@ -11,7 +11,7 @@ import numpy as np
 from recon.errors import ReconError
 from recon.files.watch import Read, WatchedReader
 from recon.formats import hdf5, origin
-from recon.formats.axes import MOST_COILS, PERHAPS_COILS, unshared_detail
+from recon.formats.axes import HOW, PERHAPS_COILS, coils_or_slices, has_its_plane_elsewhere, unshared_detail
 from recon.formats.options import ReadOptions
 from recon.formats.scans import MAX_SLICE_SAMPLES, check_shape, with_found_sampling
 from recon.formats.xml_header import XmlHeader
@@ -71,11 +71,8 @@ def open_volume(path: Path, options: ReadOptions) -> Volume:
             ),
         )
         volume = origin.restored(volume, file.attrs.get(origin.ATTRIBUTE))
-        if "ismrmrd_header" not in file and not target_name and _may_hold_coils(kspace):
-            volume = volume.with_warning(
-                f"its {len(kspace)} slices of one coil look like the coils of one slice; "
-                "if they are, give --axes coil,readout,phase, and if not, --axes slice,readout,phase"
-            )
+        if "ismrmrd_header" not in file and not target_name:
+            _refuse_other_axes(kspace)
         if has_gaps or _looks_fully_sampled(kspace):
             return volume
     return volume.with_sampling(undersampled=with_found_sampling(volume).sampling.undersampled)
@@ -89,9 +86,18 @@ def _shape_of(kspace: h5py.Dataset, may_have_frames: bool) -> tuple[int, ...]:
     return shape
 
 
-def _may_hold_coils(kspace: h5py.Dataset) -> bool:
-    is_small = kspace.ndim == 3 and len(kspace) <= MOST_COILS and kspace.size <= MAX_SLICE_SAMPLES
-    return is_small and unshared_detail(hdf5.as_complex(kspace[()])) < PERHAPS_COILS
+def _refuse_other_axes(kspace: h5py.Dataset) -> None:
+    """Nothing but its name says that a bare dataset is in fastMRI's order."""
+    if kspace.ndim == 3 and kspace.size > MAX_SLICE_SAMPLES:
+        return
+    part = hdf5.as_complex(kspace[()] if kspace.ndim == 3 else kspace[len(kspace) // 2])
+    if has_its_plane_elsewhere(part):
+        example = "slice," * (kspace.ndim > 3) + "readout,phase,coil"
+        raise ReconError(
+            f"kspace of shape {kspace.shape} is not in fastMRI's order; name its axes with {HOW}, as in {example}"
+        )
+    if kspace.ndim == 3 and unshared_detail(part) < PERHAPS_COILS:
+        raise coils_or_slices(kspace.shape, axis=0)
 
 
 def _looks_fully_sampled(kspace: h5py.Dataset) -> bool:

@@ -8,7 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.errors import ReconError
+from recon.errors import ReconError, about
+from recon.formats.axes import LEAST_SIDE, MOST_COILS, has_its_plane_elsewhere
+from recon.formats.checks.examination import examined
+from recon.formats.checks.mending import mended
+from recon.formats.checks.survey import mean_frame
+from recon.formats.checks.use import Use
 from recon.formats.off_grid.arrays import shots_of
 from recon.formats.off_grid.shots import to_scan
 from recon.formats.options import ReadOptions
@@ -52,6 +57,19 @@ def volume_of(kspace: Any) -> Volume:
         header=Header(crop=(shape[3], shape[4])),
         reader=Reader(slice=partial(_read, array)),
     )
+
+
+def checked(volume: Volume, options: ReadOptions, has_maps: bool) -> Volume:
+    """Bare Cartesian k-space after the check that a file gets."""
+    with about(volume.name):
+        may_be_turned = options.content != "kspace" and volume.coils >= LEAST_SIDE and volume.plane[1] <= MOST_COILS
+        if may_be_turned and has_its_plane_elsewhere(_moduli(volume)):
+            raise ReconError("has its peak along the axis of the coils; order its axes as (slices, coils, H, W)")
+        return examined(volume, options, Use(has_maps=has_maps), under=partial(mended, volume))[0]
+
+
+def _moduli(volume: Volume) -> np.ndarray:
+    return mean_frame(volume.read(volume.central_slice)).abs().numpy(force=True)
 
 
 def volume_off_grid(kspace: Any, trajectory: Any, mask: Any, options: ReadOptions, keeps_matrix: bool) -> Volume:

@@ -12,7 +12,7 @@ from recon.formats import arrays, bart, fastmri, foreign, hdf5, outside
 from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
-from recon.formats.raw import ismrmrd, ismrmrd_file, twix, twix_file
+from recon.formats.raw import bruker, bruker_file, ismrmrd, ismrmrd_file, twix, twix_file
 from recon.structures import Volume
 
 START_BYTES = 2048  # This much of a file tells its format.
@@ -24,6 +24,7 @@ class Format:
     suffixes: tuple[str, ...] = ()  # A folder is searched for these. A file that is named directly may have any.
     recognises: Callable[[bytes], bool] | None = None  # from the start of a file that is not HDF5, MATLAB or NumPy
     scored_crop: Callable[[int, int], tuple[int, int]] | None = None  # where its challenge scores a part of the image
+    files: Callable[[Path], tuple[Path, ...]] | None = None  # where a scan has several
 
 
 FORMATS = {
@@ -33,7 +34,8 @@ FORMATS = {
     "ismrmrd stream": Format(
         partial(ismrmrd.open_volume, container=ismrmrd_file.read_stream), recognises=ismrmrd_file.is_stream
     ),
-    "bart": Format(bart.open_volume, (".cfl",)),
+    "bart": Format(bart.open_volume, (".cfl",), files=bart.files_of),
+    "bruker": Format(bruker.open_volume, bruker_file.NAMES, files=bruker_file.files_of),
     "npy": Format(partial(arrays.open_volume, container="npy"), (".npy",)),
     "npz": Format(partial(arrays.open_volume, container="npz"), (".npz",)),
     "mat": Format(partial(arrays.open_volume, container="mat"), (".mat",)),
@@ -52,7 +54,9 @@ SIGNATURES = {b"\x93NUMPY": "npy", b"PK": "npz", b"MATLAB": "mat"}
 
 def _is_called_an_array(options: ReadOptions, axes: int) -> bool:
     """Four axes are in fastMRI's order, even where the user insists that they hold k-space."""
-    return bool(options.variable or options.axes or options.trajectory) or options.content not in (
+    return bool(
+        options.variable or options.axes or options.trajectory or options.trajectory_variable
+    ) or options.content not in (
         "auto",
         "kspace" if axes == 4 else "",
     )
@@ -61,7 +65,7 @@ def _is_called_an_array(options: ReadOptions, axes: int) -> bool:
 def _with_five_axes(kspace: h5py.Dataset, file: hdf5.Group) -> str | None:
     if hdf5.is_complex(kspace.dtype):
         return "skm-tea" if "maps" in file and "target" in file else None
-    return "fastmri breast" if len(kspace) == 2 else None
+    return "fastmri breast" if len(kspace) == 2 and kspace.shape[-1] != 2 else None
 
 
 def _identify_matlab(path: Path, options: ReadOptions) -> str:
@@ -89,7 +93,9 @@ def _identify_hdf5(path: Path, is_matlab: bool, options: ReadOptions) -> str:
         is_off_grid = options.trajectory or any(name.lower() in off_grid.NAMES for name in file)
         may_be_a_data_set = not is_matlab and not is_off_grid
         if isinstance(kspace, h5py.Dataset) and may_be_a_data_set and not _is_called_an_array(options, kspace.ndim):
-            return "fastmri" if hdf5.is_complex(kspace.dtype) else "calgary"
+            if hdf5.is_complex(kspace.dtype):
+                return "fastmri"
+            return "hdf5" if kspace.shape and kspace.shape[-1] == 2 else "calgary"
         return "mat73" if is_matlab else "hdf5"
 
 
@@ -103,6 +109,8 @@ def identify(path: Path, options: ReadOptions) -> str:
         start = file.read(START_BYTES)
     if path.suffix == ".cfl" or (path.suffix == ".hdr" and start.lstrip(b"\xef\xbb\xbf").startswith(b"#")):
         return "bart"  # Its data is bare numbers.
+    if bruker_file.is_scan(path):
+        return "bruker"
     if start.startswith((b"\x89HDF", b"MATLAB 7.3")) or h5py.is_hdf5(path):
         return _identify_hdf5(path, start.startswith(b"MATLAB"), options)
     for magic, kind in SIGNATURES.items():
@@ -114,5 +122,5 @@ def identify(path: Path, options: ReadOptions) -> str:
             return kind
     foreign.refuse_by_name(path)
     raise ReconError(
-        "is of no known format: not HDF5, ISMRMRD, Siemens twix, BART, NumPy or MATLAB" if start else "is empty"
+        "is of no known format: not HDF5, ISMRMRD, Siemens twix, Bruker, BART, NumPy or MATLAB" if start else "is empty"
     )

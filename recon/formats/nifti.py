@@ -13,17 +13,18 @@ MAX_VOXELS = 2**28
 SAME_PLACE_MM = 0.1
 
 
-def read(path: Path, affine: np.ndarray | None = None) -> np.ndarray:
+def read(path: Path, affine: np.ndarray | None = None, most: int = MAX_VOXELS) -> np.ndarray:
     """[slice, rows, columns], with the file's second axis as the rows: upright for the usual axial volume.
 
     With the `affine` of a scan, from (slice, row, column, 1), a file that has its own is turned to lie like it.
+    A file of more than `most` voxels is refused before it is read.
     """
     import nibabel  # It is slow to import.
 
     try:
         image = nibabel.squeeze_image(nibabel.load(path))  # type: ignore[no-untyped-call]
-        if len(image.shape) not in (2, 3) or np.prod(image.shape, dtype=float) > MAX_VOXELS:
-            raise ReconError(f"has the shape {image.shape}; expected one volume of at most {MAX_VOXELS:,} voxels")
+        if len(image.shape) not in (2, 3) or np.prod(image.shape, dtype=float) > most:
+            raise ReconError(f"has the shape {image.shape}; expected one volume of at most {most:,} voxels")
         voxels = np.atleast_3d(np.asarray(image.dataobj))
     except (OSError, EOFError, zlib.error, nibabel.filebasedimages.ImageFileError) as error:
         raise ReconError(f"cannot be read as NIfTI ({first_line(error)})") from None

@@ -3,7 +3,6 @@
 A reader's errors leave it to the caller to name the file.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,23 +12,24 @@ import h5py
 from recon.errors import ReconError, about
 from recon.files.sources import find_files
 from recon.files.watch import Read, WatchedReader
-from recon.formats import arrays, hdf5, outside, plausibility
+from recon.formats import arrays, hdf5, outside
+from recon.formats.checks.examination import examined
+from recon.formats.checks.mending import mended
+from recon.formats.checks.survey import Survey
+from recon.formats.checks.use import Use
 from recon.formats.kinds import FORMATS, SUFFIXES, identify
 from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions
-from recon.formats.plausibility import Use
 from recon.formats.raw import pulseq_file
-from recon.formats.survey import Survey, spread_slices, survey
-from recon.options import ARRAYS, RAW
+from recon.options import ARRAYS, WITH_SEQUENCES
 from recon.structures import Volume
+from recon.structures.header import Mends, Origin
 from recon.structures.volume import FrameReader
 
 
 def open_scan(path: Path, name: str, options: ReadOptions, use: Use) -> tuple[Volume, Survey]:
-    """The volume with its warnings, and what its samples showed. It refuses a scan whose image must be wrong."""
-    volume = open_volume(path, name, options)
-    found = survey(volume, spread_slices(volume) if use.in_part else range(volume.slices))
-    return plausibility.judged(volume, found, options, use), found
+    """The volume mended and with its warnings, and what its samples showed. It refuses a scan that is in doubt."""
+    return examined(open_volume(path, name, options), options, use, under=partial(open_volume, path, name, options))
 
 
 def as_scored(volume: Volume) -> Volume:
@@ -38,28 +38,29 @@ def as_scored(volume: Volume) -> Volume:
     return volume.with_header(crop=crop(*volume.plane)) if crop else volume
 
 
-def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions()) -> Volume:  # noqa: B008
+def open_volume(path: Path, name: str, options: ReadOptions = ReadOptions(), mends: Mends = Mends()) -> Volume:  # noqa: B008
     """Describes a file, without examining its samples."""
-    volume = _described(path, options)
-    read = watched_reader(volume.reader.slice, path, volume.origin.files, options, layout_of(volume))
+    volume = _described(path, options, mends)
+    read = watched_reader(volume.reader.slice, volume.origin, options, layout_of(volume))
     return volume.with_origin(name=name).with_reader(
         slice=FrameReader(read) if isinstance(volume.reader.slice, FrameReader) else read
     )
 
 
-def _described(path: Path, options: ReadOptions) -> Volume:
+def _described(path: Path, options: ReadOptions, mends: Mends) -> Volume:
     try:
         kind = identify(path, options)
         if kind == options.reader:
             volume = outside.open_volume(path, options.reader)
-        elif kind in ARRAYS and (options.trajectory or off_grid.has_trajectory(path, kind)):
+        elif kind in ARRAYS and off_grid.has_trajectory(path, kind, options):
             volume = off_grid.open_volume(path, kind, _trajectory_file(options) or (path, kind), options)
         elif kind == "bart" and options.axes:
             volume = arrays.open_volume(path, options, container=kind)
         else:
             volume = FORMATS[kind].open(path, options)
         files = tuple(dict.fromkeys((*_files_of(path, kind, options), *volume.origin.files)))
-        return options.applied_to(volume.with_origin(format=kind, files=files))
+        volume = options.applied_to(volume.with_origin(format=kind, files=files))
+        return volume if mends == Mends() else mended(volume, mends)
     except OSError as error:
         raise ReconError(f"cannot be read ({error.strerror})") from None
 
@@ -81,7 +82,7 @@ def files_read_for(path: Path, options: ReadOptions) -> list[Path]:
     with suppress(ReconError, OSError):
         kind = identify(path, options)
         files = list(_files_of(path, kind, options))
-        if kind in RAW:
+        if kind in WITH_SEQUENCES:
             files += pulseq_file.candidates(path, options.seq)
         if kind in ARRAYS and (trajectory := _trajectory_file(options)):
             files += _files_of(*trajectory, options)
@@ -90,8 +91,8 @@ def files_read_for(path: Path, options: ReadOptions) -> list[Path]:
 
 
 def _files_of(path: Path, kind: str, options: ReadOptions) -> tuple[Path, ...]:
-    if kind == "bart":
-        return path.with_suffix(".cfl"), path.with_suffix(".hdr")
+    if kind in FORMATS and (files_of := FORMATS[kind].files):
+        return files_of(path)
     return hdf5.files_of(path) if kind != options.reader and h5py.is_hdf5(path) else (path,)
 
 
@@ -101,13 +102,14 @@ def layout_of(volume: Volume) -> str:
     return f"{sampling} k-space of the shape {volume.shape} for images of {volume.crop}"
 
 
-def watched_reader(read: Read | None, path: Path, files: Sequence[Path], options: ReadOptions, layout: str) -> Read:
+def watched_reader(read: Read | None, origin: Origin, options: ReadOptions, layout: str) -> Read:
     """It follows changes to the scan's files. Without `read`, the scan is opened when the first slice is asked for."""
-    return WatchedReader(read, files, partial(_reopened, path, options, layout), subject="the file")
+    return WatchedReader(read, origin.files, partial(_reopened, origin, options, layout), subject="the file")
 
 
-def _reopened(path: Path, options: ReadOptions, expected: str) -> Read:
-    volume = _described(path, options)
+def _reopened(origin: Origin, options: ReadOptions, expected: str) -> Read:
+    assert origin.path is not None
+    volume = _described(origin.path, options, origin.mends)
     if layout_of(volume) != expected:
         raise ReconError(f"it held {expected}, and now holds {layout_of(volume)}")
     return volume.reader.slice

@@ -40,7 +40,8 @@ class ReadOptions:
         kind = NON_CARTESIAN if volume.sampling.shots else CARTESIAN
         given = [option for name, option in READ_OPTIONS.items() if name in self.given]
         for option in given:
-            if option.scans not in ("", kind):
+            is_turned_off = option.is_switch and not self.given[option.reads]
+            if option.scans not in ("", kind) and not is_turned_off:
                 raise ReconError(f"{self.as_flag(option.reads)} does not apply to a {kind} scan")
         for function in dict.fromkeys(option.mends for option in given if option.mends):
             volume = pkgutil.resolve_name(f"recon.formats.corrections.{function}")(volume, self)

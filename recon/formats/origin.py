@@ -1,6 +1,7 @@
 """What a prepared file keeps of its source, beyond fastMRI's layout: its geometry, stacks, warnings and tokens."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -15,6 +16,7 @@ from recon.structures.geometry import Geometry
 ATTRIBUTE = "recon_origin"
 FORMAT_VERSION = 2
 MAX_WARNING = 1000  # characters
+MENDED_SINCE = re.compile("--(shift-|centre-kspace|remove-spikes)")  # Format 1 warned of what reading now mends.
 
 
 def record(volume: Volume) -> str:
@@ -24,6 +26,7 @@ def record(volume: Volume) -> str:
         "stacks": list(map(asdict, volume.header.stacks)),
         "is_3d": volume.header.is_3d,
         "warnings": volume.origin.warnings,
+        "mended": volume.origin.mended,
         "person": volume.origin.person,
         "tokens": volume.origin.tokens,
     }
@@ -38,6 +41,7 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
     if version == 1:
         count = min(int(content.pop("series")), MAX_SLICES)
         content["stacks"] = [{"contrast": contrast} for contrast in content.pop("contrasts") or range(count)]
+        content["warnings"] = [text for text in content["warnings"] if not MENDED_SINCE.search(text)]
     return content
 
 
@@ -56,11 +60,13 @@ def restored(volume: Volume, text: Any) -> Volume:
         )
         if count * len(stacks) != volume.slices:
             return volume.with_warning("has other slices than it was prepared with, so their place is not known")
-        warnings = (" ".join(str(warning).split())[:MAX_WARNING] for warning in content["warnings"])
-        return volume.with_header(geometry=geometry, stacks=stacks, is_3d=bool(content["is_3d"])).with_warning(
-            *warnings
-        )
+        volume = volume.with_header(geometry=geometry, stacks=stacks, is_3d=bool(content["is_3d"]))
+        return volume.with_warning(*_lines(content["warnings"])).with_mended(*_lines(content.get("mended", [])))
     raise ReconError("its record of its source is damaged, or from a newer recon; prepare it again")
+
+
+def _lines(texts: list[Any]) -> list[str]:
+    return [" ".join(str(text).split())[:MAX_WARNING] for text in texts]
 
 
 def _stack(content: dict[str, Any]) -> Stack:

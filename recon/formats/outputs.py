@@ -75,6 +75,7 @@ def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object
             **attributes,
             ACHIEVED: result.acceleration,
             "warnings": printable("\n".join(volume.origin.warnings)),
+            "mended": printable("\n".join(volume.origin.mended)),
         }
         file.attrs.update({name: value for name, value in (attributes | _times_of(volume)).items() if value})
         rows, columns = result.image.shape[-2:]  # A test may crop otherwise than the file asks.

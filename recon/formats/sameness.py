@@ -31,10 +31,10 @@ def _are_close(ours: h5py.Dataset, theirs: h5py.Dataset) -> bool:
 
 
 def _origin(file: h5py.File) -> dict[str, Any]:
-    """Its warnings may be worded otherwise."""
+    """Its warnings and mends may be worded otherwise."""
     text = file.attrs.get(origin.ATTRIBUTE)
     record = origin.upgrade(json.loads(text, parse_float=lambda number: round(float(number), 4))) if text else {}
-    return {name: value for name, value in record.items() if name != "warnings"}
+    return {name: value for name, value in record.items() if name not in ("warnings", "mended")}
 
 
 def _is_part_of(ours: Any, theirs: Any) -> bool:

@@ -93,6 +93,7 @@ class LoadedScan:
 
     kspace: np.ndarray | Stacks  # [slice, coil, time, readout, phase]
     mask: np.ndarray | None = None  # bool [slice, time, 1 or readout, phase]
+    rows: np.ndarray | None = None  # bool [slice, readout]: the part of each line that an asymmetric echo has
     read_calibration: Callable[[int], np.ndarray] | None = None  # of a separate scan: [coil, 1, readout, phase]
     # For shots, k-space and the mask end in [shot, sample], and the mask may have one slice for all.
     trajectory: np.ndarray | None = None  # [1 or slice, 2, 1 or time, shot, sample], in cycles across the plane
@@ -135,9 +136,10 @@ def slice_of(scan: LoadedScan, index: int, frames: slice = ALL_FRAMES) -> Slice:
     if scan.trajectory is not None and scan.mask is not None and scan.plane:
         mask, trajectory = (np.array(x[index % len(x)]) for x in (scan.mask, scan.trajectory))
         return Slice(kspace * scan.gain, mask=mask, encoding=Trajectory(scan.plane, torch.from_numpy(trajectory)[None]))
+    is_in_echo = True if scan.rows is None else scan.rows[index, :, None]
     return Slice(
         kspace,
-        mask=None if scan.mask is None else simplify(scan.mask[index, frames]),
+        mask=None if scan.mask is None else simplify(scan.mask[index, frames] & is_in_echo),
         calibration=None if scan.read_calibration is None else scan.read_calibration(index),
     )
 

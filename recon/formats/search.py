@@ -13,6 +13,7 @@ from recon.formats import fastmri, foreign, hdf5, outside
 from recon.formats.kinds import SUFFIXES, identify
 from recon.formats.options import ReadOptions
 from recon.formats.public import cmrxrecon, skm_tea
+from recon.formats.raw import bruker_file
 from recon.provenance import ledger
 
 # An HDF5 file that holds nothing but these is no scan.
@@ -23,6 +24,8 @@ def scans_in(
     sources: Sequence[str], options: ReadOptions, others: Iterable[str | Path] = (), suffixes: tuple[str, ...] = ()
 ) -> dict[str, Path]:
     """The files by name. `others` are files and folders that the user has named for another purpose."""
+    for source in sources:
+        foreign.refuse_philips_list(Path(source).expanduser())
     suffixes = (*SUFFIXES, *outside.suffixes(options.reader), *suffixes)
     files = find_all(
         sources,
@@ -35,8 +38,6 @@ def scans_in(
 
 def find_scans(sources: Sequence[str], options: ReadOptions, others: Iterable[str | Path] = ()) -> dict[str, Path]:
     """`scans_in`, for a tool. It refuses an option that none of the files takes."""
-    for source in sources:
-        foreign.refuse_folder(Path(source))
     files = scans_in(sources, options, others)
     kinds = _formats_of(files.values(), options) if options.unused_by(set()) else set()
     for name in options.unused_by(kinds) if kinds else ():
@@ -58,6 +59,7 @@ def _formats_of(paths: Iterable[Path], options: ReadOptions) -> set[str]:
 def _scans_among(others: list[str | Path], files: list[Path]) -> list[Path]:
     """Where a step would leave nothing, it keeps all, so that opening them tells what they are."""
     files = outside_of(others, files)
+    files = [file for file in files if not bruker_file.is_stray(file)] or files
     files = ledger.without_outputs(files) or files
     if len({file.parent for file in files}) > 1:
         no_scans = {os.path.realpath(each) for file in files for each in _no_scans_around(file)}

@@ -81,6 +81,11 @@ class XmlHeader:
         return " ".join(self.root.findtext(_any_namespace(path), "") for path in paths).lower()
 
     @property
+    def vendor(self) -> str:
+        """In lower case, if it is stated."""
+        return self.root.findtext(_any_namespace("acquisitionSystemInformation/systemVendor"), "").strip().lower()
+
+    @property
     def person(self) -> str:
         """A token of who was scanned."""
         return people.stated(self.root.findtext(_any_namespace("subjectInformation/patientID"), ""))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from recon.datasets.dataset import Dataset
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError
-from recon.formats.survey import middles
+from recon.formats.checks.survey import middles
 from recon.inference.pipeline import non_finite, predict
 from recon.losses.criterion import Criterion
 from recon.runtime.digests import derive_seed

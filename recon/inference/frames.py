@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from recon.coils.calibration import time_average
+from recon.coils.nlinv import estimated_calibration
 from recon.datasets.dataset import Dataset
-from recon.formats.survey import condensed
+from recon.formats.checks.survey import condensed
 from recon.masks.sampling import own_masks
 from recon.physics.measurement import calibration_of
 from recon.stages.examples import make_example
@@ -62,6 +63,8 @@ def _pooled(sample: Sample) -> Tensor:
     if not sample.encoding.is_fft:
         middle = sample.frames(MOST_OFF_GRID, 0.5)
         return calibration_of(make_example(middle, Pipeline(scaling="none"), Needs(input="calibration")).y)
+    if sample.lacks_calibration:
+        return estimated_calibration(sample.kspace, sample.mask)
     # Lines from different frames disagree where the body moves or changes its contrast.
     region = sample.calibration_mask
     has_enough = region.any(-2, keepdim=True).sum(-1, keepdim=True) >= ENOUGH_LINES

@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recon.formats.survey import spread_slices
+from recon.formats.checks.survey import spread_slices
 from recon.masks.sampling import own_sampling
 from recon.physics import ifftc
 from recon.physics.algebra import coil_covariance, nonzero

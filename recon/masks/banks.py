@@ -38,7 +38,7 @@ def centre_of(path: Path) -> Path:
 def _read(path: Path) -> np.ndarray:
     try:
         masks = np.lib.format.open_memmap(path, "r").squeeze()
-    except (OSError, ValueError, EOFError) as error:
+    except Exception as error:  # NumPy parses the header as Python, and so may raise any of its errors.
         raise ReconError(f"{path}: not a .npy file of masks ({first_line(error)})") from None
     if not 1 <= masks.ndim <= 3 or masks.size > MAX_POINTS or masks.dtype.kind not in "biufc" or not masks.any():
         raise ReconError(

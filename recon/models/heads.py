@@ -5,11 +5,18 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from recon.errors import ReconError
 from recon.models.blocks.unet import UNet
 from recon.models.extended import HEADS
 from recon.structures.tasks import CLASSIFICATION, SEGMENTATION
 
+MAX_WIDTH = 2048  # the channels of its deepest level
 BACKGROUND_ODDS = 20  # Most pixels are of the first class. A head that starts so spends no steps on finding that out.
+
+
+def _check_width(channels: int, pools: int) -> None:
+    if channels * 2**pools > MAX_WIDTH:
+        raise ReconError(f"a head of {channels} CHANNELS, doubled at {pools} POOLS, is past the limit of {MAX_WIDTH:,}")
 
 
 @HEADS[SEGMENTATION].register("unet")
@@ -17,6 +24,7 @@ class Segmenter(UNet):
     """It gives [N, classes, H, W]."""
 
     def __init__(self, classes: int, channels: int, pools: int) -> None:
+        _check_width(channels, pools)
         super().__init__(1, classes, channels, pools)
         nn.init.constant_(self.head.get_parameter("bias")[1:], -math.log(BACKGROUND_ODDS))
 
@@ -29,6 +37,7 @@ class Classifier(nn.Module):
 
     def __init__(self, classes: int, channels: int, pools: int) -> None:
         super().__init__()
+        _check_width(channels, pools)
         widths = [channels * 2**level for level in range(pools + 1)]
         self.features = nn.Sequential(*_layer(1, channels))
         for inputs, outputs in pairwise(widths):

@@ -13,14 +13,14 @@ Bands = Sequence[Tensor]  # [N, C, H, W] images, cut into runs of rows
 
 
 def is_tuned_for(x: Tensor) -> bool:
-    """Whether to take the ways that are tuned for a CPU. Elsewhere, torch's own few large operations are better."""
-    return x.is_cpu
+    """Whether to take the ways that are tuned for a CPU. Other devices and the compiler prefer few large operations."""
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 def split(x: Tensor, dim: int, growth: float = 1, least: int = 1) -> Sequence[Tensor]:
     """Pieces along `dim`, for work whose temporaries are `growth` times the size of its input."""
     size = x.numel() * x.element_size() * growth
-    if not is_tuned_for(x) or torch.compiler.is_compiling() or size <= 2 * TILE_BYTES:
+    if not is_tuned_for(x) or size <= 2 * TILE_BYTES:
         return [x]
     return x.split(max(least, int(x.shape[dim] * TILE_BYTES / size)), dim)
 
@@ -42,7 +42,7 @@ def replicate(x: Tensor, reach: int) -> Tensor:
 
 def padded(x: Tensor, sides: Sequence[int], mode: str) -> Tensor:
     """`F.pad` that leaves the channels last. CUDA's forgets that layout, and so does Inductor's gradient of it."""
-    if x.ndim != 4 or (is_tuned_for(x) and not torch.compiler.is_compiling()):
+    if x.ndim != 4 or is_tuned_for(x):
         return F.pad(x, sides, mode)
     return F.pad(x.movedim(1, -1)[:, None], (0, 0, *sides), mode).squeeze(1).movedim(-1, 1)
 

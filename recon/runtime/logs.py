@@ -23,6 +23,9 @@ from recon.version import __version__
 
 logger = logging.getLogger("recon")
 progress_logger = logging.getLogger("recon.progress")  # On a terminal, the bar stands in for these lines.
+MENDED = logging.WARNING + 1  # It is shown wherever a warning is.
+PREFIXES = {logging.WARNING: "warning: ", MENDED: "mended: "}
+logging.addLevelName(MENDED, "MENDED")
 
 
 class _Console(logging.Handler):
@@ -32,9 +35,8 @@ class _Console(logging.Handler):
         is_shown_by_bar = record.name == progress_logger.name and sys.stdout.isatty()
         if record.levelno >= logging.ERROR or is_shown_by_bar:
             return
-        prefix = "warning: " if record.levelno == logging.WARNING else ""
         with suppress(OSError):  # A closed terminal must not cost the last save.
-            tqdm.write(printable(prefix + record.getMessage()))
+            tqdm.write(printable(PREFIXES.get(record.levelno, "") + record.getMessage()))
             sys.stdout.flush()
 
 
@@ -44,19 +46,20 @@ logger.addHandler(_console)
 
 
 def warn_about(volumes: Iterable[Volume]) -> None:
-    """Logs each warning once, with the files that it concerns."""
-    files: dict[str, dict[str, None]] = defaultdict(dict)
+    """Logs each mend and each warning once, with the files that it concerns."""
+    files: dict[tuple[int, str], dict[str, None]] = defaultdict(dict)
     for volume in volumes:
-        for warning in volume.origin.warnings:
-            files[warning][str(volume.path or volume.name)] = None
-    for warning, names in files.items():
-        logger.warning("%s: %s", summarise(names), warning)
+        for level, texts in ((MENDED, volume.origin.mended), (logging.WARNING, volume.origin.warnings)):
+            for text in texts:
+                files[level, text][str(volume.path or volume.name)] = None
+    for (level, text), names in files.items():
+        logger.log(level, "%s: %s", summarise(names), text)
 
 
 def heed(volume: Volume, strict: bool = False, told: Volume | None = None) -> None:
-    """Logs its warnings, or if `strict` refuses it for them. Those of `told` have been heeded already."""
+    """Logs its mends and warnings, or if `strict` refuses it for them. Those of `told` have been heeded already."""
     if told:
-        volume = volume.with_origin(warnings=volume.origin.warnings[len(told.origin.warnings) :])
+        volume = volume.with_origin(warnings=volume.origin.warnings[len(told.origin.warnings) :], mended=())
     if strict:
         volume.refuse_warnings()
     warn_about([volume])
@@ -119,7 +122,7 @@ def telling_progress() -> Iterator[None]:
 @contextmanager
 def silenced() -> Iterator[None]:
     """For a rank that would only repeat another."""
-    logging.disable(logging.WARNING)
+    logging.disable(MENDED)
     try:
         yield
     finally:

@@ -3,7 +3,7 @@
 import importlib
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ class WandbRun:
             self._run = require_wandb().init(id=self.id, mode=mode, resume=resume, **self._options)
             self._run.define_metric("*", step_metric="step")  # Its own counter cannot go back after a resume.
         except Exception as error:
+            with suppress(Exception):
+                require_wandb().teardown()  # Its service would keep the ID for the run that failed to start.
             return first_line(error)
         return ""
 

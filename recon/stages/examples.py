@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recon import coils, stages
+from recon.coils.nlinv import estimated_calibration
 from recon.errors import ReconError
 from recon.physics.algebra import image_scale, nonzero, per_sample
 from recon.physics.cropping import crop_kspace, take_rows
@@ -26,6 +27,7 @@ def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: 
     example = _compressed(example, pipeline)
     example = _scaled(example, pipeline, sample.noise)
     example = shortcuts.with_fewer_coils(example, sample, pipeline, needs)
+    example = _with_estimated_calibration(example, sample)
     example = _with_espirit_maps(example, sample, pipeline, needs)  # They need the whole readout.
     example = _with_filled_centre(example, sample, needs)
     example = _on_fewer_rows(example, sample, pipeline, needs)
@@ -91,6 +93,13 @@ def _on_fewer_rows(example: Example, sample: Sample, pipeline: Pipeline, needs: 
     return replace(example, y=stages.rows(y, rows), kspace=known, targets=targets)
 
 
+def _with_estimated_calibration(example: Example, sample: Sample) -> Example:
+    y = example.y
+    if not sample.lacks_calibration or sample.pooled is not None:
+        return example
+    return replace(example, y=derived(y, calibration=estimated_calibration(y.kspace, y.mask.bool())))
+
+
 def _with_espirit_maps(example: Example, sample: Sample, pipeline: Pipeline, needs: Needs) -> Example:
     is_wanted = needs.input == "espirit" or (pipeline.espirit and needs.input != "kspace")
     if not is_wanted or shortcuts.lacks_nothing(example.y, pipeline, needs):
@@ -114,6 +123,6 @@ def _with_calibration_and_maps(example: Example, sample: Sample, pipeline: Pipel
 def _without_held_out(example: Example, sample: Sample) -> Example:
     """Takes the held-out samples out of the calibration data too, where a network could read them."""
     y = example.y
-    if sample.held_out is None or sample.calibration is not None or not y.encoding.is_fft:
+    if sample.held_out is None or sample.calibration is not None or sample.lacks_calibration or not y.encoding.is_fft:
         return example
     return replace(example, y=derived(y, calibration=y.kspace * sample.calibration_mask))

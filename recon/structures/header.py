@@ -73,6 +73,19 @@ class Sampling:
     shots: str = ""  # of a radial or spiral scan, in words
 
 
+@dataclass(frozen=True)
+class Mends:
+    """What is done to Cartesian k-space as it is read, in this order."""
+
+    spikes: bool = False  # They are set to zero.
+    roll: tuple[int, int] = (0, 0)  # It brings the peak to the centre.
+    swaps_rows: bool = False  # The halves of the image change places along this axis.
+    swaps_columns: bool = False
+    swaps_slices: bool = False
+    drops_target: bool = False  # The stored one has the same fault.
+    drops_places: bool = False  # Its stored maps and its position in the patient may have it.
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     """Where a scan comes from, and what was noticed on the way."""
@@ -84,5 +97,7 @@ class Origin:
     person: str = ""  # a token of who was scanned, where that is known
     tokens: tuple[str, ...] = ()  # of the scans that it was prepared from, and in a run also of itself
     labels_stamp: str = ""  # a hash of its labels
-    warnings: tuple[str, ...] = ()  # what the user must be told, for the result is in doubt
+    warnings: tuple[str, ...] = ()  # what the user must be told, for the result may be poor
+    mended: tuple[str, ...] = ()  # what was wrong with it, and has been put right unasked
+    mends: Mends = Mends()
     inferred_axes: str = ""  # of a plain array whose data showed them

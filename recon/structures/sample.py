@@ -26,6 +26,7 @@ class Sample:
     maps: Tensor | None = None  # [batch, set, coil, time, readout, phase]
     calibration: Tensor | None = None  # of a separate scan, [batch, coil, 1, readout, phase]
     pooled: Tensor | None = None  # likewise, of all the frames from which this one was taken
+    lacks_calibration: bool = False  # Its calibration data must be estimated along with the image.
     padding: Tensor | None = None  # as in Measurement
     peak: Tensor | None = None  # [batch]
     covariance: Tensor | None = None  # of the coils' noise, [batch, coil, coil]
@@ -59,6 +60,7 @@ class Sample:
             layout_of(self.encoding),
             self.strip_rows,
             self.neighbours,
+            self.lacks_calibration,
             shapes,
         )
 

@@ -176,6 +176,9 @@ class Volume:
     def with_warning(self, *texts: str) -> "Volume":
         return self.with_origin(warnings=tuple(dict.fromkeys((*self.origin.warnings, *texts))))
 
+    def with_mended(self, *texts: str) -> "Volume":
+        return self.with_origin(mended=tuple(dict.fromkeys((*self.origin.mended, *texts))))
+
     def refuse_warnings(self) -> None:
         """For `--strict` and DATA.STRICT."""
         if self.origin.warnings:

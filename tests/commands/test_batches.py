@@ -45,6 +45,7 @@ def stopped(scans, tool, monkeypatch, tmp_path):
 
 def test_help_and_a_mistyped_flag_need_no_torch():
     lines = [["--help"], ["--cgf"], *([tool, flag] for tool in parsers.TOOLS for flag in ("--help", "--hlep"))]
+    lines[lines.index(["launch", "--hlep"])] = ["check", "--hlep"]  # Its flags are torchrun's.
     code = f"""
 import contextlib, sys
 from recon.cli import main

@@ -121,15 +121,18 @@ def test_a_wrong_eigensolver_is_found_out(monkeypatch, capsys, wrong_calls, faul
 
 
 def test_python_leaves_kspace_on_its_device(device, monkeypatch):
-    data, model = torch.from_numpy(helpers.kspace()).to(device), make("rim").to(device)
+    """But for the centre of one slice, which the check looks at."""
+    data, model = torch.from_numpy(helpers.kspace(3, 2, 200, 160)).to(device), make("rim").to(device)
+    moved = []
     for name in ("numpy", "cpu"):
 
-        def only_masks(x, *arguments, method=getattr(torch.Tensor, name), **options):  # noqa: B008
-            assert not x.is_complex()
+        def counted(x, *arguments, method=getattr(torch.Tensor, name), **options):  # noqa: B008
+            moved.append(x.numel() * x.is_complex())
             return method(x, *arguments, **options)
 
-        monkeypatch.setattr(torch.Tensor, name, only_masks)
-    assert recon.reconstruct(data, model, helpers.line_mask(32)).device == data.device
+        monkeypatch.setattr(torch.Tensor, name, counted)
+    assert recon.reconstruct(data, model, helpers.line_mask(160, 3, 12)).device == data.device
+    assert sum(moved) <= 2 * 128**2 + 2 * 32**2
 
 
 @pytest.mark.slow

@@ -74,7 +74,10 @@ def test_axes_are_inferred_aloud_or_asked_for(tool, image_of, run, tmp_path):
 def test_truncated_files(tool, tmp_path, name):
     others = {
         "a.cfl": lambda path, x: write_cfl(path, x.T[:, :, None]),
-        "calgary.h5": lambda path, x: write(path, kspace=np.ones((3, 40, 40, 4), "f4")),
+        "calgary.h5": lambda path, x: write(
+            path,
+            kspace=np.ascontiguousarray(helpers.fft(np.fft.fftshift(helpers.ifft(x), (1, 2))).T[None], "c8").view("f4"),
+        ),
         "cine.mat": lambda path, x: write_mat73(path, kspace_full=x.T[..., None, None]),
     }
     (SAVERS | others)[name](path := tmp_path / name, kspace(1, 3, 40, 40)[0])

@@ -84,11 +84,48 @@ def test_arrays_as_people_save_them(image_of, tool, tmp_path):
     assert "does not apply" in tool("check", "grid.npy", "--shots-per-frame", 4, fails=True)
 
 
-def test_a_trajectory_that_does_not_belong_gets_a_warning(tool):
+def test_a_trajectory_that_does_not_belong_is_refused(tool):
     np.savez("a.npz", kspace=KSPACE, trajectory=draw_trajectory("uniform_spokes", SHAPE, 0.6))
     np.savez("b.npz", kspace=np.roll(KSPACE, 30, 2), trajectory=SPOKES)
-    assert "shots disagree" in tool("check", "a.npz")
-    assert "may not belong together" in tool("check", "b.npz")
+    assert "shots disagree" in tool("check", "a.npz", fails=True)
+    assert "not at the centre of its trajectory" in tool("check", "b.npz", fails=True)
+    assert "53 spokes" in tool("check", "a.npz", "--content", "kspace")
+
+
+def test_the_spacing_tells_a_trajectory_in_1_per_metre(image_of, tool):
+    spokes = SPOKES[:, ::2]
+    np.savez("a.npz", kspace=sampled(COILS, spokes), trajectory=spokes / 0.385)
+    assert "taken to be in 1/m" in tool("check", "a.npz")
+    assert shape_error(image_of("a.npz", *GRIDDING), IMAGE) < 0.15
+    assert "mended" not in tool("check", "a.npz", "--trajectory-units", "cycles", "--content", "kspace")
+
+
+def test_a_trajectory_by_its_name_and_the_axes(image_of, run):
+    """With as many shots as samples, only the names of the axes tell them apart."""
+    spokes = draw_trajectory("golden_angle", SHAPE, 0.3)[:64]
+    data = sampled(COILS, spokes).T
+    np.savez("a.npz", data=np.stack([data.real, data.imag]), k=spokes.transpose(1, 2, 0), matrix=SHAPE)
+    words = ["--trajectory-variable", "k", "--axes", "complex,sample,shot,coil"]
+    assert relative_error(image_of("a.npz", *words, *GRIDDING), IMAGE) < 0.05
+    keys = ["DATA.TRAJECTORY_VARIABLE=k", "DATA.ARRAY.AXES=sample,shot,coil"]
+    assert helpers.reconstruction(run(*helpers.ZERO_FILLED, "DATA.TEST=a.npz", *keys), "a.h5").shape == (1, *SHAPE)
+
+
+@pytest.mark.parametrize("arms", [4, 8, 24])
+def test_spirals_without_their_trajectory_are_refused(tool, arms):
+    radius = np.linspace(0, 16, 600)
+    turns = radius * np.exp(2j * np.pi * (radius / arms + np.arange(arms)[:, None] / arms))
+    np.save("a.npy", sampled(COILS[:1], np.stack([turns.real, turns.imag], -1).astype("f4"))[0].T)
+    assert "--trajectory" in tool("reconstruct", "a.npy", fails=True)
+
+
+def test_a_matrix_has_its_limits(tool):
+    np.savez("a.npz", kspace=KSPACE, trajectory=SPOKES)
+    assert "past the limit" in tool("check", "a.npz", "--matrix", 1500, 1500, fails=True)
+    np.savez("b.npz", kspace=KSPACE, trajectory=SPOKES * 40)
+    assert "past the limit" in tool("check", "b.npz", "--trajectory-units", "cycles", fails=True)
+    np.savez("c.npz", kspace=KSPACE, trajectory=SPOKES, matrix=["a", "b"])
+    assert "must be two numbers" in tool("check", "c.npz", fails=True)
 
 
 def test_from_python(device):

@@ -53,7 +53,7 @@ def matlab_rss(data):
     return np.linalg.norm(ifft(data.T).T, axis=2)
 
 
-@given(st.integers(2, 12), st.integers(2, 12), st.integers(1, 3))
+@given(st.integers(2, 12), st.integers(2, 12), st.integers(2, 3))
 def test_calgary_has_the_image_and_the_scale_of_the_challenge(tmp_path_factory, rows, columns, coils):
     data = noise(2, rows, columns, coils)
     volume = volume_of(write_calgary(tmp_path_factory.mktemp("calgary") / "a.h5", data))

@@ -1,5 +1,6 @@
 """Pulseq scans: with their sequence, with the wrong one, and with none."""
 
+import re
 import shutil
 
 import helpers
@@ -105,6 +106,64 @@ def test_a_turbo_spin_echo(image_of, tmp_path, is_old):
     assert shape_error(image_of(path, "--strict")[0], np.linalg.norm(images, axis=0)) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("angles", "phase"), [((160, 80, 60, 70), 0), ((90, 60, 60, 70), np.pi / 2)], ids=["first high", "CPMG"]
+)
+def test_low_refocusing_angles_before_version_1_5(image_of, tmp_path, angles, phase):
+    images, sequence = helpers.ifft(kspace(1))[0], Sequence(FOV, (24, 32))
+    for shot in range(8):
+        sequence.excite(degrees=90, phase=phase)
+        for echo, degrees in enumerate(angles):
+            sequence.refocus(degrees)
+            sequence.read(8 * echo + shot - 16)
+    path = sequence.write(tmp_path / "a.dat", recorded(sequence, images), is_old=True)
+    assert shape_error(image_of(path, "--strict")[0], np.linalg.norm(images, axis=0)) < 1e-3
+
+
+SPOILING = np.radians(117) * np.arange(32) * np.arange(1, 33) / 2
+
+
+@pytest.mark.parametrize(
+    ("phases", "left_in_the_data"),
+    [(SPOILING, 1), (SPOILING, -1), (SPOILING, 0), (np.pi * np.arange(32), 1)],
+    ids=["spoiled", "of the other sign", "removed by the scanner", "alternating"],
+)
+def test_the_phase_of_the_pulses_is_removed(image_of, tmp_path, phases, left_in_the_data):
+    data, sequence = kspace(1), Sequence(FOV, (24, 32))
+    for y, phase in enumerate(phases):
+        sequence.excite(phase=phase % (2 * np.pi))
+        sequence.read(y - 16)
+    lines = [(line, {}) for line, _ in lines_of(data[0] * np.exp(1j * left_in_the_data * phases))]
+    path = sequence.write(tmp_path / "a.dat", lines)
+    assert relative_error(image_of(path, "--strict"), helpers.rss(data)) < 1e-3
+    assert ["phase of its pulses" in line for line in recon.read(path).mended] == [True] * abs(left_in_the_data)
+
+
+@pytest.mark.parametrize("decay", [0, 0.1, 3])
+def test_data_without_phase_encoding_is_refused(tool, tmp_path, decay):
+    """The sequence has it, but the scanner did not play it. The signal may fall to a steady state."""
+    line = kspace(1)[0, :, :, 16]
+    lines = [(line * (0.1 + np.exp(-decay * y)) + 1e-6 * helpers.noise(3, 24, seed=y), {}) for y in range(32)]
+    path = gradient_echo(range(-16, 16)).write(tmp_path / "a.dat", lines)
+    assert "no phase encoding" in tool("reconstruct", path, fails=True)
+
+
+def test_the_label_off_and_rf_shims_are_passed_over(image_of, tmp_path):
+    images, sequence = helpers.ifft(kspace(1))[0], Sequence(FOV, (24, 32))
+    for y in range(32):
+        sequence.excite()
+        sequence.read(y - 16, NOROT=1, LIN=y)
+    path = write_ismrmrd(tmp_path / "a.h5", recorded(sequence, images), (512, 256, 1), (256, 256, 1))
+    sequence.seq.write(str(tmp_path / "a.seq"), check_timing=False, create_signature=False)
+    text = (tmp_path / "a.seq").read_text().replace("NOROT", "OFF")
+    text = text.replace("[EXTENSIONS]\n", "[EXTENSIONS]\n900 7 1 0\n")
+    text = text.replace("extension LABELSET", "extension RF_SHIMS 7\n1 2 0.7 0 0.7 1.57\n\nextension LABELSET")
+    text, count = re.subn(r"(?m)^(\s*1\s+\d+\s+1(\s+\d+){4}\s+)0$", r"\g<1>900", text, count=1)
+    (tmp_path / "a.seq").write_text(text)
+    assert count == 1
+    assert shape_error(image_of(path)[0], np.linalg.norm(images, axis=0)) < 1e-3
+
+
 def test_epi_on_its_ramps_with_partial_fourier(image_of, tmp_path):
     u, v = np.linspace(-1, 1, 32)[:, None], np.linspace(-1, 1, 32)
     images = np.exp(-12 * (u - 0.2) ** 2 - 20 * (v + 0.1) ** 2)[None]
@@ -173,8 +232,7 @@ def test_without_a_sequence_only_a_linear_order_is_read(tmp_path, image_of, tool
     data = kspace(2, 3, 96, 48)
     first, second = data.transpose(0, 3, 1, 2)
     assert relative_error(image_of(write(first)), helpers.rss(data[:1])) < 1e-5
-    assert "warning: " in tool("check", "a.dat")
-    assert "--seq" in tool("check", "a.dat", "--strict", fails=True)
+    assert "--seq" in recon.read("a.dat").mended[0]
     orders = {
         "non-Cartesian": first[[24] * 48],
         "several times": np.concatenate([first, second]),

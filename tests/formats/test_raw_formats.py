@@ -12,7 +12,7 @@ import nibabel
 import numpy as np
 import pytest
 from helpers import crop, kspace, line_mask, oracle, relative_error, shape_error
-from internals import volume_of
+from internals import head, volume_of
 from raw_files import acquisition, ismrmrd_header, lines_of, parameters, twix_measurement, write_ismrmrd, write_twix
 
 import recon
@@ -61,7 +61,22 @@ def test_partial_fourier_and_an_asymmetric_echo(write, image_of):
     volume = volume_of(path)
     assert not volume.sampling.undersampled
     assert volume.sampling.columns == (7, 32)
-    assert relative_error(image_of(path, *ZERO_FILLED), crop(helpers.rss(data), 12, 32)) < 1e-5
+    assert recon.read(path).mask[0, :, 20].tolist() == [False] * 3 + [True] * 9
+    expected = helpers.fft(crop(helpers.ifft(data), 12, 32))
+    expected[..., :3, :] = 0
+    assert relative_error(image_of(path, *ZERO_FILLED), helpers.rss(expected)) < 1e-5
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("model", ["pretrained", "l1_wavelet", "cg_sense", "grappa"])
+def test_an_asymmetric_echo_is_filled_in(tmp_path, image_of, model):
+    full, size = head(64), (64, 64, 1)
+    columns = np.flatnonzero(line_mask(64, 2, 16))
+    lines = [(line[:, 22:], {**options, "centre": 10}) for line, options in lines_of(full[0], columns)]
+    image = image_of(write_twix(tmp_path / "a.dat", lines, size, size), "-m", model, "--strict")
+    as_zeros = full * line_mask(64, 2, 16) * (np.arange(64) >= 22)[:, None]
+    before = relative_error(recon.reconstruct(as_zeros, recon.load_model(model)), helpers.rss(full))
+    assert relative_error(image, helpers.rss(full)) < before * (0.8 if model == "pretrained" else 1.05)
 
 
 def test_reversed_echoes_and_frames(write, image_of):
@@ -139,12 +154,6 @@ def test_interleaved_twix_slices_are_sorted_by_position(tmp_path, image_of):
         relative_error(image_of(write_twix(tmp_path / "a.dat", lines, (24, 32, 1), (24, 32, 1))), helpers.rss(data))
         < 1e-5
     )
-
-
-def test_lines_that_are_no_averages_get_a_warning(write, tool):
-    data = kspace(1)[0]
-    assert "warning" not in tool("check", write(lines_of(data) + lines_of(1.3j**0.2 * data, average=1)))
-    assert "same counters disagree" in tool("check", write(lines_of(data) + lines_of(-0.9 * data, average=1)))
 
 
 def test_a_free_counter_makes_stacks(write, image_of):
@@ -248,7 +257,7 @@ def test_other_twix_scans_are_refused_by_name(tmp_path, tool, protocol, message)
         ("renamed.dat", struct.pack("<f30x", 20.007) + b"GE_MED_NMR", "ge_to_ismrmrd"),
         ("scan.RAW", bytes(600), "philips_to_ismrmrd"),
         ("raw_001.data", bytes(600), "Philips"),
-        ("5/fid", struct.pack("<6i", 12, 3, -7, 2, -5, 1), "bruker_to_ismrmrd"),
+        ("5/fid", struct.pack("<6i", 12, 3, -7, 2, -5, 1), "with its acqp and method"),
         ("a.mrd", b"yardl\1\0\0\0", "MRD 2"),
         ("a.rda", b">>> Begin of header <<<", "spectroscopy"),
         ("IM0001", bytes(128) + b"DICM", "already reconstructed"),
@@ -261,10 +270,15 @@ def test_other_formats_are_refused_by_name(tmp_path, tool, name, content, messag
     assert message in tool("reconstruct", name, fails=True)
 
 
-def test_a_bruker_folder_and_a_scan_archive(tmp_path, tool):
-    (tmp_path / "acqp").touch()
+def test_formats_that_look_like_others(tmp_path, tool):
+    (tmp_path / "procpar").touch()
+    (tmp_path / "fid").write_bytes(bytes(600))
+    (tmp_path / "raw.list").write_text(
+        "# Complex data vector types\n.  0 0 0 mix : 1\n" + "  STD 0 0 0 0 0 3 -64 0\n" * 9
+    )
+    assert "Varian" in tool("check", "fid", fails=True)
+    assert "Philips" in tool("check", "raw.list", fails=True)
     helpers.write(tmp_path / "a.h5", **{"Header/DownloadMetaData.xml": np.zeros(9, "u1")})
-    assert "Bruker" in tool("check", ".", fails=True)
     assert "ge_to_ismrmrd" in tool("check", "a.h5", fails=True)
 
 

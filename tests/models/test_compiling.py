@@ -24,5 +24,6 @@ def test_a_step_is_one_graph_for_all_slices_of_a_shape(variant):
         for seed in range(2):
             batch = replace(sample(helpers.kspace(1, seed=seed)), labels=(str(seed),), seeds=(seed,))
             torch.testing.assert_close(*(step(batch).terms for step in steps), rtol=1e-4, atol=1e-5)
+    assert model.state_dict().keys() == plain.state_dict().keys()
     assert len(graphs) == 1
     assert any("fft" in str(node.target) for node in graphs[0].graph.nodes)

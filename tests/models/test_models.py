@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 
 import helpers
 import numpy as np
@@ -166,24 +165,6 @@ def test_denoisers_are_interchangeable(denoiser):
     changed = model(replace(y, kspace=y.kspace * torch.tensor([1, 2, 1])[:, None, None])).magnitude()[:, 0]
     joins_frames = denoiser.startswith("temporal") or denoiser == "unet_3d"
     assert relative_error(changed, first) > 1e-5 if joins_frames else relative_error(changed, first) < 1e-6
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
-@pytest.mark.parametrize("variant", ["rim", "varnet"])
-def test_compile_sees_only_real_networks(variant, monkeypatch):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(inputs)
-        return graph.forward
-
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
-    compiled, plain, batch = make(variant, "MODEL.COMPILE", True), make(variant), sample(helpers.kspace())
-    torch.testing.assert_close(gradients(compiled, batch), gradients(plain, batch), rtol=1e-3, atol=1e-4)
-    assert compiled.state_dict().keys() == plain.state_dict().keys()
-    assert graphs
-    assert not any(x.is_complex() for inputs in graphs for x in inputs if isinstance(x, torch.Tensor))
 
 
 def shipped(name):

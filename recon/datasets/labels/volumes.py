@@ -1,5 +1,6 @@
 """Label volumes: a whole number for each pixel of a scan's image, where 0 is no label."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,11 +13,11 @@ from recon.errors import ReconError, about
 from recon.files.sources import find_files
 from recon.formats import hdf5, nifti
 from recon.formats.outputs import affine_of
-from recon.formats.scans import check_allocation
 from recon.structures import Volume
 
 SUFFIXES = (*nifti.SUFFIXES, ".h5", ".hdf5")
 ENDINGS = ("", "_labels", "_label", "_segmentation", "_seg", "_mask")  # A file's name is the scan's, with one of these.
+MOST_SURPLUS = 8
 MAX_CLASSES = 256
 OWN = "file"  # As a source of labels, this stands for those in each data file.
 
@@ -43,8 +44,7 @@ def _claims_of(name: str, path: Path) -> Iterator[Claim]:
 def read(path: Path, volume: Volume) -> np.ndarray:
     """[slice, 1 or time, rows, columns], of the size of the volume's crop or of its whole image."""
     with about(path):
-        is_nifti = path.name.lower().endswith(nifti.SUFFIXES)
-        labels = nifti.read(path, affine_of(volume)) if is_nifti else _read_hdf5(path)
+        labels = _read(path, affine_of(volume), pixels=volume.slices * volume.frames * math.prod(volume.plane))
         leading = [(volume.slices,), (volume.slices, volume.frames)]
         if labels.shape[:-2] not in leading or labels.shape[-2:] not in (volume.crop, volume.plane):
             expected = (volume.slices, *volume.crop)
@@ -57,7 +57,7 @@ def read_beside(path: Path, image: Path) -> np.ndarray:
     """[slice, rows, columns], as `nifti.read` gives that image."""
     shape, affine = nifti.grid_of(image)
     with about(path):
-        labels = nifti.read(path, affine) if path.name.lower().endswith(nifti.SUFFIXES) else _read_hdf5(path)
+        labels = _read(path, affine, pixels=math.prod(shape))
         if labels.shape != shape:
             raise ReconError(f"its labels are {labels.shape}, but the image is {shape}")
         _check_values(labels)
@@ -80,9 +80,14 @@ def has_own(path: Path | None) -> bool:
         return any(name.lower() in hdf5.LABEL_NAMES for name in file)
 
 
-def _read_hdf5(path: Path) -> np.ndarray:
+def _read(path: Path, affine: np.ndarray | None, pixels: int) -> np.ndarray:
+    """Labels that are far more than the `pixels` of their image are refused before they take any memory."""
+    most = min(MOST_SURPLUS * pixels, nifti.MAX_VOXELS)
+    if path.name.lower().endswith(nifti.SUFFIXES):
+        return nifti.read(path, affine, most)
     with hdf5.opened(path) as file:
         name = next((name for name in file if name.lower() in hdf5.LABEL_NAMES), hdf5.LABEL_NAMES[0])
         data = hdf5.dataset(file, name, "real")
-        check_allocation(data.shape, path)
+        if data.size > most:
+            raise ReconError(f"its labels are {data.shape}, but the image has only {pixels:,} pixels")
         return data[()].astype(np.uint8) if data.dtype == bool else data[()]

@@ -1,6 +1,7 @@
 """Pairs k-space with a trajectory, where both come as bare arrays: from files, from BART or from Python."""
 
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from recon.formats.options import ReadOptions
 LAYOUTS = "(coils, shots, samples), with any slices before the coils and any frames after them"
 
 
-def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[int], options: ReadOptions) -> Shots:
+def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[float], options: ReadOptions) -> Shots:
     """Of [slice, coil, time, shot, sample] k-space and its [1 or slice, 1 or time, shot, sample, 2 or 3] points."""
     slices, _, frames, *points = kspace.shape
     if (
@@ -28,8 +29,12 @@ def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[int], options
         )
     trajectory = trajectory.astype(float)
     units.reach_of(trajectory)
-    in_plane, size = _in_cycles(trajectory[..., :2], tuple(matrix), options)
-    shots = Shots(kspace, in_plane, np.ones(in_plane.shape[:-1], bool), size)
+    in_plane = trajectory[..., :2]
+    mended: tuple[str, ...] = ()
+    if not matrix and not options.trajectory_units:
+        in_plane, mended = units.by_spacing(in_plane)
+    in_plane, size = _in_cycles(in_plane, tuple(matrix), options)
+    shots = Shots(kspace, in_plane, np.ones(in_plane.shape[:-1], bool), size, mended)
     if trajectory.shape[-1] == 2 or not np.ptp(trajectory[..., 2]):
         return shots
     if np.ptp(trajectory[..., 2], axis=(1, 2, 3)).max() == 0:  # BART keeps the partitions of a stack on its slice axis.
@@ -40,7 +45,7 @@ def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[int], options
 
 
 def _in_cycles(
-    trajectory: np.ndarray, matrix: tuple[int, ...], options: ReadOptions
+    trajectory: np.ndarray, matrix: tuple[float, ...], options: ReadOptions
 ) -> tuple[np.ndarray, tuple[int, int]]:
     if matrix and (len(matrix) != 2 or min(matrix) < 2 or any(side % 1 for side in matrix)):
         raise ReconError(f"its matrix must be (rows, columns), not {matrix}")
@@ -72,6 +77,27 @@ def trajectory_in_our_order(stored: np.ndarray) -> np.ndarray:
     radius = np.linalg.norm(trajectory[0, 0, ..., :2], axis=-1)
     changes_between_shots = np.ptp(radius, axis=0).mean() > 2 * np.ptp(radius, axis=1).mean()
     return trajectory.swapaxes(2, 3) if changes_between_shots else trajectory
+
+
+def trajectory_by_axes(stored: np.ndarray, axes: list[str], shape: tuple[int, ...]) -> np.ndarray:
+    """The same, where the user has named the `axes` of k-space, whose `shape` is that in our order.
+
+    The trajectory's axes go by their sizes. Where those are equal, they are in the same order as those of k-space.
+    """
+    if np.iscomplexobj(stored):
+        stored = np.stack([stored.real, stored.imag], -1) if stored.imag.any() else stored.real
+    sizes = dict(zip(("time", "phase", "readout"), shape[2:], strict=True))
+    stored = stored.squeeze()
+    own = [axis for axis in axes if sizes.get(axis, 1) > 1]
+    for names in (*permutations(own), *permutations([axis for axis in own if axis != "time"])):
+        for place in (stored.ndim - 1, *range(stored.ndim - 1)) if stored.ndim and stored.dtype.kind in "fiu" else ():
+            points = np.moveaxis(stored, place, -1)
+            if points.shape[-1] in (2, 3) and list(points.shape[:-1]) == [sizes[name] for name in names]:
+                points = points.transpose(*(names.index(axis) for axis in sizes if axis in names), -1)
+                return points.astype(float).reshape(1, -1, *shape[3:], points.shape[-1])
+    raise ReconError(
+        f"its trajectory has the shape {stored.shape}, but its k-space {shape[3]} shots of {shape[4]} samples"
+    )
 
 
 def kspace_in_our_order(stored: np.ndarray, trajectory: np.ndarray, given: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From the shots of a radial or spiral scan to a scan that can be reconstructed."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,13 +20,17 @@ MARGIN = 0.15  # in fields of view. The faint rim of an object lies outside the 
 PEAK_RADIUS = 6  # The strongest samples lie within so many cycles of the centre, even on a small matrix.
 FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
 MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
+MAX_SIDE = 2048
+MOST_PIXELS_FOR_A_SAMPLE = 100  # of a slice with all its frames, in a matrix that is not small
+SMALL_MATRIX = 256**2
 THREE_D = (
     "has a 3-D trajectory that is no stack of equal stars or spirals; only those and 2-D ones can be reconstructed"
 )
-MISPLACED_PEAK = "its strongest samples are not at the centre of its trajectory, so the two may not belong together"
+INSIST = "if they do belong together, give --content kspace (DATA.ARRAY.CONTENT)"
+MISPLACED_PEAK = f"its strongest samples are not at the centre of its trajectory, which so is another; {INSIST}"
 DISAGREEMENT = (
-    "its shots disagree where they cross the centre of k-space, so its trajectory may be another, "
-    "or in another order; or its contrast changes from shot to shot"
+    "its shots disagree where they cross the centre of k-space, so its trajectory is another or in another order, "
+    f"unless its contrast changes from shot to shot; {INSIST}"
 )
 
 
@@ -35,6 +40,7 @@ class Shots:
     trajectory: np.ndarray  # [1 or slice, 1 or time, shot, sample, 2], in cycles across the matrix
     acquired: np.ndarray  # bool [1 or slice, 1 or time, shot, sample]
     matrix: tuple[int, int]
+    mended: tuple[str, ...] = ()
 
 
 def partition_numbers(kz: np.ndarray) -> np.ndarray:
@@ -73,7 +79,8 @@ def unstacked(shots: Shots, offsets: np.ndarray, size: int = 0) -> Shots:
         return x if len(x) == 1 else x.repeat(size, 0)
 
     acquired = shots.acquired[:, :, order].min(2)
-    return Shots(kspace.reshape(-1, *kspace.shape[2:]), by_slice(trajectory[:, :, 0]), by_slice(acquired), shots.matrix)
+    slices = kspace.reshape(-1, *kspace.shape[2:])
+    return replace(shots, kspace=slices, trajectory=by_slice(trajectory[:, :, 0]), acquired=by_slice(acquired))
 
 
 def _in_frames(shots: Shots, length: int) -> Shots:
@@ -86,11 +93,11 @@ def _in_frames(shots: Shots, length: int) -> Shots:
     places = np.arange(lengths.max())
     is_real = places < lengths[:, None]  # [frame, shot]; the other places repeat a shot, and count as not acquired
     chosen = starts[:, None] + places % lengths[:, None]
-    return Shots(
+    return replace(
+        shots,
         kspace=shots.kspace[:, :, 0][:, :, chosen],
         trajectory=shots.trajectory[:, 0][:, chosen],
         acquired=shots.acquired[:, 0][:, chosen] & is_real[..., None],
-        matrix=shots.matrix,
     )
 
 
@@ -104,20 +111,20 @@ def _strongest_frame(shots: Shots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.where(acquired, first_frames[index], 0), trajectory, acquired
 
 
-def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
-    """The box that holds the object, the gradient delays, and any warning."""
+def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray, str]:
+    """The box that holds the object, the gradient delays, and any fault."""
     box = np.ones(2)
     delays = np.zeros((2, 2))
     kspace, trajectory, acquired = _strongest_frame(shots)
     if not kspace.any() or not np.isfinite(kspace).all():  # Whoever reads that slice reports it.
-        return box, delays, ()
+        return box, delays, ""
     radius = np.linalg.norm(trajectory, axis=-1).ravel()
     strongest = np.argsort(np.abs(kspace).sum(0), None)[-5:]
     if np.median(radius[strongest]) > max(PEAK_RADIUS, radius.max() / 4):
-        return box, delays, (MISPLACED_PEAK,)
+        return box, delays, MISPLACED_PEAK
     centre = Centre.of(kspace, trajectory, acquired)
     if len(centre.points) < FEWEST_POINTS or not centre.samples.any():
-        return box, delays, ()
+        return box, delays, ""
 
     box = find_box(centre)
     if finds_delays:
@@ -127,7 +134,7 @@ def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray,
         box = true_box
         delays = find_delays(centre, box)
     _, noise = centre.delayed(delays).fit(box)
-    return box, delays, (DISAGREEMENT,) if noise > MOST_NOISE else ()
+    return box, delays, DISAGREEMENT if noise > MOST_NOISE else ""
 
 
 def _plane(matrix: tuple[int, int], box: np.ndarray) -> tuple[int, int]:
@@ -136,15 +143,28 @@ def _plane(matrix: tuple[int, int], box: np.ndarray) -> tuple[int, int]:
     return rows, columns
 
 
+def _check_matrix(shots: Shots) -> None:
+    rows, columns = shots.matrix
+    samples = math.prod(shots.kspace.shape[2:])
+    if max(rows, columns) > MAX_SIDE or rows * columns > max(MOST_PIXELS_FOR_A_SAMPLE * samples, SMALL_MATRIX):
+        raise ReconError(
+            f"a matrix of {rows} x {columns} for {samples:,} samples is past the limit of {MAX_SIDE} pixels a side or "
+            f"{MOST_PIXELS_FOR_A_SAMPLE} pixels for each sample; check --matrix and --trajectory-units"
+        )
+
+
 def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> LoadedScan:
     """Its plane holds the whole object, unless it `keeps_matrix`, and its crop is the matrix."""
     check_shape(shots.kspace.shape)
+    _check_matrix(shots)
     is_within = (np.abs(shots.trajectory) <= np.array(shots.matrix) / 2 + 0.5).all(-1)
     shots = replace(shots, acquired=shots.acquired & is_within)
     if not shots.acquired.any((2, 3)).all():
         raise ReconError("has a slice or a frame without any sample within its matrix")
 
-    box, delays, warnings = _examined(shots, finds_delays=options.delay_correction)
+    box, delays, fault = _examined(shots, finds_delays=options.delay_correction)
+    if fault and options.content != "kspace":
+        raise ReconError(fault)
     directions = spoke_directions(shots.trajectory, shots.acquired)
     shots = replace(shots, trajectory=shots.trajectory + (directions @ delays)[..., None, :])
     if options.shots_per_frame:
@@ -166,5 +186,5 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
         plane=plane,
         header=Header(crop=shots.matrix),
         sampling=Sampling(undersampled=True, shots=description),
-        origin=Origin(warnings=warnings),
+        origin=Origin(mended=shots.mended),
     )

@@ -6,6 +6,8 @@ from recon.errors import ReconError
 
 HOW = "say which with --trajectory-units or DATA.TRAJECTORY_UNITS"
 EDGE = (0.7, 1.15)  # A trajectory ends within these shares of the edge of its matrix.
+WIDEST_STEP = 1.15  # in cycles. Samples that are further apart along a shot would not hold the field of view.
+WIDEST_STEP_PER_METRE = 20  # That is a field of view of 5 cm.
 
 
 def reach_of(trajectory: np.ndarray) -> float:
@@ -36,6 +38,22 @@ def told_by_matrix(trajectory: np.ndarray, known: dict[str, np.ndarray], pixels:
         found = " or ".join(fitting) or "no known unit"
         raise ReconError(f"its trajectory reaches {reach:.4g}, which fits its matrix in {found}; {HOW}")
     return fitting[0]
+
+
+def by_spacing(trajectory: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """[..., sample, 2] points in cycles, where their spacing shows that they are in 1/m. It says what it did."""
+    steps = np.abs(np.diff(trajectory, axis=-2)).max(-1, initial=0)
+    step = float(np.quantile(steps, 0.9)) if steps.size else 0
+    if step <= WIDEST_STEP:
+        return trajectory, ()
+    if step > WIDEST_STEP_PER_METRE:
+        raise ReconError(
+            f"its trajectory's samples are {step:.3g} apart, so it is not in cycles per field of view; {HOW}"
+        )
+    return trajectory / step, (
+        f"its trajectory's samples are {step:.3g} apart, so it is taken to be in 1/m, for a field of view of "
+        f"{1000 / step:.0f} mm (--trajectory-units cycles or DATA.TRAJECTORY_UNITS turns that off)",
+    )
 
 
 def check_cycles(trajectory: np.ndarray, matrix: tuple[int, int] | None) -> None:

@@ -9,28 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from recon.errors import ReconError
-from recon.formats.raw import epi, placement, readouts
-from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, ReadLines, in_batches, multi_slice_error
+from recon.errors import ReconError, summarise
+from recon.formats.raw import beats, epi, placement, readouts, repeats
+from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, ReadLines, multi_slice_error
 from recon.formats.raw.stacks import Grid, Stacks
 from recon.formats.scans import LoadedScan, check_allocation
 from recon.masks.sampling import find_calibration, simplify
+from recon.options import AUTO
 from recon.structures import Header, Origin
 
-LEAST_AGREEMENT = 0.6  # The mean of true averages keeps at least this share of their energy, at the echo.
-DISAGREEMENT = (
-    "lines with the same counters disagree, so their average blurs or cancels; "
-    "the sequence may vary something that its counters do not tell, or its phase may drift between averages"
-)
+ASYMMETRY = 1 / 16  # An echo is asymmetric if one side of the readout lacks so much more of it than the other.
 
 
-def assemble(path: Path, raw: RawScan) -> LoadedScan:
+def assemble(path: Path, raw: RawScan, choice_for_repeats: str = AUTO) -> LoadedScan:
     """It plans by the lines' counters. Their samples are read with their slice."""
     coils = count_coils(raw.of_kind(Kind.IMAGE))
     is_separate = _repeats(raw.of_kind(Kind.IMAGE)) if raw.is_separate is None else raw.is_separate
     own = [line for line in raw.of_kind(Kind.IMAGE) if not (is_separate and line.is_reference)]
     if not own:
         raise ReconError("holds no image data, but only a reference scan")
+    raw, own = repeats.told_apart(raw, own, choice_for_repeats)
     poses = placement.slice_poses(sorted(own, key=lambda line: (line.is_reference, line.is_reversed)))
     _refuse_overlaid_slices(raw.of_kind(Kind.IMAGE), len(poses))
     matrix, origin = _fitted(raw.matrix, own)
@@ -45,12 +43,11 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
         by_image[line.image].append(line)
     if len(by_image) < len(series) * len(poses) * len(frames):
         raise ReconError("is incomplete: some of its slices, frames or repetitions have no lines")
-    stacks = [[by_image[each, counter, frame] for frame in frames] for each in series for counter in poses]
+    as_acquired = [[by_image[each, counter, frame] for frame in frames] for each in series for counter in poses]
+    stacks = list(map(beats.filled, as_acquired))
     acquired = _acquired(stacks, grid)
 
     read, warnings = _corrected_reader(raw, poses, coils, matrix)
-    if not _averages_agree(own, read):
-        warnings += (DISAGREEMENT,)
     reference = [line for line in raw.of_kind(Kind.IMAGE) if is_separate and line.is_reference and line.slice in poses]
     pooled = own if _needs_time_average(acquired[:: len(poses)]) else []
     calibrating = _separate(reference) if reference else pooled
@@ -58,8 +55,11 @@ def assemble(path: Path, raw: RawScan) -> LoadedScan:
         Stacks(stacks, read, grid),
         read_calibration=_calibration(calibrating, list(poses), read, grid) if calibrating else None,
         header=Header(geometry=placement.geometry_of(list(poses.values()), matrix)),
-        origin=Origin(warnings=warnings),
+        origin=Origin(warnings=warnings, mended=_of_short_beats(as_acquired, stacks)),
     )
+    rows = np.array([_acquired_rows(stack[0], poses[stack[0][0].slice], matrix) for stack in stacks])
+    if matrix.grid[2] == 1 and not rows.all():
+        scan = replace(scan, rows=rows)
     return described(_with_sampling(scan, acquired, matrix), raw, series, coils)
 
 
@@ -68,8 +68,18 @@ def described(scan: LoadedScan, raw: RawScan, series: Sequence[tuple[int, ...]],
     contrasts = _indices(counters[-2:] for counters in series)
     echoes = _indices(counters[-1] for counters in series)
     stacks = [replace(raw.times_of(each), contrast=contrasts[each[-2:]], echo=echoes[each[-1]]) for each in series]
-    origin = Origin(files=raw.other_files, person=raw.person, warnings=raw.warnings + scan.origin.warnings)
+    warnings, mended = raw.warnings + scan.origin.warnings, raw.mended + scan.origin.mended
+    origin = Origin(files=raw.other_files, person=raw.person, warnings=warnings, mended=mended)
     return replace(scan, origin=origin).with_header(stacks=tuple(stacks), noise=_covariance(raw.noise(), coils))
+
+
+def _of_short_beats(as_acquired: list[list[list[Line]]], filled: list[list[list[Line]]]) -> tuple[str, ...]:
+    pairs = (enumerate(zip(*stack, strict=True)) for stack in zip(as_acquired, filled, strict=True))
+    frames = sorted({frame for stack in pairs for frame, (before, after) in stack if len(after) > len(before)})
+    told = (
+        f"short heartbeats left frames {summarise(map(str, frames))} without lines, which come from the nearest frames"
+    )
+    return (told,) if frames else ()
 
 
 def _repeats(lines: list[Line]) -> bool:
@@ -145,15 +155,15 @@ def _corrected_reader(
     return lambda lines: epi.without_ghosts(on_grid(lines), phases), warnings
 
 
-def _averages_agree(lines: Sequence[Line], read: ReadLines) -> bool:
-    """Judged at the strongest sample of the scan, where noise counts least."""
-    if len({(line.offset, line.image) for line in lines}) == len(lines):
-        return True
-    strongest = max((line for batch in in_batches(lines) for line in read(batch)), key=lambda x: np.abs(x.data).max())
-    sample = np.abs(strongest.data).max(0).argmax()
-    twins = read([line for line in lines if (line.offset, line.image) == (strongest.offset, strongest.image)])
-    values = np.array([line.data[:, sample] for line in twins], complex)
-    return not np.sum(np.abs(values.mean(0)) ** 2) < LEAST_AGREEMENT * np.sum(np.abs(values) ** 2) / len(values)
+def _acquired_rows(lines: Sequence[Line], pose: Pose, matrix: Matrix) -> np.ndarray:
+    """bool [row]. An asymmetric echo lacks those at one end."""
+    length, rows = matrix.grid[0], matrix.image[0]
+    ends = np.array([placement.facing_one_way(line, pose).positions[[0, -1]] for line in lines])
+    first, last = ends[:, 0].min() - 0.5, ends[:, 1].max() + 0.5
+    places = (np.arange(rows) - rows // 2) * length / rows
+    acquired = (places - first) % length <= last - first  # An echo that is only off centre wraps around.
+    before, after = (np.count_nonzero(~half) for half in np.array_split(acquired, 2))
+    return acquired if abs(before - after) > max(ASYMMETRY * rows, 2) else np.ones(rows, bool)
 
 
 def _acquired(stacks: list[list[list[Line]]], grid: Grid) -> np.ndarray:

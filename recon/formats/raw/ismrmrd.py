@@ -23,6 +23,7 @@ from recon.structures import Stack, Volume
 
 SERIES = ("repetition", "set", "contrast")
 IS_SEPARATE = {"separate": True, "external": True, "embedded": False}  # by the header's mode of calibration
+ON_THE_GRID = ("cartesian", "epi")
 OWN_CENTRE = 5  # In the user's counters, siemens_to_ismrmrd keeps Ida to Ide, and then the centre line and partition.
 PILOT_TONE_SAMPLES = [0, 1, 2, -1]
 NOT_IMAGE_DATA = (
@@ -73,12 +74,14 @@ def _kinds(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
     kinds[(heads["encoding_space_ref"] > 0) & ~is_reference] = Kind.OTHER
     kinds[_flagged(heads, "NOISE_MEASUREMENT")] = Kind.NOISE
 
-    # siemens_to_ismrmrd gives this flag to image lines. Only a line that repeats one is from a scan of its own.
+    # siemens_to_ismrmrd gives this flag to image lines. One that repeats a line, or is unlike all, is of another scan.
     is_marked = _flagged(heads, "SURFACECOILCORRECTIONSCAN_DATA") & (kinds == Kind.IMAGE)
     if is_marked.any():
         unmarked = {counters.tobytes() for counters in heads["idx"][~is_marked & (kinds == Kind.IMAGE)]}
+        lengths = set(heads["number_of_samples"][~is_marked & (kinds == Kind.IMAGE)].tolist())
         for index in np.flatnonzero(is_marked):
-            if heads["idx"][index].tobytes() in unmarked:
+            is_of_another_length = lengths and heads["number_of_samples"][index] not in lengths
+            if is_of_another_length or heads["idx"][index].tobytes() in unmarked:
                 kinds[index] = Kind.OTHER
     return kinds
 
@@ -149,7 +152,8 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
     vectors = np.stack([heads[name] for name in ("position", "read_dir", "phase_dir", "slice_dir")], 1).astype("<f4")
     centres = np.unique(heads["idx"]["user"][(kinds == Kind.IMAGE) & ~is_reference, OWN_CENTRE])
     free_counters = slice(OWN_CENTRE if len(centres) == 1 and centres[0] else 0)  # Other writers put anything there.
-    is_off_grid = ismrmrd_trajectory.is_off_grid(acquisitions, np.flatnonzero(kinds == Kind.IMAGE))
+    trusts_counters = header.text("trajectory").lower() in (*ON_THE_GRID, "")
+    is_off_grid = ismrmrd_trajectory.is_off_grid(acquisitions, np.flatnonzero(kinds == Kind.IMAGE), trusts_counters)
 
     def line_of(index: int) -> Line:
         head = heads[index]
@@ -178,6 +182,7 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
             is_reference=bool(is_reference[index]),
             is_reversed=is_reversed,
             trajectory=trajectory if is_off_grid else None,
+            average=int(counters["average"]),
             place=index,
         )
 
@@ -215,8 +220,7 @@ def _times(header: XmlHeader, contrasts: int, series: tuple[int, ...]) -> Stack:
     return times if contrasts > 1 else replace(header.times(set_number), echo_time=times.echo_time)
 
 
-def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
-    content = container(path, options)
+def _read(path: Path, content: Content, options: ReadOptions) -> RawScan:
     header = content.header
     has_namesake = any(pulseq_file.is_named_like(each, path) for each in pulseq_file.candidates(path, ""))
     is_pulseq = bool(options.seq) or has_namesake or "pulseq" in header.sequence
@@ -228,29 +232,35 @@ def _read(path: Path, container: Container, options: ReadOptions) -> RawScan:
         read=partial(_with_samples, content.acquisitions, header.numeric_parameter("PilotTone") == 1),
         is_separate=IS_SEPARATE.get(header.text("parallelImaging/calibrationMode").lower()),
         earlier_noise=_earlier_noise(content),
+        echoes=(header.count("encodingLimits/contrast/maximum") or 0) + 1,
         warnings=content.warnings,
         person=header.person,
     )
     if is_pulseq:
         signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))
         return pulseq.by_sequence(raw, path, options.seq, signature)
-    raw.times_of = partial(_times, header, len({line.series[-1] for line in raw.of_kind(Kind.IMAGE)}))
+    raw.times_of = partial(_times, header, max(len({line.series[-1] for line in raw.of_kind(Kind.IMAGE)}), raw.echoes))
     if raw.is_off_grid:
         return ismrmrd_trajectory.in_cycles(raw, header, options)
     kind = header.text("trajectory").lower()
-    if kind not in ("cartesian", "epi", ""):
+    has_trajectory = any(content.acquisitions.heads["trajectory_dimensions"])
+    if kind not in (*ON_THE_GRID, "") and not has_trajectory:
         raise ReconError(
             f"is non-Cartesian ({kind[:20]}) data, but its lines carry no trajectory; add that to the file"
         )
-    if kind == "epi":
-        return _as_epi(raw, header, has_trajectory=any(content.acquisitions.heads["trajectory_dimensions"]))
-    return raw
+    return raw if kind in ("cartesian", "") else _as_epi(raw, header, has_trajectory)
 
 
 def _load(path: Path, container: Container, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
-    raw = _read(path, container, options)
-    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw)
+    content = container(path, options)
+    raw = _read(path, content, options)
+    scan = assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw, options.repeats)
+    geometry = scan.header.geometry
+    if geometry is None or content.header.vendor == "" or "siemens" in content.header.vendor:
+        return scan
+    # Makers differ in whether their image runs along the directions of a line or against them.
+    return scan.with_header(geometry=replace(geometry, origins=None, directions=None))
 
 
 def open_volume(path: Path, options: ReadOptions, container: Container = ismrmrd_file.read_hdf5) -> Volume:

@@ -13,6 +13,7 @@ from recon.formats.raw.lines import Kind, Matrix, RawScan
 from recon.formats.xml_header import XmlHeader
 
 STRAIGHT = 0.01  # A Cartesian line strays from the readout's axis by less than this share of its length.
+IN_STEP = 0.9999  # Counters that follow a trajectory correlate with it by at least this.
 
 
 def stored(acquisitions: Acquisitions, index: int, kept: slice = slice(None)) -> np.ndarray | None:
@@ -26,14 +27,19 @@ def stored(acquisitions: Acquisitions, index: int, kept: slice = slice(None)) ->
     return trajectory if len(trajectory) > 1 and np.ptp(trajectory[:, :2], axis=0).any() else None
 
 
-def is_off_grid(acquisitions: Acquisitions, indices: np.ndarray) -> bool:
-    """Whatever the header says. Cartesian lines may carry a trajectory too."""
+def is_off_grid(acquisitions: Acquisitions, indices: np.ndarray, trusts_counters: bool) -> bool:
+    """Whatever the header says. Cartesian lines may carry a trajectory too, which their counters must then follow."""
+    heights, counters = [], []
     for index in indices[acquisitions.heads["trajectory_dimensions"][indices] > 1].tolist():
         if (trajectory := stored(acquisitions, index)) is not None:
             along, across = np.ptp(trajectory[:, :2], axis=0)
             if across > STRAIGHT * along:
                 return True
-    return False
+            heights.append(trajectory[:, 1].mean())
+            counters.append(acquisitions.heads["idx"]["kspace_encode_step_1"][index])
+    if trusts_counters or len(set(heights)) < 2:
+        return False
+    return len(set(counters)) < 2 or bool(np.corrcoef(heights, counters)[0, 1] < IN_STEP)
 
 
 def in_cycles(raw: RawScan, header: XmlHeader, options: ReadOptions) -> RawScan:

@@ -51,6 +51,7 @@ class Line:
     is_reference: bool = False  # It is flagged for calibration alone.
     trajectory: np.ndarray | None = None  # [sample, 2] for a shot off the grid, in cycles across the image
     is_reversed: bool = False  # It was acquired from its last sample to its first.
+    average: int = 0
     place: int = 0  # by which its reader finds its samples in the file
 
     @property
@@ -120,7 +121,9 @@ class RawScan:
     read: ReadLines = list
     is_separate: bool | None = None  # whether the reference lines are from a scan of their own, if the header says
     earlier_noise: list[np.ndarray] = field(default_factory=list)  # [coil, sample], of the measurements before it
+    echoes: int = 1  # as its header states them
     warnings: tuple[str, ...] = ()
+    mended: tuple[str, ...] = ()
     other_files: tuple[Path, ...] = ()
     person: str = ""  # as in Origin
     times_of: Callable[[tuple[int, ...]], Stack] = no_times  # from the `series` of a stack's lines

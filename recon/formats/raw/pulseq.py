@@ -9,7 +9,7 @@ from statistics import median_low
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.raw import pulseq_file, pulseq_guess, pulseq_times
+from recon.formats.raw import pulseq_file, pulseq_guess, pulseq_phase, pulseq_times
 from recon.formats.raw.lines import Kind, Line, Pose, RawScan, multi_slice_error
 from recon.formats.raw.pulseq_file import Played
 from recon.formats.raw.pulseq_grid import Grid, OffGridError, Segment, grid_of
@@ -48,15 +48,16 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
 
     poses = _poses(visits, played, grid)
     slices = {key: index for index, key in enumerate(sorted(poses))}
-    lines = [
-        _line(visit, recording, run, slices[visit.slice], poses[visit.slice])
-        for run in range(recording.runs)
-        for visit in visits
-        if visit.slice in poses
-    ]
+    passes = [(run, visit) for run in range(recording.runs) for visit in visits if visit.slice in poses]
+    lines, mended = pulseq_phase.corrected(
+        [_line(visit, recording, run, slices[visit.slice], poses[visit.slice]) for run, visit in passes],
+        [played.phases[visit.segment.adc] for _, visit in passes],
+    )
     return replace(
         raw,
         lines=lines,
+        echoes=1,
+        mended=mended,
         matrix=grid.matrix,
         earlier_noise=noise or raw.earlier_noise,
         other_files=(path,),

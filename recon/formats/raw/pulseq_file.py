@@ -15,14 +15,11 @@ import numpy as np
 
 from recon.errors import ReconError, first_line
 from recon.files.watch import Stamp, stamps
+from recon.formats.raw.pulseq_pulses import ADC, EXCITING, RF, UNDEFINED, flip_angle, mark_refocusing, signal_phases
 
 MAX_SEQUENCE_MIB = 256
 MAX_SHAPE_SAMPLES = 2**26  # in all. A few bytes can declare a shape of any length.
-ADC = 5  # the place of the ADC among a block's events
-UNDEFINED, REFOCUSING = "u", "r"  # two uses of a pulse
-MOST_EXCITATION = 100  # degrees
-RF = 1  # its place among the events of a block
-EXCITING = ("e", UNDEFINED)
+EXTENSIONS = 6  # their place among the events of a block
 INVERTING = "i"
 MILLIMETRES = 5  # A field of view above this is not in metres. Early sequences gave millimetres.
 
@@ -34,6 +31,7 @@ class Played:
     k: np.ndarray  # [3, sample], in 1/m
     times: np.ndarray  # [sample]
     lengths: np.ndarray  # [ADC]: how many samples each has
+    phases: np.ndarray  # [ADC]: that of the signal, less that of the receiver
     labels: dict[str, np.ndarray]  # [ADC] by name
     excitations: np.ndarray  # their times
     flip_angles: np.ndarray  # [excitation], in degrees
@@ -109,10 +107,13 @@ def play(path: Path, most_samples: int) -> Played:
         with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
             warnings.simplefilter("ignore")  # They are about old formats, and about the scanner's limits.
             plain = Path(folder) / "plain.seq"  # pypulseq reads no byte-order mark, nor any byte past ASCII.
-            plain.write_text(content.decode("ascii", "ignore"), newline="")
+            text, shims = _without_additions(content.decode("ascii", "ignore"))
+            plain.write_text(text, newline="")
             sequence = pypulseq.Sequence()
             sequence.read(str(plain))
-            _mark_refocusing(sequence)
+            if shims:
+                _unlink_extension(sequence, shims)
+            mark_refocusing(sequence)
             return _played(sequence, path, most_samples)
     except ReconError:
         raise
@@ -120,18 +121,28 @@ def play(path: Path, most_samples: int) -> Played:
         raise ReconError(f"its sequence {path} cannot be read ({first_line(error)})") from None
 
 
-def _mark_refocusing(sequence: Any) -> None:
-    """Before version 1.5 a file does not say what its pulses are for, and pypulseq takes them all to excite."""
-    pulses = sequence.rf_library
-    for key, entry in pulses.data.items():
-        if pulses.type.get(key, UNDEFINED) == UNDEFINED:
-            flip_angle = _flip_angle(sequence.rf_from_lib_data(entry))
-            pulses.type[key] = REFOCUSING if flip_angle > MOST_EXCITATION else UNDEFINED
-    sequence.block_cache.clear()
+def _without_additions(text: str) -> tuple[str, int | None]:
+    """Without what pypulseq fails on and the trajectory does not depend on. It also returns the type of the shims."""
+    text = re.sub(r"(?m)^(\s*\d+[ \t]+-?\d+[ \t]+)OFF\b", r"\1PMC", text)  # Nothing here reads either label.
+    shims = re.search(r"(?m)^extension[ \t]+RF_SHIMS[ \t]+(\d{1,9})[^\n]*\n(?:[ \t]*\d[^\n]*\n)*", text)
+    return (text.replace(shims[0], ""), int(shims[1])) if shims else (text, None)
 
 
-def _flip_angle(pulse: Any) -> float:
-    return 360 * abs(np.trapezoid(pulse.signal, pulse.t))
+def _unlink_extension(sequence: Any, kind: int) -> None:
+    """Each block has a linked list of extensions, whose entries are a type, a reference and the next entry."""
+    entries = sequence.extensions_library.data
+
+    def next_other(key: int) -> int:
+        for _ in entries:
+            if not key or entries[key][0] != kind:
+                return key
+            key = int(entries[key][2])
+        return 0
+
+    for key, (own_kind, reference, following) in list(entries.items()):
+        entries[key] = np.array([own_kind, reference, next_other(int(following))])
+    for events in sequence.block_events.values():
+        events[EXTENSIONS] = next_other(events[EXTENSIONS])
 
 
 def _pulses(sequence: Any, uses: Sequence[str]) -> Iterator[tuple[float, Any]]:
@@ -168,9 +179,10 @@ def _played(sequence: Any, path: Path, most_samples: int) -> Played:
         k=k,
         times=times,
         lengths=lengths,
+        phases=signal_phases(sequence),
         labels=sequence.evaluate_labels(evolution="adc") if has_labels else {},
         excitations=np.array(excitations),
-        flip_angles=np.array([_flip_angle(pulse) for _, pulse in _pulses(sequence, EXCITING)]),
+        flip_angles=np.array([flip_angle(pulse) for _, pulse in _pulses(sequence, EXCITING)]),
         inversions=np.array([time for time, _ in _pulses(sequence, [INVERTING])]),
         slice_offsets=_slice_offsets(sequence),
         field_of_view=field_of_view,

@@ -27,9 +27,8 @@ def without_sequence(raw: RawScan, missing: str) -> RawScan:
         fault = _fault(np.array([line.data for line in lines]), is_labelled)
         if fault:
             raise ReconError(f"is a Pulseq scan without its sequence ({missing}), and {fault}; {ADVICE}")
-    order = "by their labels" if is_labelled else "as one slice in linear order"
-    warning = f"is a Pulseq scan without its sequence ({missing}), so its lines are taken {order}; {ADVICE}"
-    raw.warnings += (warning,)
+    order = "in the order of their labels" if is_labelled else "of one slice in linear order"
+    raw.mended += (f"is a Pulseq scan without its sequence ({missing}), and its data fits lines {order}; {ADVICE}",)
     if any(line.is_reference for line in lines):
         return raw
 

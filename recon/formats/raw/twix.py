@@ -17,7 +17,7 @@ from recon.formats.raw.assembly import assemble
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error, signed, unread
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
-from recon.formats.raw.twix_file import Protocol, blocks_of, measurements, samples_at
+from recon.formats.raw.twix_file import Gains, Protocol, blocks_of, measurements, samples_at
 from recon.formats.scans import LoadedScan, open_loaded
 from recon.provenance import people
 from recon.structures import Stack, Volume
@@ -149,13 +149,14 @@ def _line_of(block: Any) -> Line:
         kind=_kind_of(block),
         is_reference=block.is_flag_set("PATREFSCAN") and not block.is_flag_set("PATREFANDIMASCAN"),
         is_reversed=block.is_flag_set("REFLECT"),
+        average=counters.Ave,
         place=block.mem_pos,
     )
 
 
-def _with_samples(path: Path, is_vd: bool, lines: Sequence[Line]) -> list[Line]:
+def _with_samples(path: Path, is_vd: bool, gains: Gains, lines: Sequence[Line]) -> list[Line]:
     with path.open("rb") as file:
-        return [line.with_samples(samples_at(file, line.place, is_vd)) for line in lines]
+        return [line.with_samples(samples_at(file, line.place, is_vd, gains)) for line in lines]
 
 
 def _read(path: Path, options: ReadOptions) -> RawScan:
@@ -174,8 +175,9 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
         raw = RawScan(
             lines=lines,
             matrix=_matrix(protocol, lines),
-            read=partial(_with_samples, path, is_vd),
+            read=partial(_with_samples, path, is_vd, cache(protocol.correction_factors)),
             earlier_noise=noise,
+            echoes=int(protocol.number("lContrasts", 1)),
             person=people.stated(protocol.string("PatientID")),
         )
 
@@ -190,7 +192,7 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
 def _load(path: Path, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
     raw = _read(path, options)
-    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw)
+    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw, options.repeats)
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:

@@ -18,7 +18,7 @@ LEAK = 0.2
 
 def normalise_and_activate(x: Tensor) -> Tensor:
     """Instance normalisation, then a leaky ReLU."""
-    if tiling.is_tuned_for(x) and not torch.compiler.is_compiling():
+    if tiling.is_tuned_for(x):
         return _in_lines(x)
     return F.leaky_relu_(_normalised(x), LEAK)
 
@@ -62,8 +62,11 @@ def _means(lines: Tensor, channels: int) -> Tensor:
 
 
 def _mean_squares(lines: Tensor, channels: int) -> Tensor:
-    sums = [piece.square().sum(1, keepdim=True) for piece in tiling.split(lines, 1)]
-    return _means(tiling.join(sums, 1), channels) * (len(sums) / lines.shape[1])
+    first, *others = tiling.split(lines, 1)
+    sums = first * first
+    for piece in others:  # The sums stay in cache.
+        sums[:, : piece.shape[1]].addcmul_(piece, piece)
+    return _means(sums, channels) * (sums.shape[1] / lines.shape[1])
 
 
 def _along(lines: Tensor, values: Tensor) -> Tensor:

@@ -2,21 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import torch
 
+from recon.errors import summarise
+from recon.formats.axes import LEAST_SIDE
+from recon.formats.checks.spikes import find_spikes
 from recon.masks.sampling import find_calibration, find_masks, own_masks
+from recon.physics import ifftc
+from recon.physics.cropping import centre_crop
 from recon.runtime.progress import counted
 from recon.structures import Slice, Volume
 
 BUDGET = 2**22  # A survey of some slices reads about so many samples.
 MOST_SLICES = 8
-VISIBLE = 5e-4  # A spike with this share of a slice's energy draws stripes of about 2% of the image.
-SPIKE_RATIO = 25  # A spike has so many times the energy of all samples around it, and around its mirror image.
-REACH = (6, 4)  # So many rows and columns count as around a sample.
-SPIKE_ROWS = 2  # A spike may last for so many samples on each side in its own line.
-FEWEST_NEIGHBOURS = 8  # Among fewer acquired samples, noise alone can stand out.
+PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, coil maps and masks suffer.
+PEAK_SHARE = 0.02  # On a long axis, the peak may be off by this share of it.
+CORNER = 0.4  # A peak that is off by this share of the axis is at its edge.
+RESEMBLANCE = 0.5  # An image and its target correlate by more, whatever filters made the target.
+MOST_LISTED = 10
 
 
 @dataclass
@@ -38,6 +44,55 @@ class Survey:
             return 0, 0
         row, column = np.unravel_index(self.energy.argmax(), self.energy.shape)
         return int(row) - self.energy.shape[0] // 2, int(column) - self.energy.shape[1] // 2
+
+    @cached_property
+    def first_frame(self) -> torch.Tensor:
+        """The [coil, readout, phase] samples of the strongest slice, on its device."""
+        assert self.strongest is not None
+        return _acquired(self.strongest, slice(1))[:, 0]
+
+
+def some(numbers: list[int]) -> str:
+    return summarise(map(str, numbers), MOST_LISTED)
+
+
+def tolerance(size: int) -> int:
+    """How far off centre the peak may be on an axis of that size."""
+    return int(max(PEAK_TOLERANCE, PEAK_SHARE * size))
+
+
+def breadth(energy: np.ndarray, axis: int) -> float:
+    """The share of the acquired lines along an axis that come within a tenth of the peak."""
+    ridge = energy.max(1 - axis)
+    acquired = ridge[ridge > 0]
+    return float((acquired > acquired.max() / 10).mean()) if len(acquired) >= LEAST_SIDE else 0
+
+
+def has_peak(energy: np.ndarray) -> bool:
+    return min(breadth(energy, 0), breadth(energy, 1)) < 0.5
+
+
+def _acquired(data: Slice, frames: slice = slice(None)) -> torch.Tensor:
+    """On the device that it is on. Whatever lies outside its mask is zero."""
+    kspace = torch.as_tensor(data.kspace).detach()[:, frames]
+    return kspace if data.mask is None else kspace.where(torch.tensor(data.mask[frames] != 0).to(kspace.device), 0)
+
+
+def mean_frame(data: Slice) -> torch.Tensor:
+    """[coil, readout, phase]: a separate calibration scan, or each sample's mean over the frames that have it."""
+    kspace = _acquired(data) if data.calibration is None else torch.as_tensor(data.calibration)
+    if kspace.shape[1] > 1:
+        kspace = kspace.sum(1, keepdim=True) / (kspace != 0).sum(1, keepdim=True).clamp(min=1)
+    return kspace[:, 0]
+
+
+def resembles(data: Slice) -> bool:
+    """Whether the image of its first frame resembles its stored target."""
+    assert data.target is not None
+    kspace = np.nan_to_num(data.kspace[:, 0])
+    image = centre_crop(np.linalg.norm(ifftc(kspace / (np.abs(kspace).max() or 1)), axis=0), data.target.shape[-2:])
+    target = data.target[0]
+    return bool(image.std() > 0 and target.std() > 0 and np.corrcoef(image.ravel(), target.ravel())[0, 1] > RESEMBLANCE)
 
 
 def spread_slices(volume: Volume) -> list[int]:
@@ -70,15 +125,16 @@ def _add_slice(result: Survey, windows: list[Volume], index: int) -> None:
         data = window.read(index)
         first = first or data
         by_coil = _coil_power(data)
+        power = by_coil.sum(0).numpy(force=True)
         others = (x for x in (data.target, data.calibration) if x is not None)
-        if not np.isfinite(by_coil).all() or not all(np.isfinite(x).all() for x in others):
+        if not np.isfinite(power).all() or not all(np.isfinite(x).all() for x in others):
             result.broken_slices.append(index)
             return
-        is_empty &= not by_coil.any()
-        result.largest = max(result.largest, by_coil.max() ** 0.5)
-        result.coil_energy += by_coil.sum((1, 2, 3))
+        is_empty &= not power.any()
+        result.largest = max(result.largest, by_coil.max().item() ** 0.5)
+        result.coil_energy += by_coil.sum((1, 2, 3)).numpy(force=True)
         if not window.sampling.shots:  # The reader of a non-Cartesian scan has examined the centre of its shots.
-            energy += _add_frames(result, by_coil.sum(0), index)
+            energy += _add_frames(result, power, index)
             always = always & masks_in_fact(data).min(0)
 
     if is_empty:
@@ -101,12 +157,10 @@ def _add_frames(result: Survey, power: np.ndarray, index: int) -> float:
     return power.sum()
 
 
-def _coil_power(data: Slice) -> np.ndarray:
+def _coil_power(data: Slice) -> torch.Tensor:
     """In double precision, which holds the square of any float32."""
-    power = np.square(np.abs(data.kspace), dtype=float)
-    if data.mask is not None:
-        np.copyto(power, 0, where=~data.mask.astype(bool))
-    return power
+    kspace = _acquired(data)
+    return kspace.real.double().square_().add_(kspace.imag.double().square_())
 
 
 def masks_in_fact(data: Slice) -> np.ndarray:
@@ -117,23 +171,7 @@ def masks_in_fact(data: Slice) -> np.ndarray:
 
 def power_of(data: Slice) -> np.ndarray:
     """[time, readout, phase]: the energy of each acquired sample, over all coils."""
-    return _coil_power(data).sum(0)
-
-
-def find_spikes(power: np.ndarray) -> np.ndarray:
-    """The [count, 2] places in a [readout, phase] plane of energies that stand out alone.
-
-    The peak of k-space has a skirt. The peaks of a periodic object have twins across the centre. A spike has neither.
-    """
-    places = np.argwhere(power > VISIBLE * power.sum())
-    padded = np.pad(power, [(reach, reach) for reach in REACH], "wrap")
-    windows = sliding_window_view(padded, [2 * reach + 1 for reach in REACH])
-    around = windows[places[:, 0], places[:, 1]]
-    around[:, REACH[0] - SPIKE_ROWS : REACH[0] + SPIKE_ROWS + 1, REACH[1]] = 0
-    mirrors = (np.array(power.shape) // 2 * 2 - places) % power.shape
-    rivals = np.maximum(around, windows[mirrors[:, 0], mirrors[:, 1]]).max((1, 2), initial=0)
-    stands_out = power[places[:, 0], places[:, 1]] > SPIKE_RATIO * rivals
-    return places[stands_out & ((around > 0).sum((1, 2)) >= FEWEST_NEIGHBOURS)]
+    return _coil_power(data).sum(0).numpy(force=True)
 
 
 def condensed(volume: Volume, index: int) -> Slice:

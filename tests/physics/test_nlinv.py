@@ -1,0 +1,68 @@
+"""Scans without a calibration region, whose coil maps are estimated along with the image."""
+
+import shutil
+
+import h5py
+import helpers
+import mending
+import numpy as np
+import pytest
+import torch
+from helpers import line_mask, relative_error, rss
+from hypothesis import given
+from hypothesis import strategies as st
+from internals import head, make
+
+import recon
+from recon.coils.nlinv import can_calibrate_itself
+
+FULL = head(64)
+MASK = mending.lines_without_a_centre(64, 2.5, seed=0)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("name", ["l1_wavelet", "pretrained", "cg_sense", "grappa"])
+def test_a_method_does_without_a_calibration_region(name, device):
+    image = recon.reconstruct(torch.tensor(FULL, device=device), recon.load_model(name), MASK)
+    assert relative_error(image, rss(FULL)) < 0.4 * relative_error(rss(FULL * MASK), rss(FULL))
+
+
+@pytest.mark.parametrize("variant", ["rim", "varnet"])
+def test_a_network_gets_maps_or_calibration_data(variant):
+    y = recon.measure(FULL, make(variant), MASK)
+    assert y.calibration[..., 20:44].abs().sum((0, 1, 2, 3)).all()
+
+
+def test_frames_share_one_estimate():
+    frames = np.stack([FULL, 0.5 * FULL], 2)
+    image = recon.reconstruct(frames, recon.load_model("pretrained"), MASK)
+    assert relative_error(image[:, 1], 0.5 * rss(FULL)) < 0.1
+
+
+def test_a_run_trains_under_masks_without_a_centre(run):
+    out = run(
+        *helpers.RIM, "MASK.TYPE=random", "MASK.ACCELERATIONS=1.5", "MASK.CENTER_FRACTIONS=0", "SOLVER.MAX_EPOCH=1"
+    )
+    assert np.isfinite(helpers.scores(out)["mean"]["psnr"])
+
+
+@given(st.integers(2, 5), st.integers(1, 3), st.integers(0, 4), st.integers(0, 4))
+def test_no_lattice_can_calibrate_itself(across, down, shear, offset):
+    rows, columns = np.indices((40, 48))
+    assert not can_calibrate_itself((columns[:1] + offset) % across == 0)
+    assert not can_calibrate_itself((rows % down == 0) & ((columns + shear * (rows // down)) % across == 0))
+
+
+def test_a_lattice_is_refused():
+    with pytest.raises(recon.ReconError, match="too evenly"):
+        recon.reconstruct(FULL, recon.load_model("cg_sense"), line_mask(64, 2, 0))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("bart"), reason="BART is not installed")
+def test_a_real_scan_beside_barts_nlinv(real_data):
+    with h5py.File(real_data / "scans/full/prescan_16ch.h5") as file:
+        kspace, target = file["kspace"][()] * mending.lines_without_a_centre(64, 3, 3), file["reconstruction_rss"][0]
+    barts = max(mending.psnr_at_the_best_scale(image, target) for image in mending.bart_images(kspace[0], steps=(10,)))
+    for name in ("l1_wavelet", "pretrained"):
+        assert mending.psnr_at_the_best_scale(recon.reconstruct(kspace, recon.load_model(name))[0], target) > barts

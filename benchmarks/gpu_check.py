@@ -73,7 +73,8 @@ class Checker:
         return rows
 
     def comparisons(self):
-        return self.pytest("comparisons", COMPARISONS)
+        """PromptMR alone would take most of the time to compile."""
+        return self.pytest("comparisons", COMPARISONS, "-k", "not (compiled_gradients and promptmr)")
 
     def other_tests(self):
         """Only those that fail get a row of their own."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from recon import coils, stages
 from recon.physics import Measurement, ifftc, rss
@@ -18,8 +19,12 @@ from recon.structures.names import ERROR, UNCERTAINTY
 
 MANY_COILS = 16  # Up to so many are all kept.
 COUNTS = (12, 16, 24, 32)  # of virtual coils, of which the first that is enough counts
-LOST_SIGNAL = 1e-3  # They are enough if they leave no more than this share of the energy, beside noise.
-HIDDEN_BY_NOISE = 0.05  # They may also leave this share of that noise, since its estimate is no more exact.
+# They are enough if they leave only noise, which is about as strong in every region of the image.
+REGION = 8  # pixels a side, or as many more as leave MOST_REGIONS along an axis
+MOST_REGIONS = 24
+UNEVEN = 2.5  # No region may hold more than so many times the rest of a quiet one,
+QUIET = 0.1  # which is at this quantile,
+ROUNDING = 1e-8  # beside this share of the image's mean power.
 OUTER_SHARE = 0.25  # The noise is estimated on this outermost share of the acquired samples.
 MODEL_ERROR = 0.1  # What no coil map explains acts like white noise of this share of the image.
 MARGIN = 8  # So many rows on each side of the output stay, for the networks to see.
@@ -89,14 +94,13 @@ def with_fewer_coils(example: Example, sample: Sample, pipeline: Pipeline, needs
     if "whiten" in pipeline.shortcuts:
         whitening = _whitening(y, samples, _noise_covariance(y, samples, radius, sample.covariance))
     white = coils.mix(samples, whitening)
+    mean_power = rss(samples.flatten(), 0).square() / y.kspace[0, 0].numel()
     for kept in (kept for kept in COUNTS if kept < count):
         matrix = coils.compression_matrix(white, kept, "geometric" if y.has_line_mask else "svd")
         mixing = matrix @ whitening
         unmixing = torch.linalg.solve(whitening, matrix.mH)
         rest = samples - coils.mix(samples, unmixing @ mixing)
-        power = rss(rest)[is_acquired].square()
-        noise_power = power[outer].mean()
-        if (power - (1 + HIDDEN_BY_NOISE) * noise_power).sum() <= LOST_SIGNAL * rss(samples.flatten(), 0).square():
+        if _is_noise(_zero_filled(rest, columns), mean_power):
             break
     else:
         return example
@@ -106,12 +110,20 @@ def with_fewer_coils(example: Example, sample: Sample, pipeline: Pipeline, needs
         unmixing=unmixing.expand(1, y.image_shape[0], -1, -1),
         lines=ifftc(rest, (READOUT,)),
         columns=columns,
-        noise_power=missing * noise_power,
+        noise_power=missing * rss(rest)[is_acquired].square()[outer].mean(),
         first_row=y.window[0].start,
     )
     virtual = stages.mix_coils(derived(y, kspace=samples), mixing)
     y = derived(virtual, kspace=_zero_filled(virtual.kspace, columns))
     return replace(example, y=y, mixing=mixing, restore=remainder.restore)
+
+
+def _is_noise(rest: Tensor, mean_power: Tensor) -> bool:
+    """Whether this k-space shows nothing in any region. In a total, what a small region has lost would not count."""
+    power = rss(ifftc(rest)).square().mean(1)
+    counts = [min(max(size // REGION, 1), MOST_REGIONS) for size in power.shape[-2:]]
+    regions = F.adaptive_avg_pool2d(power, (counts[0], counts[1])).flatten()
+    return bool(regions.max() <= UNEVEN * regions.quantile(QUIET) + ROUNDING * mean_power)
 
 
 def _zero_filled(lines: Tensor, columns: Tensor) -> Tensor:

@@ -4,6 +4,9 @@ import subprocess
 import sys
 
 import h5py
+import helpers
+import nibabel
+import numpy as np
 import pytest
 from helpers import ZERO_FILLED, kspace, write
 
@@ -63,3 +66,18 @@ def test_refusals_under_a_memory_cap(tmp_path):
     messages = result.stderr.splitlines()
     assert len(messages) == len(jobs), result.stderr
     assert all(expected in message for (_, expected), message in zip(jobs, messages, strict=True)), result.stderr
+
+
+def test_labels_and_heads_have_limits(refused, tmp_path):
+    helpers.write_scan(tmp_path / "scans/a.h5", kspace())
+    (tmp_path / "labels").mkdir()
+    nibabel.save(nibabel.Nifti1Image(np.zeros((200, 200, 20), "u1"), np.eye(4)), tmp_path / "labels/a.nii.gz")
+    words = [*helpers.RIM, "MODEL.SEGMENTATION.CLASSES=a,b", "DATA.TRAIN", tmp_path / "scans"]
+    assert "at most 12,288 voxels" in refused(*words, "LABELS.SEGMENTATION", tmp_path / "labels")
+    wide = ["MODEL.SEGMENTATION.CHANNELS=512", "MODEL.SEGMENTATION.POOLS=8"]
+    assert "past the limit" in refused(*helpers.RIM, "MODEL.SEGMENTATION.CLASSES=a,b", *wide, out="wide")
+
+
+def test_a_damaged_file_of_masks_takes_one_line(refused, tmp_path):
+    (tmp_path / "masks.npy").write_bytes(b"\x93NUMPY\x01\x00\x10\x00{'shape': (2,   \n")
+    assert "not a .npy file of masks" in refused("MASK.TYPE", tmp_path / "masks.npy")

@@ -82,6 +82,20 @@ def test_more_coils_stay_where_each_sees_something_else():
     assert seen[0][0] >= 16
 
 
+@pytest.mark.matrix
+@pytest.mark.parametrize("width", [0.06, 0.12])
+def test_compression_costs_nothing_where_each_coil_sees_a_strip(width):
+    _, target = scan(coils=1)
+    places = np.linspace(-1, 1, SIZE) - np.linspace(-0.9, 0.9, 32)[:, None, None]
+    images = target * np.exp(-((places / width) ** 2) + 3j * places)
+    kspace = helpers.fft(images + 0.002 * target.max() * helpers.noise(*images.shape))[None].astype(np.complex64)
+    quick, plain = (
+        psnr(recon.reconstruct(kspace, recon.load_model("l1_wavelet"), MASK, **options), helpers.rss(kspace))
+        for options in ({}, {"compress": 0})
+    )
+    assert quick > plain - 0.1
+
+
 def test_a_fully_sampled_scan_is_its_own_image():
     kspace, target = scan()
     assert relative_error(recon.reconstruct(kspace, recon.load_model("pretrained"), crop=CROP), target) < 1e-5

@@ -4,13 +4,18 @@ y_j = Σ_p x_p exp(−2πi k_j·p / N) / √(H W), with p = index − N // 2 and
 """
 
 import math
+from functools import reduce
+from itertools import product
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from recon.errors import ReconError
+from recon.physics import tiling
 from recon.physics.encoding.fourier import PLANE
+
+LEAST_RUN = 1024  # points
 
 
 class Transform:
@@ -53,28 +58,39 @@ class Transform:
 
         # With the channels last and as reals, each cell is one row of a table.
         table = torch.view_as_real(spectrum.movedim(1, -1).contiguous()).flatten(3).flatten(0, 2)
-        samples = table.new_zeros(len(self.columns), table.shape[1])
-        for tap in range(self.width):
-            cells = table.index_select(0, self._cells(tap)).unflatten(0, (-1, self.width))
-            samples = samples + (cells * self._weights(tap)).sum(1)
+        samples = tiling.join((self._gathered(table, run) for run in self._runs(table)), 0)
         return torch.view_as_complex(samples.reshape(self.groups, self.points, -1, 2)).movedim(-1, 1)
 
     def adjoint(self, samples: Tensor) -> Tensor:
         (height, width), (rows, columns) = self.shape, self.grid
         values = torch.view_as_real(samples.resolve_conj().movedim(1, -1).contiguous()).flatten(2).flatten(0, 1)
         table = values.new_zeros(self.groups * rows * columns, values.shape[1])
-        for tap in range(self.width):
-            table.index_add_(0, self._cells(tap), (values[:, None] * self._weights(tap)).flatten(0, 1))
+        for run, tap in product(self._runs(values), range(self.width)):
+            table.index_add_(0, self._cells(run, tap), (values[run, None] * self._weights(run, tap)).flatten(0, 1))
 
         spectrum = torch.view_as_complex(table.reshape(self.groups, rows, columns, -1, 2)).movedim(-1, 1)
         padded = torch.fft.ifft2(spectrum, norm="forward").roll((height // 2, width // 2), PLANE)
         return (padded[..., :height, :width] * self.correction).contiguous()
 
-    def _cells(self, tap: int) -> Tensor:
-        return (self.row_starts[:, tap, None] + self.columns).flatten()
+    def _runs(self, data: Tensor) -> list[slice]:
+        """Of the points, so that their temporaries stay in cache. Each run would have a gradient for all of `data`."""
+        if data.requires_grad or self.row_weights.requires_grad or not tiling.is_tuned_for(data):
+            return [slice(None)]
+        length = max(tiling.TILE_BYTES // (self.width * data.shape[1] * data.element_size()), LEAST_RUN)
+        return [slice(start, start + length) for start in range(0, max(len(self.columns), 1), length)]
 
-    def _weights(self, tap: int) -> Tensor:
-        return (self.row_weights[:, tap, None] * self.column_weights)[..., None]
+    def _gathered(self, table: Tensor, run: slice) -> Tensor:
+        def of_row(tap: int) -> Tensor:
+            cells = table.index_select(0, self._cells(run, tap)).unflatten(0, (-1, self.width))
+            return (cells * self._weights(run, tap)).sum(1)
+
+        return reduce(torch.add, map(of_row, range(self.width)))
+
+    def _cells(self, run: slice, tap: int) -> Tensor:
+        return (self.row_starts[run, tap, None] + self.columns[run]).flatten()
+
+    def _weights(self, run: slice, tap: int) -> Tensor:
+        return (self.row_weights[run, tap, None] * self.column_weights[run])[..., None]
 
 
 def _transform(trajectory: Tensor, shape: tuple[int, int], like: Tensor) -> Transform:

@@ -5,9 +5,9 @@ names the formats that are refused. `options` is what a user says of a file, and
 
 Readers: each has a file here, or in `raw/` for scanners' data, or in `public/` for public data sets. `off_grid/` makes
 scans of spokes and spirals. `outside` calls a user's reader, `in_memory` takes arrays from Python, and `nifti` reads
-images and labels. Readers share `scans`, `mapped`, `hdf5`, `hdf5_links` and `xml_header`.
+images and labels. Readers share `scans`, `mapped`, `pairs`, `hdf5`, `hdf5_links` and `xml_header`.
 
-Checks: `plausibility` judges what a `survey` of the samples shows, and `corrections/` mends it. `origin` is what a
+Checks: `checks/` mends or refuses a scan, and `corrections/` applies a user's options to it. `origin` is what a
 prepared file keeps of its source, and `sameness` compares two such files. `persons` tells whose a file is.
 `descriptions` turns a checked volume into JSON and back.
 

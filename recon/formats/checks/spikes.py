@@ -10,6 +10,7 @@ FEWEST_NEIGHBOURS = 8  # Among fewer acquired samples, noise alone can stand out
 
 
 SKIRT = 16  # samples
+ELSEWHERE = 4  # The peak is elsewhere if the skirt there is so many times as strong.
 
 
 class Test(NamedTuple):
@@ -43,10 +44,10 @@ def _stand_out(power: np.ndarray, places: np.ndarray, test: Test) -> np.ndarray:
 
     mirrors = (np.array(power.shape) // 2 * 2 - places) % power.shape
     twins = windows[tuple(mirrors.T)].max((1, 2), initial=0)
-    # In the middle of an edge a sample is its own twin, as the peak is. But the peak's skirt is then elsewhere.
+    # In a corner or the middle of an edge a sample is its own twin, as the peak is.
+    # But the peak's skirt is then elsewhere.
     for index in np.flatnonzero(is_alone & (twins == own)):
-        is_at_edge = np.abs(places[index] / power.shape - 0.5) > 0.25
-        if is_at_edge.sum() == 1 and _skirt_elsewhere(power, places[index]) > neighbours[index]:
+        if _skirt_elsewhere(power, places[index]) > ELSEWHERE * neighbours[index]:
             twins[index] = 0
     return is_alone & (own > test.ratio * twins)
 

@@ -143,7 +143,7 @@ class EspiritNet(nn.Module):
         y = _with_two_sets(stages.maps(y, coils.soft_espirit))
         cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
         x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
-        memory = to_channels(x.real.new_zeros(len(x), MEMORY, *x.shape[2:]), dim=1)
+        memory = to_channels(x.real.new_zeros(len(x), *x.shape[2:], MEMORY), dim=-1)
         images = [x]
 
         for stage in range(self.stages):

@@ -102,7 +102,7 @@ def test_the_spacing_tells_a_trajectory_in_1_per_metre(image_of, tool):
 
 def test_a_trajectory_by_its_name_and_the_axes(image_of, run):
     """With as many shots as samples, only the names of the axes tell them apart."""
-    spokes = draw_trajectory("golden_angle", SHAPE, 0.3)[:64]
+    spokes = draw_trajectory("golden_angle", SHAPE, 0.5)
     data = sampled(COILS, spokes).T
     np.savez("a.npz", data=np.stack([data.real, data.imag]), k=spokes.transpose(1, 2, 0), matrix=SHAPE)
     words = ["--trajectory-variable", "k", "--axes", "complex,sample,shot,coil"]

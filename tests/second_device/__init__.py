@@ -68,6 +68,6 @@ def install():
     torch.utils.rename_privateuse1_backend("gpu")
     torch._register_device_module("gpu", _module())
     torch.distributed.Backend.default_device_backend_map["gpu"] = "gloo"
-    torch.compiler.set_default_backend("aot_eager")
+    torch.compiler.set_default_backend("eager")  # The other backends would guess this device's strides, and wrongly.
     os.environ["PYTHONPATH"] = os.pathsep.join([str(HERE / "site"), str(HERE.parent), os.getenv("PYTHONPATH", "")])
     return library

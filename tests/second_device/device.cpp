@@ -145,6 +145,11 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto& schema = op.schema();
   const std::string name = schema.name().substr(schema.name().find("::") + 2);
   const DispatchKeySet cpu(DispatchKey::CPU);
+  if (name == "set_" && stack->size() == 1) {  // The CPU's kernel would give it the CPU's memory.
+    const Tensor& tensor = stack->back().toTensor();
+    tensor.set_(at::empty({0}, tensor.options()));
+    return;
+  }
   if (name == "set_") return op.redispatchBoxed(cpu, stack);  // It touches no data.
 
   Twins twins;

@@ -105,7 +105,7 @@ def _refuse_images(found: Survey) -> None:
     """Images have a peak when they are transformed. So has the k-space of a small object."""
     if _concentration(found.energy) > SURELY_KSPACE:
         return
-    coils = found.first_frame / found.largest
+    coils = found.first_frame.to(torch.complex128)
     energy, transformed_energy = (rss(x, 0).square().numpy(force=True) for x in (coils, fftc(coils)))
     if not energy.any() or _concentration(transformed_energy) < max(0.5, _concentration(energy)):
         return

@@ -25,6 +25,7 @@ ARRAYS = (*WITH_NAMES, "npy", "bart")
 ISMRMRD = ("ismrmrd", "ismrmrd stream")
 WITH_SEQUENCES = ("twix", *ISMRMRD)
 RAW = (*WITH_SEQUENCES, "bruker")
+PUBLIC = ("calgary", "cmrxrecon", "cmrxrecon v5", "fastmri prostate", "skm-tea")
 WITH_SHOTS = (*ARRAYS, *WITH_SEQUENCES, "fastmri breast")
 CARTESIAN = "Cartesian"
 NON_CARTESIAN = "radial or spiral"

@@ -80,7 +80,7 @@ def _read_target(path: Path, options: ReadOptions, strict: bool) -> tuple[Images
     """With its scan, if the file holds one."""
     if name := _target_without_kspace(path, options):
         return read_images(path, name), None
-    volume, _ = opening.open_scan(path, path.name, options, Use(in_part=True, has_maps=True))
+    volume, _ = opening.open_scan(path, path.name, options, Use(in_part=True, for_its_target=True))
     heed(volume, strict)
     volume = opening.as_scored(volume)
     if not volume.has_reference:

@@ -67,6 +67,10 @@ def test_frames_that_short_beats_left_without_lines_are_filled(write, image_of):
 def test_frames_that_are_undersampled_on_purpose_are_not(write):
     lines = [line for frame in range(6) for line in lines_of(DATA[0], range(frame % 3, 32, 3), phase=frame)]
     assert recon.read(write(lines)).mended == ()
+    after_a_full_one = [
+        line for frame in range(4) for line in lines_of(DATA[0], range(0, 32, 2 if frame else 1), phase=frame)
+    ]
+    assert recon.read(write(after_a_full_one)).mended == ()
 
 
 FACTORS = np.array([4 + 1j, 3.5 - 2j, -4])
@@ -88,8 +92,9 @@ ELEMENTS = "".join(f'{{ {{ "H{n}" }} {{ 91.6 }} {{ {x.real} }} {{ {x.imag or ""}
     ],
     ids=["VB", "VD"],
 )
-def test_lines_of_a_lower_gain_are_corrected(tmp_path, image_of, header):
-    weak = lines_of(DATA[0] / FACTORS[:, None, None], range(12, 21), flag="SURFACECOILCORRECTIONSCAN_DATA")
+@pytest.mark.parametrize("divisors", [FACTORS, np.ones(3)], ids=["weak", "corrected by the scanner"])
+def test_lines_of_a_lower_gain_are_corrected(tmp_path, image_of, header, divisors):
+    weak = lines_of(DATA[0] / divisors[:, None, None], range(12, 21), flag="SURFACECOILCORRECTIONSCAN_DATA")
     lines = lines_of(DATA[0], [*range(12), *range(21, 32)]) + weak
     assert (
         relative_error(image_of(write_twix(tmp_path / "a.dat", lines, SIZE, SIZE, **header), *PLAIN), rss(DATA[:1]))

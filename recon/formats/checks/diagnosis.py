@@ -14,7 +14,7 @@ from recon.formats.checks.survey import CORNER, Survey, has_peak, mean_frame, re
 from recon.formats.checks.use import Use
 from recon.formats.options import ReadOptions
 from recon.masks.sampling import find_mask, is_undersampled
-from recon.options import AUTO, RAW
+from recon.options import AUTO, PUBLIC, RAW
 from recon.physics import ifftc
 from recon.physics.cropping import centre_crop
 from recon.structures import Slice, Volume
@@ -123,14 +123,18 @@ def _centre_of(data: Slice) -> np.ndarray:
     return centre_crop(mean_frame(data), (MOST_SIDE, MOST_SIDE)).numpy(force=True)
 
 
+def _is_vouched_for(volume: Volume) -> bool:
+    """Whether a header, a data set's rules or a target that agrees tells the order of its pixels."""
+    has_header = volume.origin.format == "fastmri" and volume.voxel_size is not None
+    return has_header or volume.origin.format in (*RAW, *PUBLIC) or volume.header.stores_target
+
+
 def _swapped_axes(volume: Volume, odds: dict[str, float], options: ReadOptions, is_suspect: bool) -> list[str]:
     axes = ("rows", "columns", "slices") if volume.header.is_3d else ("rows", "columns")
     asked = {axis: getattr(options, f"shift_{axis}") for axis in axes}
     sure = SURE if is_suspect or sum(each > SURE for each in odds.values()) > 1 else SURE_ALONE
     swapped = [axis for axis in axes if asked[axis] is True or (asked[axis] == AUTO and odds.get(axis, 0) > sure)]
-    # A scanner's header, or a target that agrees, vouches for the order of the pixels.
-    is_vouched_for = volume.origin.format in RAW or volume.header.stores_target
-    least = -SURE if swapped else -LEANING if is_suspect else sure if is_vouched_for else LEANING
+    least = -SURE if swapped else -LEANING if is_suspect else sure if _is_vouched_for(volume) else LEANING
     doubtful = [axis for axis in odds if asked[axis] == AUTO and least < odds[axis] <= sure]
     if doubtful:
         raise ReconError(

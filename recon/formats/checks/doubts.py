@@ -29,8 +29,8 @@ def with_warnings(volume: Volume, found: Survey, options: ReadOptions, use: Use)
         volume = volume.with_sampling(peak_offset=found.peak_offset)
     if data.target is not None and not volume.sampling.undersampled and data.target[0].std() and not resembles(data):
         volume = volume.with_warning(OTHER_TARGET)
-    brings_maps = use.has_maps or volume.reader.open_maps or volume.coils == 1
-    return volume if brings_maps else volume.with_warning(*_of_calibration(volume, found))
+    needs_no_calibration = use.has_maps or use.for_its_target or volume.reader.open_maps or volume.coils == 1
+    return volume if needs_no_calibration else volume.with_warning(*_of_calibration(volume, found))
 
 
 def _without_absurd_voxels(volume: Volume) -> Volume:

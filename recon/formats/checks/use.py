@@ -9,3 +9,4 @@ class Use:
     must_be_whole: bool = False  # NaN and infinity are refused now, and not left to whoever reads that slice.
     will_be_masked: bool = False
     has_maps: bool = False  # The user brings them, so it needs no calibration region.
+    for_its_target: bool = False  # It needs none then either.

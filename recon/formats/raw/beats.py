@@ -1,5 +1,7 @@
 """In a triggered cine, short heartbeats leave the last frames without some of their lines."""
 
+from statistics import median_low
+
 from recon.formats.raw.lines import Line
 
 SHORT = 0.95  # A frame with less than this share of the usual lines has lost some.
@@ -8,7 +10,7 @@ SHORT = 0.95  # A frame with less than this share of the usual lines has lost so
 def filled(frames: list[list[Line]]) -> list[list[Line]]:
     """Each of the last frames that has lost lines borrows them from the nearest frame of the cycle."""
     patterns = [{line.offset for line in frame} for frame in frames]
-    usual = max(map(len, patterns[: (len(frames) + 1) // 2]))
+    usual = median_low(map(len, patterns))
     result = list(frames)
     for number in reversed(range(1, len(frames))):
         whole = next((each for each in patterns if len(each) > SHORT * usual and each > patterns[number]), None)

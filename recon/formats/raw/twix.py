@@ -1,7 +1,7 @@
 """Reads Siemens raw data: what its header, and the counters and flags of its blocks, say of each line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -12,12 +12,12 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats.foreign import SPECTROSCOPY
 from recon.formats.options import ReadOptions, chosen_measurement
-from recon.formats.raw import pulseq, pulseq_file, readouts
+from recon.formats.raw import pulseq, pulseq_file, readouts, twix_gain
 from recon.formats.raw.assembly import assemble
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error, signed, unread
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
-from recon.formats.raw.twix_file import Gains, Protocol, blocks_of, measurements, samples_at
+from recon.formats.raw.twix_file import Protocol, blocks_of, measurements, samples_at
 from recon.formats.scans import LoadedScan, open_loaded
 from recon.provenance import people
 from recon.structures import Stack, Volume
@@ -154,9 +154,19 @@ def _line_of(block: Any) -> Line:
     )
 
 
-def _with_samples(path: Path, is_vd: bool, gains: Gains, lines: Sequence[Line]) -> list[Line]:
+def _lines(blocks: Iterable[Any]) -> tuple[list[Line], set[int]]:
+    """With the places of those that are flagged for a correction of their gain."""
+    lines, flagged = [], set()
+    for block in blocks:
+        lines.append(_line_of(block))
+        if block.is_flag_set("RAWDATACORRECTION"):
+            flagged.add(block.mem_pos)
+    return lines, flagged
+
+
+def _with_samples(path: Path, is_vd: bool, lines: Sequence[Line]) -> list[Line]:
     with path.open("rb") as file:
-        return [line.with_samples(samples_at(file, line.place, is_vd, gains)) for line in lines]
+        return [line.with_samples(samples_at(file, line.place, is_vd)) for line in lines]
 
 
 def _read(path: Path, options: ReadOptions) -> RawScan:
@@ -165,7 +175,7 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
         spans, is_vd = measurements(file, path.stat().st_size)
         for start, end in spans[: chosen_measurement(len(spans), options.measurement) + 1]:
             protocol = Protocol(file, start, end)
-            lines = list(map(_line_of, blocks_of(file, start + protocol.length, end, is_vd)))
+            lines, of_a_lower_gain = _lines(blocks_of(file, start + protocol.length, end, is_vd))
             noise = [samples_at(file, line.place, is_vd) for line in lines if line.kind == Kind.NOISE] or noise
 
         signature = pulseq_file.signature_in(protocol.text("tSequenceVariant"))
@@ -175,12 +185,13 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
         raw = RawScan(
             lines=lines,
             matrix=_matrix(protocol, lines),
-            read=partial(_with_samples, path, is_vd, cache(protocol.correction_factors)),
+            read=partial(_with_samples, path, is_vd),
             earlier_noise=noise,
             echoes=int(protocol.number("lContrasts", 1)),
             person=people.stated(protocol.string("PatientID")),
         )
 
+    raw = twix_gain.corrected(raw, of_a_lower_gain, protocol)
     if is_pulseq:
         return pulseq.by_sequence(raw, path, options.seq, signature)
     times = cache(partial(_times, protocol))  # A functional scan has hundreds of stacks, and the header is long.

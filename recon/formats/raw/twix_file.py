@@ -2,8 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,10 +15,6 @@ BLOCK_BYTES = 128  # No block is shorter than its own header.
 PADDING_BYTES = 512  # A measurement is padded to a multiple of this.
 ACQEND = 1 << 0
 SYNCDATA = 1 << 5
-NUMBER = rb"[-+]?\d{1,20}(?:\.\d{0,40})?(?:[eE][-+]?\d{1,2})?"
-MOST_LISTS = 20
-FACTORS_BYTES = 2**15  # The raw-data correction factors follow within so much of their name.
-Gains = Callable[[int], np.ndarray]  # for that many coils
 
 
 def is_twix(start: bytes) -> bool:
@@ -64,36 +59,6 @@ class Protocol:
         except ValueError:
             pass
         raise ReconError(f"its header's {key} is not a usable number")
-
-    def correction_factors(self, coils: int) -> np.ndarray:
-        """Each coil's complex raw-data correction factor, or ones if the header has none for that many."""
-        for parts in self._listed_factors(coils):
-            factors = np.array([complex(float(real or 0), float(imaginary or 0)) for real, imaginary in parts])
-            if len(factors) == coils and factors.all():
-                return factors.astype(np.complex64)
-        return np.ones(coils, np.complex64)
-
-    def _listed_factors(self, coils: int) -> Iterator[list[tuple[Any, Any]]]:
-        """The real and imaginary parts, in each of the ways that a header may list them."""
-        name = "axRawDataCorrectionFactor[0][{}].d{}"
-        parts = [[self.text(name.format(coil, part)).encode() for part in ("Re", "Im")] for coil in range(coils)]
-        yield [
-            (real, imaginary)
-            for real, imaginary in parts
-            if re.fullmatch(rb"(%b)? (%b)?" % (NUMBER, NUMBER), real + b" " + imaginary)
-        ]
-
-        value = rb"\{\s{0,80}(" + NUMBER + rb")?\s{0,80}\}\s{0,80}"
-        of_an_element = rb'\{\s{0,80}"[^"]{1,40}"\s{0,80}\}\s{0,80}' + 3 * value  # its name, its scale, and the parts
-        for found in islice(re.finditer(rb'"dRawDataCorrectionFactorIm"', self.content), MOST_LISTS):
-            listed = self.content[found.end() : found.end() + FACTORS_BYTES].partition(b"<Param")[0]
-            yield [(real, imaginary) for _, real, imaginary in re.findall(of_an_element, listed)]
-
-        rows = (
-            re.search(rb'"dRawDataCorrectionFactor%b">\s{0,80}\{([^<}]{0,9999})' % part, self.content)
-            for part in (b"Re", b"Im")
-        )
-        yield list(zip(*(re.findall(NUMBER, row[1]) if row else [] for row in rows), strict=False))
 
 
 def measurements(file: BinaryIO, size: int) -> tuple[list[tuple[int, int]], bool]:
@@ -145,11 +110,9 @@ def blocks_of(file: BinaryIO, position: int, end: int, is_vd: bool) -> Iterator[
         raise ReconError(f"truncated or damaged after {count} lines; copy it again")
 
 
-def samples_at(file: BinaryIO, position: int, is_vd: bool, gains: Gains | None = None) -> np.ndarray:
-    """The [coil, sample] data of the block that starts there. A flag marks those that were received at a lower gain."""
+def samples_at(file: BinaryIO, position: int, is_vd: bool) -> np.ndarray:
+    """The [coil, sample] data of the block that starts there."""
     from twixtools.mdb import Mdb
 
     file.seek(position)
-    block = Mdb(file, is_vd)
-    data = block.data
-    return data * gains(len(data))[:, None] if gains and block.is_flag_set("RAWDATACORRECTION") else data
+    return Mdb(file, is_vd).data

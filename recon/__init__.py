@@ -11,10 +11,11 @@ from recon.runtime import stopping as _stopping  # noqa: F401  (It notes the lau
 from recon.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from recon import coils, losses, masks, metrics, models, physics, stages
+    from recon import coils, losses, masks, metrics, models, physics, priors, stages
     from recon.api import load_model, measure, reconstruct, reconstruct_images
     from recon.config.node import get_cfg
     from recon.evaluation import test
+    from recon.fitting import fit
     from recon.physics import Measurement
     from recon.scan import Scan, read
     from recon.structures import Estimate, Example
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _HOMES = {
     **dict.fromkeys(("load_model", "measure", "reconstruct", "reconstruct_images"), "api"),
     **dict.fromkeys(("Scan", "read"), "scan"),
+    "fit": "fitting",
     "get_cfg": "config.node",
     "test": "evaluation",
     "Measurement": "physics",
@@ -38,6 +40,7 @@ __all__ = [
     "ReconError",
     "Scan",
     "coils",
+    "fit",
     "get_cfg",
     "load_model",
     "losses",
@@ -46,6 +49,7 @@ __all__ = [
     "metrics",
     "models",
     "physics",
+    "priors",
     "read",
     "reconstruct",
     "reconstruct_images",

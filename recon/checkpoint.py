@@ -72,6 +72,10 @@ class Checkpoint:
     def inputs(self) -> RunInputs:
         return RunInputs(**self.content.get("inputs", {}))
 
+    def named(self, model_name: str) -> "Checkpoint":
+        config = {**self.config, "MODEL": {**self.config["MODEL"], "MODEL_NAME": model_name}}
+        return Checkpoint(self.origin, {**self.content, "cfg": config})
+
     def _stored(self, section: str, key: str) -> Any:
         values = self.config.get(section)
         return values.get(key) if isinstance(values, Mapping) else None
@@ -164,13 +168,14 @@ def upgrade(stored: Checkpoint) -> Checkpoint:
     """A checkpoint of any format, as one of today's."""
     content = dict(stored.content)
     if content["format_version"] == 1:
-        # `pretrained` has named two architectures, and only the weights tell which.
-        modules = {module for weight in stored.weights for module in str(weight).split(".")}
-        if stored.model_name == pretrained.NEWEST and "proposer" in modules and "bottom" not in modules:
-            content["cfg"] = {**stored.config, "MODEL": {**stored.config["MODEL"], "MODEL_NAME": pretrained.FIRST}}
         content["inputs"] = {"train_names": content.pop("train_data", 0), "val_names": content.pop("val_data", 0)}
         content |= {"changes": [], "began_unchecked": True}
-    return Checkpoint(stored.origin, {**content, "format_version": FORMAT_VERSION})
+    current = Checkpoint(stored.origin, {**content, "format_version": FORMAT_VERSION})
+    # `pretrained` has named three architectures, and only the weights tell which.
+    modules = {module for weight in stored.weights for module in str(weight).split(".")}
+    if stored.model_name == pretrained.NEWEST and "proposer" in modules and "series" not in modules:
+        return current.named(pretrained.FOR_SLICES if "bottom" in modules else pretrained.FIRST)
+    return current
 
 
 def load(path: Path) -> Checkpoint:

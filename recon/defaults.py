@@ -8,13 +8,16 @@ from functools import cache
 from pathlib import Path
 
 from recon.options import (
+    APART,
     ARRAYS,
     AUTO,
     CARTESIAN,
     CHECKPOINT_TYPES,
     DEVICES,
+    ECHOES,
     ISMRMRD,
     NON_CARTESIAN,
+    REPETITIONS,
     WITH_NAMES,
     WITH_SEQUENCES,
     WITH_SHOTS,
@@ -149,9 +152,10 @@ _C.DATA.ARRAY.CONTENT = Option("auto", choices=("auto", "kspace", "images"), rea
 
 _C.SIMULATED = Section(Role.DESCRIBES_DATA)
 # head, lesions (a head with findings to diagnose), cine (a beating heart), varied (many anatomies, coil arrays and
-# flaws of real scans), or scanner (more of each, and undersampled already under the protocols of scanners and papers,
-# so that MASK does not apply). The first three have labels.
-_C.SIMULATED.KIND = Option("head", choices=("head", "lesions", "cine", "varied", "scanner"))
+# flaws of real scans), scanner (more of each, and undersampled already under the protocols of scanners and papers,
+# so that MASK does not apply), or series (likewise, of hearts, breathing, contrast agents and echoes). The first three
+# have labels.
+_C.SIMULATED.KIND = Option("head", choices=("head", "lesions", "cine", "varied", "scanner", "series"))
 # How many volumes `simulated` has for training, validation and test.
 _C.SIMULATED.VOLUMES = Option([32, 4, 4], least=1, most=10**6, lengths=(3,), roles=Role.NO_RESULT)
 # Slices in each volume.
@@ -160,7 +164,7 @@ _C.SIMULATED.SLICES = Option(4, least=1, most=2**14)
 _C.SIMULATED.SIZES = Option([96], least=8, most=1024)
 # The most readout rows of an image. 0: it is square. `varied` then shows a band of the body.
 _C.SIMULATED.MAX_ROWS = 0
-# Frames in one heartbeat of `cine`.
+# Frames in one heartbeat of `cine`, and the most frames of `series`.
 _C.SIMULATED.FRAMES = Option(8, least=1, most=256)
 # Numbers of coils. The volumes take them in turn.
 _C.SIMULATED.COILS = Option([8], least=1, most=128)
@@ -230,6 +234,9 @@ _C.INPUT.SCALING_QUANTILE = Option(0.99, least=0.5, most=1, keyword="scaling_qua
 _C.INPUT.CALIBRATION = Option("widest", choices=("widest", "fastmri", "calgary"), keyword="calibration")
 # Drop the readout rows outside the output before the model runs. It needs a line mask.
 _C.INPUT.REMOVE_OVERSAMPLING = Option(False, keyword="remove_oversampling", off_flag="--keep-oversampling")
+# What a model sees together as its frames: echoes, or repetitions. auto gives the echoes to a method for series. With
+# none, it gets even the frames of a cine one by one, outside training.
+_C.INPUT.JOINT = Option(AUTO, choices=(AUTO, ECHOES, REPETITIONS, APART), keyword="joint")
 
 _C.MODEL = Section()
 # A name from docs/models.md, or an import path such as my_lab.MyNet.
@@ -391,7 +398,7 @@ _C.TRAIN.CHECKPOINT_MINUTES = Option(15.0, roles=Role.NO_RESULT)
 _C.TRAIN.CHECKPOINT_KEEP = Option(0, roles=Role.NO_RESULT)
 # Continue from the newest checkpoint in OUTPUT_DIR. False moves an earlier run aside and starts afresh.
 _C.TRAIN.AUTO_RESUME = Option(True, roles=Role.NO_RESULT)
-# Starting weights: a checkpoint, a plain state dict, `pretrained` or `pretrained_v1`. Training still begins at epoch 0.
+# Starting weights: a checkpoint, a plain state dict, or the name of one that ships. Training still begins at epoch 0.
 _C.TRAIN.CHECKPOINT_FILE_PATH = Option("", roles=Role.INPUT)
 # Who wrote them: recon, fastmri or direct. A peer's checkpoint also sets the architecture and the INPUT keys.
 _C.TRAIN.CHECKPOINT_TYPE = Option("recon", choices=CHECKPOINT_TYPES)

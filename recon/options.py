@@ -16,6 +16,10 @@ ADAPT_STEPS = 100  # unless the user gives their number
 AXES = ("slice", "coil", "time", "readout", "phase", "partition")
 PERSON_ATTRIBUTE = "patient_id"  # fastMRI's
 IMAGE_FORMATS = ("h5", "nii.gz", "nii", "dcm", "cfl", "npy", "png")
+MAP_KINDS = ("t2star", "t2", "t1", "t1_flip", "b0", "adc")
+ECHOES = "echoes"
+REPETITIONS = "repetitions"
+APART = "none"
 REPORT_SUFFIXES = (".html", ".htm", ".csv", ".tex", ".md", ".pdf", ".png", ".gif")
 PROTOCOLS = ("default", "fastmri", "calgary", "cmrxrecon", "cmrxrecon_percentile", "skm_tea")
 

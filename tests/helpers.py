@@ -31,6 +31,7 @@ RIM = ["MODEL.ARGS.steps=2", "MODEL.ARGS.hidden_channels=8"]
 OVERLAP = "DATA.ALLOW_OVERLAP=True"  # for the tests whose few scans serve every split
 ZERO_FILLED = ["MODEL.MODEL_NAME=zero_filled", "TRAIN.ENABLE=False"]
 CLASSICAL = ("cg_sense", "l1_wavelet", "tv", "grappa")
+FOR_SERIES = ("temporal_tv", "low_rank", "series_net", "pretrained_series")
 TUNED_BART = {"brain_16ch.h5": (30.59, 0.8231), "brain_7ch.h5": (34.22, 0.8673), "prescan_16ch.h5": (22.19, 0.7177)}
 _NET = {"channels": 4, "depth": 1}
 _BOTH = {**_NET, "kspace_channels": 2, "kspace_depth": 1}

@@ -14,7 +14,7 @@ ROWS = {
     "loops": "training evaluation train_state",
     "wiring": "weights builders job config",
     "running": "solver results inference checkpoint",
-    "MRI": "models datasets stages formats simulation losses metrics coils masks",
+    "MRI": "models priors fitting datasets stages formats simulation losses metrics coils masks",
     "training": "schedule loader optimizer meters",
     "ground": "structures physics provenance files runtime hardware distributed "
     "registry options defaults errors version",

@@ -81,7 +81,7 @@ def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
         frames=cfg.DATA.TRAIN_FRAMES,
         augmentation=_augmentation(cfg),
         hold_out=_hold_out(cfg),
-    )
+    ).in_series(cfg.INPUT.JOINT)
 
 
 def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs) -> list[EvaluationSet]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.coils.espirit_maps import patches
 from recon.masks.sampling import find_calibration
-from recon.physics.algebra import nonzero
+from recon.physics.algebra import nonzero, per_sample, rss
 from recon.physics.cropping import centre_span
 from recon.physics.encoding.fourier import PLANE
 
@@ -17,6 +17,8 @@ NEAR = 1 / 8  # A run must come within this share of the axis of the peak, or it
 KERNEL = 5  # A missing line is made of the two on each side, over five samples of the readout.
 FITTED = (64, 32)  # So much of the centre fits the weights for that.
 RIDGE = 1e-4
+ENOUGH_LINES = 12  # A centre that every frame acquires needs no help from this width on.
+MOST_CHANGE = 0.1  # Frames differ in their contrast if more than this share of the centre's energy changes.
 
 
 def time_average(kspace: Tensor, masks: Tensor) -> Tensor:
@@ -26,6 +28,25 @@ def time_average(kspace: Tensor, masks: Tensor) -> Tensor:
     for frame, mask in zip(kspace.split(1, -3), masks.split(1, -3), strict=True):  # A loop bounds the memory.
         total += torch.where(mask, frame, 0)
     return total / masks.sum(-3, keepdim=True).clamp(min=1)
+
+
+def pooled_calibration(kspace: Tensor, masks: Tensor, region: Tensor) -> Tensor:
+    """[batch, coil, 1, readout, phase] calibration data from all frames, which share the fully sampled `region`.
+
+    Lines from different frames disagree where the body moves, so they only widen a narrow region.
+    """
+    has_enough = region.any(-2, keepdim=True).sum(-1, keepdim=True) >= ENOUGH_LINES
+    return time_average(kspace, torch.where(has_enough, masks & region, masks))
+
+
+def series_calibration(kspace: Tensor, masks: Tensor, region: Tensor, pooled: Tensor | None = None) -> Tensor:
+    """The `pooled` calibration data, or the strongest frame's if the frames differ in contrast or phase."""
+    pooled = pooled_calibration(kspace, masks, region) if pooled is None else pooled
+    centre = kspace * region
+    energies = rss(centre.movedim(2, 1).flatten(2), 2).square()
+    has_changed = rss(centre.mean(2).flatten(1)).square() < (1 - MOST_CHANGE) * energies.mean(1)
+    strongest = centre.take_along_dim(per_sample(energies.argmax(1), centre), 2)
+    return torch.where(per_sample(has_changed, pooled), strongest, pooled)
 
 
 def rescued_calibration(kspace: Any, masks: np.ndarray, peak_offset: tuple[int, int] | None) -> Tensor | None:

@@ -87,11 +87,38 @@ def reconstruct() -> Parser:
     )
     add("--complex", action="store_true", help="keep the phase; NIfTI and DICOM get it beside the magnitude")
     add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
+    _add_model_options(parser)
+    return parser
+
+
+def fit() -> Parser:
+    parser = Parser("recon fit", description="Fit parameter maps. For research, not for clinical use.")
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a scan, its reconstructed .h5, a real .npy, or NIfTI files of one scan",
+    )
+    add("--map", required=True, type=str.lower, choices=options.MAP_KINDS, help="t1 is by inversion, t1_flip by angles")
+    add("-o", "--output", type=Path, default="maps", help="a folder; default: %(default)s")
+    values = "one for each contrast: times in seconds, degrees, or b-values in s/mm²; default: as the file tells them"
+    add("--values", type=at_least(0, float), nargs="+", metavar="VALUE", help=values)
+    add("--repetition-time", type=at_least(0, float), metavar="SECONDS", help="for t1_flip; default: as the file tells")
+    add("--look-locker", action="store_true", help="correct t1 for a continuous readout after the inversion")
+    add("--magnitude", action="store_true", help="leave the phase out, as for a model that predicts none")
+    _add_model_options(parser)
+    return parser
+
+
+def _add_model_options(parser: Parser) -> None:
+    """With those for reading its scans."""
+    add = parser.add_argument
     add("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
     add("--device", type=str.lower, choices=options.DEVICES, default="auto")
 
     add = parser.add_argument_group("the model").add_argument
-    methods = "pretrained (the default), pretrained_v1, l1_wavelet, tv, cg_sense, grappa, zero_filled"
+    methods = "pretrained (the default), l1_wavelet, tv, temporal_tv, low_rank, cg_sense, grappa, zero_filled"
     add("-m", "--model", default="pretrained", help=f"a checkpoint, or {methods}")
     add("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
     add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
@@ -101,7 +128,6 @@ def reconstruct() -> Parser:
 
     _add_options(parser.add_argument_group("around the model (by default, as it was trained)"), PIPELINE_OPTIONS)
     _add_read_options(parser)
-    return parser
 
 
 class PassingOn(Parser):
@@ -265,4 +291,6 @@ def _add_split_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="default: %(default)s")
 
 
-TOOLS = {tool.__name__: tool for tool in (reconstruct, check, score, submit, report, sweep, export, prepare, launch)}
+TOOLS = {
+    tool.__name__: tool for tool in (reconstruct, fit, check, score, submit, report, sweep, export, prepare, launch)
+}

@@ -5,38 +5,30 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from recon import distributed
 from recon.commands.batch import Files, on_all_ranks, read_options, share_out, slices_of
-from recon.config.keywords import with_options
-from recon.config.node import KEYS
-from recon.defaults import PIPELINE_OPTIONS
+from recon.commands.chosen_model import maps_files, reconstructor_of, stamp_of_command
 from recon.errors import ReconError
 from recon.files.sources import output_names, output_stems
-from recon.formats import hdf5, opening, outputs, search
+from recon.formats import opening, outputs, search
 from recon.formats.checks.use import Use
-from recon.formats.options import ReadOptions
-from recon.hardware import devices
-from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
+from recon.inference.pipeline import is_maps_folder, prepare_volume
 from recon.inference.reconstructor import Reconstructor
 from recon.metrics.expected import expected_psnr_of
-from recon.models.base import needs_of, pipeline_of
-from recon.options import ADAPT_STEPS, IMAGE_FORMATS
+from recon.models.base import needs_of
+from recon.options import IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
 from recon.provenance.stamps import stamp
 from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction
 from recon.structures.tasks import TASKS
-from recon.weights.loading import find_model
 
 DEFAULT_FORMATS = ("h5", "png")
-# These flags change no image, or name files whose content counts.
-NOT_IN_THE_STAMP = ("words", "files", "output", "format", "overwrite", "device", "model", "seq", "trajectory")
 
 
 @dataclass(frozen=True)
@@ -56,18 +48,18 @@ class Order:
 
 def main(args: argparse.Namespace) -> None:
     """Uses all that each file acquired. A bad file does not stop the others."""
-    reconstructor, architecture = _reconstructor(args)
+    reconstructor, architecture = reconstructor_of(args, args.complex)
     pipeline = reconstructor.pipeline
     options = read_options(args)
     with on_all_ranks(reconstructor.device):
         files = search.find_scans(args.files, options, others=[args.maps])
         orders = _orders(files, args, reconstructor)
         distributed.check_shared(Path(os.path.commonpath([order.files[0].parent for order in orders.values()])))
-        command = distributed.on_main(lambda: _stamp_of_command(args, options, reconstructor, architecture))
+        command = distributed.on_main(lambda: stamp_of_command(args, options, reconstructor, architecture))
 
         def outputs_of(name: str) -> Outputs:
             order = orders[name]
-            inputs = opening.files_read_for(order.scan, options) + _maps_files(order, pipeline)
+            inputs = opening.files_read_for(order.scan, options) + maps_files(order.maps_name, pipeline)
             own_stamp = stamp({"command": command, "name": name}, inputs)
             return Outputs(order.files, own_stamp, scan=order.scan, namesakes=order.namesakes)
 
@@ -115,24 +107,6 @@ def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
     return remarks
 
 
-def _reconstructor(args: argparse.Namespace) -> tuple[Reconstructor, object]:
-    """With what describes its model besides the weights and the flags."""
-    device = devices.pick(args.device)
-    model_args = {option: value for option, _, value in (setting.partition("=") for setting in args.set)}
-    model, source = find_model(args.model, args.checkpoint_type, args.model_name, model_args, args.trust)
-    if source is None and list(model.parameters()):
-        raise ReconError(f"--model {args.model}: needs trained weights; give the path of a checkpoint instead")
-
-    options = {name: getattr(args, name) for name in PIPELINE_OPTIONS}
-    if args.adapt and args.adapt_steps is None:
-        options["adapt_steps"] = ADAPT_STEPS
-    pipeline = with_options(pipeline_of(model), options)
-    check_maps(pipeline.maps)
-    keep = ["complex"] if args.complex else []
-    reconstructor = Reconstructor(model.to(device), pipeline, device, seed=KEYS["RNG_SEED"], keep=keep)
-    return reconstructor, source.config.get("MODEL") if source else args.model
-
-
 def _named_format(output: Path) -> str | None:
     """An `output` with the suffix of a format is itself that file. DICOM's is a folder of files."""
     kind = next((kind for kind in IMAGE_FORMATS if output.name.lower().endswith(f".{kind}")), None)
@@ -159,26 +133,6 @@ def _orders(files: Files, args: argparse.Namespace, reconstructor: Reconstructor
             maps_name=maps_names[name],
         )
     return orders
-
-
-def _stamp_of_command(
-    args: argparse.Namespace, options: ReadOptions, reconstructor: Reconstructor, architecture: object
-) -> str:
-    """Of all that the images of a batch depend on, besides their own scans and maps."""
-    flags = {flag: str(value) for flag, value in vars(args).items() if flag not in NOT_IN_THE_STAMP}
-    pipeline = {**vars(reconstructor.pipeline), "inherited": sorted(reconstructor.pipeline.inherited)}
-    return stamp(
-        options={**flags, "pipeline": pipeline, "architecture": architecture},
-        files=[Path(value) for setting in args.set if os.path.isfile(value := setting.partition("=")[2])],
-        model=reconstructor.model,
-        definitions=options.definitions,
-    )
-
-
-def _maps_files(order: Order, pipeline: Pipeline) -> list[Path]:
-    with suppress(ReconError):  # A missing file is reported in its scan's turn.
-        return list(hdf5.files_of(maps_file(pipeline.maps, order.maps_name))) if is_maps_folder(pipeline.maps) else []
-    return []
 
 
 def _remaining(orders: dict[str, Order], outputs_of: Callable[[str], Outputs], overwrite: bool) -> Files:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from recon.coils.calibration import FEWEST_LINES, rescued_calibration
 from recon.coils.nlinv import can_calibrate_itself
+from recon.datasets.series import Series, acquisition_of, along_time
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
@@ -45,6 +46,10 @@ class Dataset:
     @property
     def slices(self) -> int:
         return sum(volume.slices for volume in self.volumes)
+
+    def in_series(self, joint: str) -> "Dataset":
+        """With the echoes or the repetitions of each volume as its frames, as in INPUT.JOINT."""
+        return replace(self, volumes=[Series.of(volume, joint, self.needs).volume for volume in self.volumes])
 
     def _hold_out_for(self, volume: Volume) -> HoldOut | None:
         return None if volume.origin in self.supervised else self.hold_out
@@ -93,7 +98,7 @@ class Dataset:
         with about(label):
             data, maps = _read_around(volume, index, self.needs.adjacent if neighbours else 1)
             masking = None if volume.sampling.undersampled else self.masking
-            data, region = self._sampled(volume, data, masking, seed, grid, has_maps=maps is not None)
+            data, region = self._sampled(volume, index, data, masking, seed, grid, has_maps=maps is not None)
             grid = grid if masking else _acquired_grid(volume, data, grid)
             region = self._calibration_region(data, region, grid)
             is_served = maps is not None or self.needs.input == "kspace" or volume.coils == 1
@@ -114,13 +119,14 @@ class Dataset:
             encoding=data.encoding,
             lacks_calibration=lacks_calibration,
             padding=_as_batch(_padding(volume, data, grid), axes=4),
+            echo_times=_as_batch(data.echo_times, axes=2),
             neighbours=neighbours,
             budget=None if budget is None else torch.tensor([budget]),
             targets=targets,
         )
 
     def _sampled(
-        self, volume: Volume, data: Slice, masking: Masking | None, seed: int | list[int], grid: Size, has_maps: bool
+        self, volume: Volume, index: int, data: Slice, masking: Masking | None, seed: Any, grid: Size, has_maps: bool
     ) -> tuple[Slice, np.ndarray]:
         """The slice with its encoding and its mask, which are its own or drawn, and where that is fully sampled."""
         if masking is None:
@@ -129,7 +135,7 @@ class Dataset:
             if self.needs.input != "kspace" and not has_maps and (volume.sampling.peak_offset or not region.any()):
                 data = self._with_rescued_calibration(volume, data, mask)
         else:
-            encoding, mask, region = masking.acquisition(volume, seed, grid)
+            encoding, mask, region = acquisition_of(masking, volume, index, seed, grid)
             data = replace(data, calibration=None, encoding=encoding)
         if self.needs.cartesian and not data.encoding.is_fft:
             raise ReconError("this model works on Cartesian k-space, so it cannot take spokes or spirals")
@@ -205,23 +211,15 @@ def _read_around(volume: Volume, index: int, count: int) -> tuple[Slice, Any]:
     indices = np.clip(np.arange(count) + index - count // 2, first, first + length - 1).tolist()
     slices = [volume.read(each) for each in indices]
     data = Slice(
-        kspace=_along_time([each.kspace for each in slices]),
+        kspace=along_time([each.kspace for each in slices]),
         target=slices[count // 2].target,
-        mask=_along_time([each.mask for each in slices]),
-        calibration=_along_time([each.calibration for each in slices]),
+        mask=along_time([each.mask for each in slices]),
+        calibration=along_time([each.calibration for each in slices]),
         encoding=joined([each.encoding for each in slices], -3) if count > 1 else slices[0].encoding,
+        echo_times=slices[0].echo_times,
     )
-    maps = _along_time([volume.reader.maps(each) for each in indices]) if volume.reader.maps else None
+    maps = along_time([volume.reader.maps(each) for each in indices]) if volume.reader.maps else None
     return data, maps
-
-
-def _along_time(arrays: Sequence[Any]) -> Any:
-    """Joins arrays or tensors. If any is missing, the middle one stands for all."""
-    if len(arrays) == 1 or any(array is None for array in arrays):
-        return arrays[len(arrays) // 2]
-    if isinstance(arrays[0], Tensor):
-        return torch.cat(list(arrays), -3)
-    return np.concatenate(np.broadcast_arrays(*arrays), -3)
 
 
 def _around_frame(sample: Sample, frame: int, count: int) -> Sample:

@@ -1,6 +1,5 @@
 """Writes a reconstructed volume in the formats that people view and score."""
 
-import gzip
 import io
 from collections.abc import Iterable, Mapping
 from itertools import compress
@@ -8,16 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from recon.errors import ReconError, printable
-from recon.files.local import atomic, write_bytes, write_json
-from recon.formats import bart, dicom, hdf5
-from recon.formats.overlays import overlay, with_legend
+from recon.errors import printable
+from recon.files.local import write_bytes, write_json
+from recon.formats import bart, dicom, hdf5, mosaics, nifti
 from recon.structures import Reconstruction, Volume
-from recon.structures.geometry import Geometry
-from recon.structures.names import ERROR, ERROR_BOUND, ERROR_GAIN, UNCERTAINTY
+from recon.structures.names import ERROR, ERROR_BOUND, UNCERTAINTY
 from recon.structures.tasks import CLASSIFICATION, SEGMENTATION
 
 NIFTI = ("nii.gz", "nii")
@@ -34,13 +30,6 @@ BIDS_KEYS = {
     "RepetitionTimeExcitation": "repetition_time",
     "RepetitionTime": "repetition_time",
 }
-MOSAIC_IMAGES = 64
-WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
-MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
-CAPTION_LETTERS = 16  # A caption is this many times smaller than its panel is wide,
-CAPTION_SIZES = (7, 24)  # but its size stays between these.
-NIFTI_SIDE = 2**15 - 1
-SCANNER = 1  # NIfTI's code for an affine into the scanner's own frame
 NO_AFFINE = "its slices are not parallel and evenly spaced, so its NIfTI has no orientation; -f dcm keeps that of each"
 
 
@@ -87,6 +76,7 @@ def _times_of(volume: Volume) -> dict[str, Any]:
     """Under the names that a `Scan` has for them."""
     header = volume.header
     return {
+        "stacks": volume.stacks if volume.stacks > 1 else None,
         "echo_times": header.echo_times,
         "inversion_times": header.of_each_stack("inversion_time"),
         "flip_angles": header.of_each_stack("flip_angle"),
@@ -113,86 +103,10 @@ def _values(result: Reconstruction) -> Tensor:
     return result.images.get("complex", result.image)
 
 
-def _write_nifti(path: Path, kind: str, image: np.ndarray, volume: Volume) -> None:
-    """Columns, rows, slices, and then any series and frames. Without an orientation, both of its codes are 0."""
-    import nibabel  # It is slow to import.
-
-    stacks = image.reshape(volume.stacks, -1, *image.shape[1:]).transpose(4, 3, 1, 0, 2)
-    voxels = stacks.reshape(*stacks.shape[:3], -1)
-    if max(voxels.shape) > NIFTI_SIDE:
-        raise ReconError(f"its image of {voxels.shape} voxels is past NIfTI's limit of {NIFTI_SIDE:,} a side")
-    nifti = nibabel.Nifti1Image(voxels[..., 0] if voxels.shape[3] == 1 else voxels, affine=None)
-    nifti.header["pixdim"][1:4] = (volume.voxel_size or (1, 1, 1))[::-1]
-    nifti.header.set_xyzt_units("mm" if volume.voxel_size else "unknown")
-    if (affine := affine_of(volume)) is not None:
-        affine = affine[:, [2, 1, 0, 3]]
-        nifti.set_sform(affine, SCANNER)
-        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-        if np.allclose(directions.T @ directions, np.eye(3), atol=1e-3):  # A qform cannot shift slices sideways.
-            nifti.set_qform(affine, SCANNER)
-    content = nifti.to_bytes()
-    with atomic(path) as partial:
-        partial.write_bytes(content if kind == "nii" else gzip.compress(content, compresslevel=1))
-
-
-def _upright(plane: np.ndarray, index: int, geometry: Geometry | None, resampling: Image.Resampling) -> np.ndarray:
-    """A grey picture as radiologists view it, with square pixels, where the orientation is known."""
-    if geometry is None or geometry.origins is None:
-        return plane
-    plane, own = geometry.as_viewed(index % len(geometry.origins), plane)
-    stretch = np.minimum(np.divide(own.spacing[1:], min(own.spacing[1:])), MOST_STRETCH)
-    height, width = np.multiply(plane.shape, stretch).round().astype(int).tolist()
-    return np.asarray(Image.fromarray(plane).resize((width, height), resampling))
-
-
-def _picture(result: Reconstruction) -> np.ndarray:
-    """The slices and frames on one window, or an even choice of them if there are many.
-
-    Their error and their segmentation are on the right.
-    """
-    slices, frames = result.image.shape[:2]
-    chosen = np.linspace(0, slices * frames - 1, min(slices * frames, MOSAIC_IMAGES)).round().astype(int)
-    geometry = result.volume.header.geometry
-
-    def planes(name: str) -> np.ndarray:
-        return result.images[name].flatten(0, 1)[chosen].numpy()
-
-    white = np.quantile(planes("image"), WHITE_QUANTILE) or planes("image").max() or 1
-
-    def mosaic(images: np.ndarray) -> np.ndarray:
-        grey = (np.clip(images / white, 0, 1) * 255).round().astype(np.uint8)
-        return _mosaic(grey, chosen // frames, geometry, Image.Resampling.BICUBIC)
-
-    panels = [mosaic(planes("image"))]
-    if ERROR in result.images and result.images[ERROR].any():
-        panels.append(_captioned(mosaic(ERROR_GAIN * planes(ERROR)), f"expected error x{ERROR_GAIN}"))
-    if SEGMENTATION not in result.images:
-        return np.hstack(panels)
-    classes = _mosaic(planes(SEGMENTATION), chosen // frames, geometry, Image.Resampling.NEAREST)
-    picture = np.hstack([np.dstack([np.hstack(panels)] * 3), overlay(panels[0], classes)])
-    return with_legend(picture, result.classes[SEGMENTATION])
-
-
-def _captioned(picture: np.ndarray, text: str) -> np.ndarray:
-    image = Image.fromarray(picture)
-    size = np.clip(image.width // CAPTION_LETTERS, *CAPTION_SIZES)
-    ImageDraw.Draw(image).text((2, 0), text, fill=255, font=ImageFont.load_default(int(size)))
-    return np.asarray(image)
-
-
-def _mosaic(
-    planes: np.ndarray, slices: np.ndarray, geometry: Geometry | None, resampling: Image.Resampling
-) -> np.ndarray:
-    """Of uint8 images, each of which shows one of the `slices`."""
-    tiles = [_upright(plane, index, geometry, resampling) for plane, index in zip(planes, slices, strict=True)]
-
-    height, width = np.max([tile.shape for tile in tiles], 0)
-    across = int(np.ceil(len(tiles) ** 0.5))
-    mosaic = np.zeros((height * -(-len(tiles) // across), width * across), np.uint8)
-    for number, tile in enumerate(tiles):
-        row, column = divmod(number, across)
-        mosaic[row * height :, column * width :][: len(tile), : tile.shape[1]] = tile
-    return mosaic
+def _write_nifti(path: Path, image: np.ndarray, volume: Volume) -> None:
+    """The stacks and the frames share its fourth axis."""
+    stacks = image.reshape(volume.stacks, -1, *image.shape[1:]).swapaxes(1, 2)
+    nifti.write(path, stacks.reshape(-1, *stacks.shape[2:]), affine_of(volume), volume.voxel_size)
 
 
 def destination(folder: Path, stem: str, kind: str) -> Path:
@@ -205,9 +119,14 @@ def _beside(path: Path, kind: str, name: str) -> Path:
 
 
 def paths_of(path: Path, kind: str, is_complex: bool, is_segmented: bool) -> list[Path]:
-    """All that `write` makes. A NIfTI has its phase, its segmentation and its times in files of their own."""
+    """All that `write` makes. A NIfTI has its phase, its segmentation and its times in files of their own.
+
+    The picture of a cine has a movie beside it.
+    """
     if kind == "cfl":
         return [path, path.with_suffix(".hdr")]
+    if kind == "png":
+        return [path, path.with_suffix(".gif")]
     further = compress(("phase", SEGMENTATION), (is_complex, is_segmented)) if kind in NIFTI else ()
     sidecars = [_sidecar_of(path, kind)] if kind in NIFTI else []
     return [path, *(_beside(path, kind, name) for name in further), *sidecars]
@@ -227,17 +146,19 @@ def write(path: Path, kind: str, result: Reconstruction) -> None:
     elif kind == "dcm":
         dicom.write(path, magnitude, phase, volume)
     elif kind in NIFTI:
-        _write_nifti(path, kind, magnitude, volume)
+        _write_nifti(path, magnitude, volume)
         _write_sidecar(_sidecar_of(path, kind), volume)
         if phase is not None:
-            _write_nifti(_beside(path, kind, "phase"), kind, phase, volume)
+            _write_nifti(_beside(path, kind, "phase"), phase, volume)
         if SEGMENTATION in result.images:
-            _write_nifti(_beside(path, kind, SEGMENTATION), kind, result.images[SEGMENTATION].numpy(), volume)
+            _write_nifti(_beside(path, kind, SEGMENTATION), result.images[SEGMENTATION].numpy(), volume)
     elif kind == "npy":
         write_npy(path, _without_lone_frame(values))
     else:
-        with atomic(path) as partial, partial.open("wb") as file:
-            Image.fromarray(_picture(result)).save(file, "PNG")
+        mosaics.write_picture(path, result)
+        path.with_suffix(".gif").unlink(missing_ok=True)
+        if volume.frames > 1:
+            mosaics.write_movie(path.with_suffix(".gif"), result)
 
 
 def write_npy(path: Path, array: np.ndarray) -> None:

@@ -13,10 +13,11 @@ from fvcore.common.timer import Timer
 from torch import Tensor, nn
 
 from recon.datasets.dataset import Dataset
+from recon.datasets.series import Series
 from recon.errors import about
 from recon.hardware.devices import CPU
 from recon.inference.adaptation import adapt
-from recon.inference.frames import is_streamed, parts_of, sample_to_take_apart
+from recon.inference.frames import Part, is_streamed, parts_of, sample_to_take_apart
 from recon.inference.named_images import Output
 from recon.inference.phase import CoilWeights
 from recon.inference.pipeline import autocast, non_finite, predict, random_state, seed_everything
@@ -25,6 +26,7 @@ from recon.loader import Index, reading, to_device
 from recon.metrics.expected import of_poor_quality
 from recon.models.base import needs_of
 from recon.models.extended import Extended, sampler_of
+from recon.options import APART
 from recon.physics import Measurement
 from recon.physics.cropping import centre, cut
 from recon.runtime.digests import derive_seed
@@ -66,20 +68,27 @@ class Reconstructor:
 
     def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
         """Yields the volumes at these places of a data set. On a request to stop it ends early, between batches."""
-        dataset = with_sampler(dataset, self.model)
-        plans = [self._batches(place, dataset.volumes[place]) for place in places]
+        all_series = [Series.of(dataset.volumes[place], self.pipeline.joint, self._needs) for place in places]
+        needs = replace(dataset.needs, frame_by_frame=self._needs.frame_by_frame)
+        dataset = replace(with_sampler(dataset, self.model), volumes=[each.volume for each in all_series], needs=needs)
+        plans = [self._batches(place, volume) for place, volume in enumerate(dataset.volumes)]
         batches = [batch for plan in plans for batch in plan]
         read = partial(sample_to_take_apart, dataset)
         with _evaluating(self.model), reading(read, dataset.volumes, batches, self.workers, self.device) as loaded:
-            for place, plan in zip(places, plans, strict=True):
-                result = self._volume(dataset, dataset.volumes[place], islice(loaded, len(plan)))
+            for series, volume, plan in zip(all_series, dataset.volumes, plans, strict=True):
+                result = self._volume(dataset, volume, islice(loaded, len(plan)))
                 if result is None:
                     return
-                yield result
+                yield series.taken_apart(result)
+
+    @property
+    def _needs(self) -> Needs:
+        needs = needs_of(self.model)
+        return replace(needs, frame_by_frame=True) if self.pipeline.joint == APART else needs
 
     def _batches(self, place: int, volume: Volume) -> list[list[Index]]:
         slices = [(place, index) for index in self.team.share(volume.slices)]
-        size = 1 if self._may_compress(volume) or is_streamed(volume, needs_of(self.model)) else self.batch_size
+        size = 1 if self._may_compress(volume) or is_streamed(volume, self._needs) else self.batch_size
         return [slices[start : start + size] for start in range(0, len(slices), size)]
 
     def _may_compress(self, volume: Volume) -> bool:
@@ -154,21 +163,21 @@ class Reconstructor:
             coil_weights = torch.stack([weights.of_slice(first + offset) for offset in range(count)]).to(self.device)
         middle = result.volume.central_slice - first
         shares = []
-        for frames, part in parts_of(sample, needs_of(self.model), result.volume, first):
-            output = self._output(model, part, _of_frames(coil_weights, frames))
-            self._keep(result, model, output, slices=slice(first, first + count), frames=frames)
+        for part in parts_of(sample, self._needs, result.volume, first):
+            output = self._output(model, part.sample, _of_frames(coil_weights, part))
+            self._keep(result, model, output, slices=slice(first, first + count), part=part)
             if 0 <= middle < count:
-                shares.append(_acquired_share(output.example.y, part.mask, middle, result.volume))
+                shares.append(_acquired_share(output.example.y, part.sample.mask, middle, result.volume))
                 result.acceleration = 1 / fmean(shares)
-                result.pictures = result.pictures if frames.start else output.pictures(self.show, middle)
-            work.advance(self.team.size * count * part.kspace.shape[2])
+                result.pictures = result.pictures if part.frames.start else output.pictures(self.show, middle)
+            work.advance(self.team.size * count * len(range(result.volume.frames)[part.frames]))
 
     def _output(self, model: nn.Module, sample: Sample, coil_weights: Tensor | None) -> Output:
         with about(sample.labels[0]):
             example, estimate = predict(model, sample, self.pipeline)
         return Output(sample, example, estimate, self.pipeline, coil_weights, tasks=list(needs_of(model).classes))
 
-    def _keep(self, result: Reconstruction, model: nn.Module, output: Output, slices: slice, frames: slice) -> None:
+    def _keep(self, result: Reconstruction, model: nn.Module, output: Output, slices: slice, part: Part) -> None:
         labels = output.sample.labels
         volume = result.volume
         example = output.example
@@ -180,11 +189,11 @@ class Reconstructor:
         result.scored = example.scored
 
         def add(whole: dict[str, Tensor], parts: Mapping[str, Tensor]) -> None:
-            for name, part in parts.items():
+            for name, x in parts.items():
                 if name not in whole:
-                    count = volume.frames if frames.stop else part.shape[1]
-                    whole[name] = part.new_empty(volume.slices, count, *part.shape[2:], device=self.home)
-                whole[name][slices, frames] = part
+                    count = volume.frames if part.frames.stop else x.shape[1]
+                    whole[name] = x.new_empty(volume.slices, count, *x.shape[2:], device=self.home)
+                whole[name][slices, part.frames] = x if x.shape[1] == 1 else x[:, part.kept]
 
         add(result.images, images)
         if self.keeps_outputs:
@@ -217,8 +226,10 @@ def _timed(result: Reconstruction) -> Iterator[None]:
     result.seconds += timer.seconds()
 
 
-def _of_frames(x: Tensor | None, frames: slice) -> Tensor | None:
-    return x if x is None or x.shape[-3] == 1 else x[..., frames, :, :]
+def _of_frames(x: Tensor | None, part: Part) -> Tensor | None:
+    if x is None or x.shape[-3] == 1:
+        return x
+    return x.narrow(-3, (part.frames.start or 0) - (part.kept.start or 0), part.sample.kspace.shape[2])
 
 
 def acquired_dataset(volume: Volume, pipeline: Pipeline, needs: Needs) -> Dataset:

@@ -9,9 +9,10 @@ import pkgutil
 
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.denoisers import denoise, denoiser
+from recon.models.classical import Classical
 from recon.structures import Needs
 
-__all__ = ["Needs", "denoise", "denoiser", "to_channels", "to_complex"]
+__all__ = ["Classical", "Needs", "denoise", "denoiser", "to_channels", "to_complex"]
 
 # Importing a file registers its method.
 for _module in pkgutil.iter_modules(__path__):

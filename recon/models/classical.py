@@ -18,13 +18,14 @@ GRID = 96  # The maps of a larger image are interpolated from so many points a s
 class Classical(nn.Module):
     """Solves for an image under ESPIRiT maps, unless the measurement brings some, then fills in k-space from it.
 
-    The acquired samples stay as they are, so the result is the RSS image itself where all were acquired.
+    The acquired samples stay as they are, so the result is the RSS image itself where all were acquired. A subclass
+    gives `solve(y)`, which returns the image [batch, set, time, readout, phase].
     """
 
     needs = Needs(input="calibration", shortcuts=True)
     solve: Callable[[Measurement], Tensor]
 
-    def __init__(self, weight: float, steps: int, sets: int) -> None:
+    def __init__(self, weight: float = 0.004, steps: int = 100, sets: int = 2) -> None:
         super().__init__()
         require_positive(steps=steps, sets=sets)
         if weight < 0:
@@ -37,5 +38,9 @@ class Classical(nn.Module):
         if is_complete(y):
             return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
         y = stages.maps(y, partial(espirit, sets=self.sets, soft=True, grid=GRID))
-        coil_images = y.fill(y.expand(self.solve(y)))
+        coil_images = self.with_samples(y, y.expand(self.solve(y)))
         return Estimate((coil_images,), kspace=fftc(coil_images), maps=y.maps)
+
+    def with_samples(self, y: Measurement, coil_images: Tensor) -> Tensor:
+        """Those of the solution, with the acquired samples put back."""
+        return y.fill(coil_images)

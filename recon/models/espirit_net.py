@@ -7,6 +7,7 @@ of them needs new weights.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from recon.models.blocks.filters import local_mean
 from recon.models.blocks.resnet import conv
 from recon.physics import Measurement, conjugate_gradient, fftc, rss
 from recon.physics.algebra import nonzero
+from recon.physics.encoding.fourier import TIME
 from recon.physics.measurement import is_complete, maps_of
 from recon.structures import Estimate, Needs
 
@@ -82,11 +84,15 @@ class Proposer(nn.Module):
         `bias` is added to the first features.
         """
         rows, columns = x.shape[-2:]
+        return self.head(self.features(x, gains, bias))[..., :rows, :columns]
+
+    def features(self, x: Tensor, gains: list[Tensor], bias: Tensor | None) -> Tensor:
+        """What the head reads. Its size is padded to a multiple of the poolings."""
         multiple = 2 ** len(self.down)
         features = self.stem(padded(x, multiple))
         if bias is not None:
             features = features + padded(bias, multiple)
-        return self.head(self._level(features.relu_(), 0, gains))[..., :rows, :columns]
+        return self._level(features.relu_(), 0, gains)
 
     def _level(self, x: Tensor, level: int, gains: list[Tensor]) -> Tensor:
         if level < len(self.down):
@@ -140,7 +146,7 @@ class EspiritNet(nn.Module):
 
     def unroll(self, y: Measurement, acquired: Tensor, bias_for: Callable[[Tensor], Tensor] | None = None) -> Unrolled:
         """`bias_for` takes the level of the misfit to a bias of the proposer."""
-        y = _with_two_sets(stages.maps(y, coils.soft_espirit))
+        y = with_two_sets(stages.maps(y, coils.soft_espirit))
         cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
         x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
         memory = to_channels(x.real.new_zeros(len(x), *x.shape[2:], MEMORY), dim=-1)
@@ -149,9 +155,9 @@ class EspiritNet(nn.Module):
         for stage in range(self.stages):
             if stage in CORRECTED_STAGES:
                 with torch.no_grad():
-                    y = y.with_maps(_corrected_maps(y, x))
-                    misfit = _noise_level(y.residual(y.expand(x)), acquired)
-                    context = _context(y, misfit, acquired)
+                    y = y.with_maps(corrected_maps(y, x))
+                    misfit = misfit_level(y.residual(y.expand(x)), acquired)
+                    context = context_of(y, misfit, acquired)
                 bias = bias_for(misfit) if bias_for else None
             phase = nonzero(local_mean(x.detach()).sgn())  # Without its local phase, an image is nearly real.
             moved = UPDATE_GAIN * (x - proposal)
@@ -159,7 +165,7 @@ class EspiritNet(nn.Module):
             outputs = self.proposer(inputs, self.proposer.gains_of(stage), bias).float()
             update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
             proposal = x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN
-            x = _fit(y, proposal, phase, _freedom(freedom, x), cg_steps)
+            x = _fit(y, proposal, phase, freedom_of(freedom, x), cg_steps)
             images.append(x)
         return Unrolled(y, images, proposal, freedom, features=torch.cat([context[:, SETS:], memory], 1))
 
@@ -179,10 +185,10 @@ def with_acquired(unrolled: Unrolled, acquired: Tensor) -> tuple[Tensor, Tensor]
     """The last coil images with the acquired samples put back, and the level of the noise that those brought."""
     modelled = unrolled.y.expand(unrolled.images[-1])
     residual = unrolled.y.residual(modelled)
-    return modelled - residual, _noise_level(residual.detach(), acquired)
+    return modelled - residual, misfit_level(residual.detach(), acquired)
 
 
-def _with_two_sets(y: Measurement) -> Measurement:
+def with_two_sets(y: Measurement) -> Measurement:
     maps = maps_of(y)
     return y.with_maps(F.pad(maps, (0, 0) * 4 + (0, SETS - maps.shape[1])))
 
@@ -191,13 +197,18 @@ def _cg_sense(y: Measurement, steps: int) -> Tensor:
     return conjugate_gradient(lambda x: y.normal(x) + START_RIDGE * x, y.adjoint(y.kspace), steps)
 
 
-def _noise_level(residual: Tensor, acquired: Tensor) -> Tensor:
+def misfit_level(residual: Tensor, acquired: Tensor) -> Tensor:
     """What the image leaves unexplained of the data, as it would be under full sampling."""
     return local_mean(rss(residual)[:, None]) / acquired.sqrt()
 
 
-def _context(y: Measurement, noise: Tensor, acquired: Tensor) -> Tensor:
-    return to_channels(rss(maps_of(y), 2), (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
+def context_of(y: Measurement, noise: Tensor, acquired: Tensor) -> Tensor:
+    return to_channels(strengths_of(y), (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
+
+
+def strengths_of(y: Measurement) -> Tensor:
+    """Of each set of maps, in each frame."""
+    return rss(maps_of(y), 2).expand(-1, -1, y.kspace.shape[2], -1, -1)
 
 
 def _gaussians(size: int, like: Tensor) -> Tensor:
@@ -215,16 +226,25 @@ def _smooth(x: Tensor) -> Tensor:
     return down @ at_knots @ across.T
 
 
-def _corrected_maps(y: Measurement, x: Tensor) -> Tensor:
-    """A smooth step of the maps towards the data (JSENSE; Ying and Sheng, 2007). It mends a small calibration."""
-    gradient = _smooth(y.residual(y.expand(x))[:, None] * x.conj()[:, :, None])
-    energy = _smooth(rss(x).square()) + MAP_RIDGE
-    step = MAP_STEP / energy[:, None, None]
-    maps = gradient.mul_(-step).add_(maps_of(y))
+def corrected_maps(y: Measurement, x: Tensor, are_shared: bool = False) -> Tensor:
+    """A smooth step of the maps towards the data (JSENSE; Ying and Sheng, 2007). It mends a small calibration.
+
+    If the maps `are_shared`, all frames take one step.
+    """
+    residual = y.residual(y.expand(x))
+    energy = rss(x).square()
+    if are_shared:
+        frames = zip(residual.split(1, TIME), x.split(1, TIME), strict=True)
+        gradient = reduce(torch.add, (v[:, None] * own.conj()[:, :, None] for v, own in frames)) / x.shape[TIME]
+        energy = energy.mean(TIME, keepdim=True)
+    else:
+        gradient = residual[:, None] * x.conj()[:, :, None]
+    step = MAP_STEP / (_smooth(energy) + MAP_RIDGE)[:, None, None]
+    maps = maps_of(y) - step * _smooth(gradient)
     return maps.mul_(1 / rss(maps, 2).clamp(min=1)[:, :, None])
 
 
-def _freedom(channels: Tensor, x: Tensor) -> Tensor:
+def freedom_of(channels: Tensor, x: Tensor) -> Tensor:
     """How far the data may move each pixel along and across its phase, from 0 to 1, on a last axis of two.
 
     The bias makes an untrained network lean towards the data.

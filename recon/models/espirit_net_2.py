@@ -1,4 +1,4 @@
-"""`espirit_net` with a wider view, a knowledge of its scan, and an estimate of its own error: `pretrained`.
+"""`espirit_net` with a wider view, a knowledge of its scan, and an estimate of its own error: `pretrained_v2`.
 
 What it adds starts without effect, so that training can go on from the weights of an `espirit_net`.
 """
@@ -11,7 +11,16 @@ from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
 from recon.models.blocks.filters import local_mean
 from recon.models.blocks.resnet import Stack
-from recon.models.espirit_net import LEAST_ACQUIRED, MEMORY, SETS, EspiritNet, Unrolled, padded, with_acquired
+from recon.models.espirit_net import (
+    LEAST_ACQUIRED,
+    MEMORY,
+    SETS,
+    EspiritNet,
+    Unrolled,
+    padded,
+    strengths_of,
+    with_acquired,
+)
 from recon.physics import Measurement, fftc, rss
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
 from recon.physics.measurement import is_complete, maps_of
@@ -23,10 +32,11 @@ BLOB_WIDTHS = (1, 3)  # The acquired share is also measured for Gaussian details
 HINTS = 5 + len(BLOB_WIDTHS)
 SIGNS = 10
 FOLDS = ((PHASE, 1 / 8), (PHASE, 1 / 4), (PHASE, 3 / 8), (PHASE, 1 / 2), (READOUT, 1 / 2))  # in fields of view
+ERROR_FEATURES = HINTS + MEMORY + 2 + 3 * SETS + len(FOLDS)
 TISSUE = 0.3  # From this brightness on, a pixel counts as wholly inside the body.
 
 
-def _silent(layer: nn.Module) -> None:
+def silence(layer: nn.Module) -> None:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
 
@@ -40,8 +50,8 @@ class Bottom(nn.Module):
         self.down = nn.Conv2d(channels, inner, 2, 2)
         self.blocks = nn.ModuleList(Stack(inner, inner, inner, 2) for _ in range(2))
         self.up = nn.ConvTranspose2d(inner, channels, 2, 2)
-        _silent(self.first[-1])
-        _silent(self.up)
+        silence(self.first[-1])
+        silence(self.up)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.first(x)
@@ -61,20 +71,19 @@ class EspiritNet2(EspiritNet):
         self.proposer.bottom = Bottom(3 * channels, 4 * channels)
         self.hints = nn.Sequential(nn.Conv2d(HINTS + 1, 32, 1), nn.ReLU(True), nn.Conv2d(32, channels, 1))
         self.absorbed = nn.Sequential(nn.Conv2d(HINTS + MEMORY + 2, 16, 1), nn.ReLU(True), nn.Conv2d(16, 1, 1))
-        self.error = ErrorNet(signs=SIGNS, features=HINTS + MEMORY + 2 + 3 * SETS + len(FOLDS))
-        _silent(self.hints[-1])
+        self.error = ErrorNet(signs=SIGNS, features=ERROR_FEATURES)
+        silence(self.hints[-1])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, y: Measurement) -> Estimate:
         y, band = with_padding_acquired(y)
-        if not torch.is_grad_enabled() and not y.mask.is_meta and is_complete(y):
-            error = torch.zeros_like(y.kspace.real[:, 0])
-            return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps, extras={ERROR: error})
+        if estimate := fully_sampled(y):
+            return estimate
         missing = ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
         acquired = 1 - missing
         with torch.no_grad():
-            grain = _grain(y, acquired)
-            hints = _hints(y, grain, acquired, band)
+            grain = grain_of(y, acquired)
+            hints = hints_of(y, grain, acquired, band)
 
         def bias_for(misfit: Tensor) -> Tensor:
             return self.hints(torch.cat([hints, to_channels(on_log_scale(misfit))], 1))
@@ -87,16 +96,27 @@ class EspiritNet2(EspiritNet):
         absorbed = share * _typical(grain) / y.kspace.shape[1] ** 0.5
         noise = rss(torch.cat([misfit, absorbed], 1))[:, None]
         image = self.with_noise_floor(coil_images, noise, missing, unrolled.features)
-
-        with torch.no_grad():  # The estimate of the error has no say in the image.
-            signs = _signs(unrolled, coil_images, noise)
-            strengths = to_channels(rss(maps_of(unrolled.y), 2), dim=1)
-            features = torch.cat([features, unrolled.freedom, strengths, _likeness(unrolled)], 1)
-        error = missing.sqrt() * self.error(signs, features).reshape(image.shape)
+        error = missing.sqrt() * self.error(*evidence(unrolled, coil_images, noise, features)).reshape(image.shape)
         return Estimate((image,), kspace=fftc(coil_images), maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
 
 
-def _grain(y: Measurement, acquired: Tensor) -> Tensor:
+def fully_sampled(y: Measurement) -> Estimate | None:
+    """The result where nothing is missing, to which the stages would come too, slowly."""
+    if torch.is_grad_enabled() or y.mask.is_meta or not is_complete(y):
+        return None
+    error = torch.zeros_like(y.kspace.real[:, 0])
+    return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps, extras={ERROR: error})
+
+
+@torch.no_grad()
+def evidence(unrolled: Unrolled, coil_images: Tensor, noise: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """What the network of the error reads. It passes no gradient back, and so has no say in the image."""
+    strengths = to_channels(strengths_of(unrolled.y), dim=1)
+    features = torch.cat([features, unrolled.freedom, strengths, _likeness(unrolled)], 1)
+    return _signs(unrolled, coil_images, noise), features
+
+
+def grain_of(y: Measurement, acquired: Tensor) -> Tensor:
     """The size of the finest detail along the readout, which in most places is noise."""
     images = y.coil_images
     curvature = images.roll(1, READOUT) + images.roll(-1, READOUT) - 2 * images
@@ -108,7 +128,7 @@ def _typical(grain: Tensor) -> Tensor:
     return grain.kthvalue(grain.shape[PHASE] // 4 + 1, PHASE, keepdim=True).values
 
 
-def _hints(y: Measurement, grain: Tensor, acquired: Tensor, band: Tensor) -> Tensor:
+def hints_of(y: Measurement, grain: Tensor, acquired: Tensor, band: Tensor) -> Tensor:
     """What the image does not show of its scan, as channels."""
     rows, columns = (torch.arange(size, device=grain.device) - size // 2 for size in y.image_shape)
     squared_radius = rows[:, None] ** 2 + columns**2

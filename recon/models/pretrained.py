@@ -5,9 +5,30 @@ from functools import partial
 from recon.models.base import MODELS
 from recon.models.espirit_net import EspiritNet
 from recon.models.espirit_net_2 import EspiritNet2
+from recon.models.series_net import SeriesNet
+from recon.physics import Measurement
+from recon.structures import Estimate
 
 NEWEST = "pretrained"
 FIRST = "pretrained_v1"
+FOR_SLICES = "pretrained_v2"
+FOR_SERIES = "pretrained_series"
+PARTS = {NEWEST: {"": FOR_SLICES, "series.": FOR_SERIES}}  # It has no file of its own, but these under these prefixes.
 
-MODELS.register(NEWEST)(partial(EspiritNet2, stages=7, channels=24, cg_steps=5))
 MODELS.register(FIRST)(partial(EspiritNet, stages=7, channels=24, cg_steps=4))
+MODELS.register(FOR_SLICES)(partial(EspiritNet2, stages=7, channels=24, cg_steps=5))
+MODELS.register(FOR_SERIES)(partial(SeriesNet, stages=7, channels=24, cg_steps=5))
+
+
+@MODELS.register(NEWEST)
+class Pretrained(EspiritNet2):
+    """The network for single slices, which hands frames and echoes on to the one for series."""
+
+    needs = SeriesNet.needs
+
+    def __init__(self, stages: int = 7, channels: int = 24, cg_steps: int = 5) -> None:
+        super().__init__(stages, channels, cg_steps)
+        self.series = SeriesNet(stages, channels, cg_steps)
+
+    def forward(self, y: Measurement) -> Estimate:
+        return self.series(y) if y.kspace.shape[2] > 1 else super().forward(y)

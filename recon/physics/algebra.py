@@ -67,11 +67,17 @@ def coil_covariance(kspace: Tensor) -> Tensor:
     return samples @ samples.mH
 
 
-def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: int) -> Tensor:
+def conjugate_gradient(
+    operator: Callable[[Tensor], Tensor],
+    b: Tensor,
+    steps: int,
+    preconditioner: Callable[[Tensor], Tensor] = lambda residual: residual,
+) -> Tensor:
     """Solves `operator(x) = b` for each sample of a [batch, ...] tensor, starting from zero.
 
     The operator must be Hermitian and positive, as `lambda x: y.normal(x) + 0.01 * x` is. The number of steps is
-    fixed, so the solver never waits for the device, and gradients flow through it.
+    fixed, so the solver never waits for the device, and gradients flow through it. A `preconditioner` is a cheap,
+    rough inverse of the operator, with which fewer steps are enough.
     """
 
     def dot(u: Tensor, v: Tensor) -> Tensor:
@@ -79,8 +85,9 @@ def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: i
         return per_sample(products.flatten(1).sum(1), u)
 
     x = 0 * b
-    residual = direction = b
-    squared_norm = dot(residual, residual)
+    residual = b
+    direction = preconditioner(residual)
+    squared_norm = dot(residual, direction)
     # Past the rounding of b there is nothing to solve, and the gradients of the ratios would overflow.
     precision = torch.finfo(b.dtype)
     solved = (squared_norm.detach() * precision.eps**2).clamp(min=precision.tiny**0.75)
@@ -95,7 +102,8 @@ def conjugate_gradient(operator: Callable[[Tensor], Tensor], b: Tensor, steps: i
         x = x + alpha * direction
         residual = residual - alpha * product
         previous = squared_norm
-        squared_norm = dot(residual, residual)
+        descent = preconditioner(residual)
+        squared_norm = dot(residual, descent)
         beta = ratio(squared_norm, previous, is_open)
-        direction = residual + beta * direction
+        direction = descent + beta * direction
     return x

@@ -17,10 +17,10 @@ from recon.physics.encoding.base import Encoding, mapped
 from recon.physics.encoding.cartesian import CARTESIAN
 from recon.physics.encoding.fourier import READOUT
 from recon.physics.noise import Draws, noise_level
-from recon.physics.tiling import split
+from recon.physics.tiling import is_tuned_for, split
 
 Value = TypeVar("Value")
-HOLD_TENSORS = ("kspace", "mask", "calibration", "maps", "scale", "encoding", "padding")
+HOLD_TENSORS = ("kspace", "mask", "calibration", "maps", "scale", "encoding", "padding", "echo_times")
 
 
 def _once(method: Callable[["Measurement"], Value]) -> Value:
@@ -59,6 +59,7 @@ class Measurement:
       That of a radial or spiral scan has a `trajectory` and `weights`. `kspace` and `mask` then end in [shot, sample],
       and `kspace` is multiplied by the root of the weights. `calibration` is always k-space on the image's grid.
     - `padding`: bool [batch, 1, 1, 1, phase], the columns that the file marks as zero padding, if there are any.
+    - `echo_times`: [batch, 1, time, 1, 1] in seconds, if the frames are echoes and the file tells their times.
     - `seeds`: one for each sample, from the run's seed and the slice, and in training the epoch. See `draws`.
 
     An image `x` is [batch, set, time, readout, phase], and coil images have the coils in place of the sets. The
@@ -79,6 +80,7 @@ class Measurement:
     encoding: Encoding = CARTESIAN
     padding: Tensor | None = None
     seeds: tuple[int, ...] = ()
+    echo_times: Tensor | None = None
 
     def __post_init__(self) -> None:
         _check_axes("kspace", self.kspace, 3 + getattr(self.encoding, "dimensions", 2))
@@ -200,7 +202,7 @@ class Measurement:
 
     def normal(self, x: Tensor) -> Tensor:
         """AᴴA x: from an image to an image."""
-        growth = self.encoding.memory
+        growth = self.encoding.memory * x.shape[2] / maps_of(self).shape[3]  # The frames may share their maps.
         projected = (self.project(_expand(maps, x)) for maps in split(maps_of(self), 2, growth))
         return _combine(split(self._conjugate_maps, 2, growth), projected)
 
@@ -277,7 +279,7 @@ def in_frames(y: Measurement, take: Callable[[Tensor], Tensor]) -> Measurement:
     def in_time(x: Any) -> Any:
         return x if x is None or x.shape[-3] == 1 else take(x)
 
-    changes = {name: in_time(getattr(y, name)) for name in ("mask", "calibration", "maps")}
+    changes = {name: in_time(getattr(y, name)) for name in ("mask", "calibration", "maps", "echo_times")}
     return derived(y, kspace=take(y.kspace), encoding=mapped(in_time, y.encoding), **changes)
 
 
@@ -342,7 +344,13 @@ def _sum(x: Tensor, dim: int) -> Tensor:
 
 
 def _expand(maps: Tensor, x: Tensor) -> Tensor:
-    return _sum(maps * x.unsqueeze(2), 1)
+    if not is_tuned_for(x) or x.shape[1] != maps.shape[1]:
+        return _sum(maps * x.unsqueeze(2), 1)
+    first, *others = zip(maps.unbind(1), x.unsqueeze(2).unbind(1), strict=True)
+    coil_images = torch.mul(*first)
+    for own_maps, own in others:
+        coil_images.addcmul_(own_maps, own)
+    return coil_images
 
 
 def _combine(conjugate_maps: Iterable[Tensor], coil_images: Iterable[Tensor]) -> Tensor:

@@ -1,5 +1,6 @@
 """Scans as they leave a scanner: undersampled under some protocol, with the image that full sampling would give."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,17 +20,19 @@ from recon.simulation.receiver import phasor
 from recon.simulation.varied import FieldOfView, log_uniform, one_of
 from recon.structures import Header, Origin, Reader, Sampling, Slice, Volume
 
-ANATOMIES = {brain: 0.46, head: 0.04, chest: 0.12, abdomen: 0.13, joint: 0.15, jumble: 0.1}
+Anatomy = Callable[[Canvas, complex], np.ndarray]
+ANATOMIES: dict[Anatomy, float] = {brain: 0.46, head: 0.04, chest: 0.12, abdomen: 0.13, joint: 0.15, jumble: 0.1}
 NOISE_RANGES = {(0.0006, 0.004): 0.18, (0.004, 0.04): 0.68, (0.04, 0.12): 0.14}  # in each coil, for tissue of 1
 FEW_COILS_NOISE = (0.006, 0.15)  # One or two coils must cover the whole body, and so are noisier.
 TINY = 1e-12  # A band of rows may miss the body.
 LARGEST_OFF_GRID = 64  # Spokes and spirals take several times as long for each pixel.
 
 
-def _body(canvas: Canvas) -> np.ndarray:
+def tissue(canvas: Canvas, anatomies: dict[Anatomy, float]) -> np.ndarray:
+    """One of these anatomies with its texture. It is real unless the fat has a phase."""
     rng = canvas.rng
     fat_phase = complex(np.exp(1j * rng.uniform(-np.pi, np.pi))) if rng.uniform() < 0.4 else 1
-    anatomy = one_of(rng, ANATOMIES)
+    anatomy = one_of(rng, anatomies)
     image = varied.with_vessels(canvas, anatomy(canvas, fat_phase))
     texture = log_uniform(rng, 0.015, 0.12) * fractal(canvas)
     grain = log_uniform(rng, 0.005, 0.08) * rng.standard_normal(image.shape, np.float32)
@@ -37,13 +40,24 @@ def _body(canvas: Canvas) -> np.ndarray:
     if rng.uniform() < 0.5:  # A thick slice blurs the edges that cross it at a slant.
         slant = np.clip(0.5 + 0.5 * canvas.field(10), 0, 1)
         image = image + slant * (ndimage.gaussian_filter(image, rng.uniform(0.7, 2)) - image)
+    return image
+
+
+def own_phase(canvas: Canvas, image: np.ndarray) -> np.ndarray:
+    """The phase that the scan gives this tissue, of unit modulus."""
+    rng = canvas.rng
     if rng.uniform() < 0.3:  # A spin echo has little phase of its own.
-        return image * phasor(rng.normal(0, 1) * canvas.u + rng.normal(0, 0.5) * canvas.v + 0.3 * canvas.field(3))
+        return phasor(rng.normal(0, 1) * canvas.u + rng.normal(0, 0.5) * canvas.v + 0.3 * canvas.field(3))
     phase = varied.rough_phase(canvas, image)
     if rng.uniform() < 0.35:  # A poor shim moves the echo of a whole region by several lines.
         region = np.exp(-((canvas.distance(canvas.u, canvas.v, 0.7, 1.5) / rng.uniform(0.3, 0.9)) ** 2))
         phase = phase + rng.normal(0, 2.5) * canvas.v + rng.normal(0, 6) * region
-    return image * phasor(phase)
+    return phasor(phase)
+
+
+def _body(canvas: Canvas) -> np.ndarray:
+    image = tissue(canvas, ANATOMIES)
+    return image * own_phase(canvas, image)
 
 
 def _coil_images(rng: Generator, z: float, coils: int, rows: int, columns: int) -> np.ndarray:

@@ -113,8 +113,8 @@ def correlated_noise(rng: Generator, shape: tuple[int, ...], levels: tuple[float
 def resampled(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """The image as the centre of its k-space shows it."""
     spectrum = fft.fft2(image, norm="forward")
-    kept = np.ix_(*(np.rint(fft.fftfreq(n) * n).astype(int) for n in (rows, columns)))
-    return fft.ifft2(spectrum[kept], norm="forward")
+    down, across = np.ix_(*(np.rint(fft.fftfreq(n) * n).astype(int) for n in (rows, columns)))
+    return fft.ifft2(spectrum[..., down, across], norm="forward")
 
 
 def flaws(rng: Generator, rows: int, columns: int) -> np.ndarray:

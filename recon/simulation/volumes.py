@@ -11,6 +11,7 @@ from recon.runtime.digests import derive_seed
 from recon.simulation.phantom import Canvas, chest, head
 from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.simulation.scanner import scanner_volume
+from recon.simulation.series import series_volume
 from recon.simulation.varied import varied_slice
 from recon.structures import Header, Origin, Reader, Slice, Volume
 
@@ -126,6 +127,9 @@ def simulated_volumes(
         size = sizes[index % len(sizes)]
         plane = (min(size, max_rows or size), size)
         coil_count = coils[index // len(sizes) % len(coils)]
-        shape = (slices, coil_count, frames if kind == "cine" else 1, *plane)
-        volumes.append(scanner_volume(name, shape) if kind == "scanner" else _volume(kind, name, shape))
+        shape = (slices, coil_count, frames if kind in ("cine", "series") else 1, *plane)
+        if kind == "series":
+            volumes.append(series_volume(name, shape, is_band=plane[0] < size))
+        else:
+            volumes.append(scanner_volume(name, shape) if kind == "scanner" else _volume(kind, name, shape))
     return volumes

@@ -33,6 +33,7 @@ def acquire(sample: Sample, with_kspace: bool, calibrates_on_held_out: bool) -> 
         neighbours=sample.neighbours,
         padding=sample.padding,
         seeds=sample.seeds,
+        echo_times=sample.echo_times,
     )
 
     target = _target(sample)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recon import coils, stages
+from recon.coils.calibration import series_calibration
 from recon.coils.nlinv import estimated_calibration
 from recon.errors import ReconError
 from recon.physics.algebra import image_scale, nonzero, per_sample
@@ -28,6 +29,7 @@ def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: 
     example = _scaled(example, pipeline, sample.noise)
     example = shortcuts.with_fewer_coils(example, sample, pipeline, needs)
     example = _with_estimated_calibration(example, sample)
+    example = _with_series_calibration(example, sample, needs)
     example = _with_espirit_maps(example, sample, pipeline, needs)  # They need the whole readout.
     example = _with_filled_centre(example, sample, needs)
     example = _on_fewer_rows(example, sample, pipeline, needs)
@@ -100,6 +102,15 @@ def _with_estimated_calibration(example: Example, sample: Sample) -> Example:
     return replace(example, y=derived(y, calibration=estimated_calibration(y.kspace, y.mask.bool())))
 
 
+def _with_series_calibration(example: Example, sample: Sample, needs: Needs) -> Example:
+    y = example.y
+    is_given = y.calibration is not None and not sample.lacks_calibration
+    if not needs.series or y.kspace.shape[2] == 1 or is_given or not y.encoding.is_fft:
+        return example
+    calibration = series_calibration(y.kspace, y.mask.bool(), sample.calibration_mask, pooled=y.calibration)
+    return replace(example, y=derived(y, calibration=calibration))
+
+
 def _with_espirit_maps(example: Example, sample: Sample, pipeline: Pipeline, needs: Needs) -> Example:
     is_wanted = needs.input == "espirit" or (pipeline.espirit and needs.input != "kspace")
     if not is_wanted or shortcuts.lacks_nothing(example.y, pipeline, needs):
@@ -109,8 +120,12 @@ def _with_espirit_maps(example: Example, sample: Sample, pipeline: Pipeline, nee
 
 
 def _with_filled_centre(example: Example, sample: Sample, needs: Needs) -> Example:
+    """A model that couples the frames needs no help with a centre that they acquire between them."""
+    y = example.y
     has_separate_reference = sample.calibration is not None and needs.input != "kspace"
-    return replace(example, y=with_filled_centre(example.y)) if has_separate_reference else example
+    if not has_separate_reference or (needs.series and (y.mask != y.mask[:, :, :1]).any()):
+        return example
+    return replace(example, y=with_filled_centre(y))
 
 
 def _with_calibration_and_maps(example: Example, sample: Sample, pipeline: Pipeline, needs: Needs) -> Example:

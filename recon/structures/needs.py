@@ -18,6 +18,8 @@ class Needs:
     - `cartesian`: it reads `kspace` or `mask` as a grid, and so refuses radial and spiral scans.
     - `frame_by_frame`: it treats each frame on its own. Outside training it then gets one at a time, which bounds the
       memory, with calibration data from all of them.
+    - `series`: it couples the frames. Its calibration data comes from all of them, and it gets echoes as frames.
+    - `window`: outside training it gets at most N frames at a time, which overlap. That bounds the memory. 0 is all.
     - `losses`: terms of its own with their weights, which join LOSS.NAMES wherever there is a target.
     - `own_objective`: training calls its `objective(example)` for a loss [batch], and neither `forward` nor LOSS.NAMES.
     - `shortcuts`: it takes any number of coils and rows equally well, so outside training it may get fewer.
@@ -33,3 +35,5 @@ class Needs:
     own_objective: bool = False
     classes: Classes = field(default_factory=dict, hash=False)
     shortcuts: bool = False
+    series: bool = False
+    window: int = 0

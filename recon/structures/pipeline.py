@@ -27,6 +27,7 @@ class Pipeline:
     scaling: str = DEFAULT["scaling"]
     scaling_quantile: float = DEFAULT["scaling_quantile"]
     remove_oversampling: bool = DEFAULT["remove_oversampling"]
+    joint: str = DEFAULT["joint"]
     precision: str = DEFAULT["precision"]
     windows: int = DEFAULT["windows"]
     overlap_frames: int = DEFAULT["overlap_frames"]

@@ -28,6 +28,7 @@ class Sample:
     pooled: Tensor | None = None  # likewise, of all the frames from which this one was taken
     lacks_calibration: bool = False  # Its calibration data must be estimated along with the image.
     padding: Tensor | None = None  # as in Measurement
+    echo_times: Tensor | None = None  # as in Measurement
     peak: Tensor | None = None  # [batch]
     covariance: Tensor | None = None  # of the coils' noise, [batch, coil, coil]
     encoding: Encoding = CARTESIAN  # It takes fully sampled k-space to samples. Other k-space is its samples already.

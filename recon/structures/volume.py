@@ -28,6 +28,7 @@ class Slice:
     mask: np.ndarray | None = None  # bool [1 or time, 1 or readout, phase], if the file tells its sampling
     calibration: Any = None  # k-space of a separate calibration scan, [coil, 1, readout, phase]
     encoding: Encoding = CARTESIAN  # for a batch of one; with shots, k-space and the mask end in [shot, sample]
+    echo_times: np.ndarray | None = None  # float32 [time, 1, 1] in seconds, if its frames are echoes
 
 
 @dataclass(frozen=True)
@@ -155,14 +156,13 @@ class Volume:
         is_kspace_alone = not (self.sampling.shots or self.reader.maps or self.reader.labels)
         if count >= self.frames or not isinstance(self.reader.slice, FrameReader) or not is_kspace_alone:
             return [(ALL_FRAMES, self)]
-        windows = []
-        for start in range(0, self.frames, count):
-            frames = slice(start, min(start + count, self.frames))
-            shape = (*self.shape[:2], frames.stop - start, *self.plane)
-            windows.append(
-                (frames, replace(self, shape=shape, reader=Reader(partial(self.reader.slice, frames=frames))))
-            )
-        return windows
+        runs = (slice(start, min(start + count, self.frames)) for start in range(0, self.frames, count))
+        return [(frames, self.of_frames(frames)) for frames in runs]
+
+    def of_frames(self, frames: slice) -> "Volume":
+        """Of a volume that comes in several windows."""
+        shape = (*self.shape[:2], frames.stop - frames.start, *self.plane)
+        return replace(self, shape=shape, reader=Reader(partial(self.reader.slice, frames=frames)))  # type: ignore[call-arg]
 
     @property
     def place(self) -> Path:

@@ -40,8 +40,19 @@ ModelSource = str | os.PathLike[str] | Constructor | Mapping[str, Any]
 def bundled_checkpoint(name: str) -> Checkpoint | None:
     """The checkpoint that ships under a model's name, as `pretrained` does."""
     name = canonical(name)
+    if name in pretrained.PARTS:
+        return _assembled(name)
     path = Path(models.__file__).with_name(f"{name}.pyth") if name in MODELS else None
     return replace(checkpoint.load(path), origin=name) if path and path.is_file() else None
+
+
+def _assembled(name: str) -> Checkpoint:
+    """The weights of several that ship, with the settings of the first."""
+    folder = Path(models.__file__).parent
+    parts = {prefix: checkpoint.load(folder / f"{part}.pyth") for prefix, part in pretrained.PARTS[name].items()}
+    weights = {prefix + key: x for prefix, part in parts.items() for key, x in part.weights.items()}
+    first = next(iter(parts.values())).named(name)
+    return Checkpoint(name, {**first.content, "model_state": weights})
 
 
 def read_checkpoint(name_or_path: str, kind: str = "recon") -> Checkpoint:
@@ -121,8 +132,8 @@ def _by_part(weights: Mapping[str, Tensor], is_extended: bool) -> dict[str, dict
 def named_for(cfg: Config, source: Checkpoint) -> Config:
     """A stored config that says `pretrained` goes on with the architecture that its checkpoint was made with."""
     result = cfg.clone()
-    if (cfg.MODEL.MODEL_NAME, source.model_name) == (pretrained.NEWEST, pretrained.FIRST):
-        result.MODEL["MODEL_NAME"] = pretrained.FIRST
+    if cfg.MODEL.MODEL_NAME == pretrained.NEWEST and source.model_name in (pretrained.FIRST, pretrained.FOR_SLICES):
+        result.MODEL["MODEL_NAME"] = source.model_name
     return result
 
 

@@ -8,12 +8,13 @@ import helpers
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, SMALL, TINY, kspace, line_mask, records, scores, write, write_scan
+from helpers import FOR_SERIES, ROOT, SMALL, TINY, kspace, line_mask, records, scores, write, write_scan
 
 from recon.models.base import MODELS
 from recon.simulation.volumes import simulated_volumes
 
 ONE_EPOCH = ["SOLVER.MAX_EPOCH=1", "SIMULATED.VOLUMES=2,1,1", "MASK.CENTER_FRACTIONS=0.2", "LOG_PERIOD=5"]
+CINE = ["SIMULATED.KIND=cine", "SIMULATED.FRAMES=3", "MASK.PER_FRAME=True"]
 DIFFUSION = ["MODEL.ARGS.channels=4", "MODEL.ARGS.steps=2"]
 
 
@@ -25,10 +26,10 @@ def accelerator(device):
 
 def words_for(name):
     small = helpers.named(name) if name in SMALL else [f"MODEL.MODEL_NAME={name}"]
-    return [*small, *ONE_EPOCH, *(DIFFUSION if name == "diffusion" else [])]
+    return [*small, *ONE_EPOCH, *(DIFFUSION if name == "diffusion" else CINE if name in FOR_SERIES else [])]
 
 
-@pytest.mark.parametrize("name", MODELS.names)
+@pytest.mark.parametrize("name", [name for name in MODELS.names if name not in FOR_SERIES])
 def test_a_model_trains_validates_tests_and_reconstructs(name, run, image_of, device, tmp_path):
     out = run(*words_for(name), "TEST.METRICS=hfen,vif")
     assert f"on {device.type}" in (out / "stdout.log").read_text()
@@ -38,6 +39,13 @@ def test_a_model_trains_validates_tests_and_reconstructs(name, run, image_of, de
     assert {metric: scores(out)["mean"][metric] for metric in reference} == pytest.approx(reference, rel=1e-6)
     model = next(out.glob("checkpoints/best.pyth"), name)
     assert np.isfinite(image_of(write(tmp_path / "a.h5", kspace=kspace() * line_mask(32, 2, 12)), "-m", model)).all()
+
+
+@pytest.mark.parametrize("name", [*FOR_SERIES, "pretrained"])
+def test_a_method_for_series_gives_what_it_gives_on_the_cpu(name, run):
+    words = [*words_for(name), *CINE]
+    ours, expected = run(*words), run(*words, "DEVICE=cpu", out="cpu")
+    assert scores(ours)["mean"] == pytest.approx(scores(expected)["mean"], rel=1e-2)
 
 
 def test_every_model_runs_under_two_ranks(run, device, tmp_path):

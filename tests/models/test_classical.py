@@ -22,7 +22,6 @@ from skimage.restoration import denoise_tv_chambolle
 import recon
 from recon.coils.espirit_maps import espirit
 from recon.coils.mixing import compression_matrix, mix, whitening_matrix
-from recon.models.sparsity import TVProx, shrink_wavelets
 from recon.physics import Measurement, conjugate_gradient, ifftc, rss
 from recon.simulation.volumes import acquire
 
@@ -81,12 +80,12 @@ def test_wavelet_shrinkage_is_the_mean_over_shifts():
 
     x, shifts = helpers.noise(16, 8), list(np.ndindex(8, 8))
     expected = np.mean([np.roll(decimated(np.roll(x, s, (0, 1)), 3), np.negative(s), (0, 1)) for s in shifts], 0)
-    assert relative_error(shrink_wavelets(torch.from_numpy(x), torch.tensor(0.7)), expected) < 1e-5
+    assert relative_error(recon.priors.shrink_wavelets(torch.from_numpy(x), torch.tensor(0.7)), expected) < 1e-5
 
 
 def test_tv_prox_equals_scikit_image():
     x = np.pad(helpers.noise(12, 12).real, 20)
-    ours = TVProx(2000)(torch.from_numpy(x).cfloat(), torch.tensor(0.3)).real
+    ours = recon.priors.TotalVariation(steps=2000)(torch.from_numpy(x).cfloat(), torch.tensor(0.3)).real
     assert relative_error(ours, denoise_tv_chambolle(x, 0.3, eps=0, max_num_iter=2000)) < 5e-3
 
 

@@ -39,7 +39,8 @@ def on_meta(batch, model):
 
 
 def test_every_model_is_covered():
-    assert set(MODELS.names) == {*SMALL, *CLASSICAL, "zero_filled", "pretrained", "pretrained_v1", "diffusion"}
+    shipped = "pretrained", "pretrained_v1", "pretrained_v2"
+    assert set(MODELS.names) == {*SMALL, *CLASSICAL, *helpers.FOR_SERIES, *shipped, "zero_filled", "diffusion"}
 
 
 @pytest.mark.matrix

@@ -35,7 +35,10 @@ def test_the_default_beats_tuned_bart(real_data, image_of):
         )
         assert scores["psnr"] > psnr + 1
         assert scores["ssim"] > ssim
-    assert (ROOT / "recon/models/pretrained.pyth").stat().st_size < 5e6
+
+
+def test_the_weights_of_the_default_are_small():
+    assert sum((ROOT / f"recon/models/pretrained_{part}.pyth").stat().st_size for part in ("v2", "series")) < 10e6
 
 
 @pytest.mark.matrix

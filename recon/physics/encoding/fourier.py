@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+TIME = -3
 READOUT = -2
 PHASE = -1
 PLANE = (READOUT, PHASE)

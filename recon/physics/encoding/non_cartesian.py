@@ -16,6 +16,7 @@ from recon.physics.algebra import conjugate_gradient, per_sample
 from recon.physics.encoding.base import Encoding, Operator
 from recon.physics.encoding.fourier import PLANE
 from recon.physics.encoding.nufft import Transform
+from recon.physics.tiling import is_tuned_for
 
 WEIGHT_STEPS = 8
 POWER_STEPS = 15
@@ -179,5 +180,8 @@ def _toeplitz(kernel: Tensor, coil_images: Tensor) -> Tensor:
     """Wajer and Pruessmann, Proc ISMRM 2001, p. 767."""
     height, width = coil_images.shape[-2:]
     spectrum = torch.fft.fft2(coil_images, s=(2 * height, 2 * width))
-    filtered = torch.view_as_complex(torch.view_as_real(spectrum) * kernel[..., None])
+    if is_tuned_for(spectrum):
+        filtered = spectrum * kernel
+    else:
+        filtered = torch.view_as_complex(torch.view_as_real(spectrum) * kernel[..., None])
     return torch.fft.ifft2(filtered, norm="forward")[..., :height, :width]

@@ -1,0 +1,244 @@
+"""`espirit_net_2` for frames or echoes, which it reconstructs together: `pretrained_series`.
+
+Each stage sees a frame beside its neighbours. It proposes an image, and says for every pixel how firmly that is linked
+to the next frame. A few CG steps then fit all frames to their data at once. The parts that it shares with
+`espirit_net_2` have the same names, so that training can go on from those weights.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from recon import coils, stages
+from recon.models.base import MODELS, require_positive
+from recon.models.blocks.channels import to_channels
+from recon.models.blocks.error_net import ErrorNet, on_log_scale
+from recon.models.blocks.filters import local_mean
+from recon.models.blocks.links import FRAMES, Belief, carrier, following, from_parts, innovation, preceding, to_parts
+from recon.models.blocks.resnet import conv
+from recon.models.espirit_net import (
+    CORRECTED_STAGES,
+    FINAL_GAIN,
+    LEAST_ACQUIRED,
+    LEAST_STIFFNESS,
+    MEMORY,
+    OFF_GRID_STIFFNESS,
+    SETS,
+    STIFFNESS,
+    UPDATE_GAIN,
+    Proposer,
+    Unrolled,
+    context_of,
+    corrected_maps,
+    misfit_level,
+    with_acquired,
+    with_two_sets,
+)
+from recon.models.espirit_net_2 import (
+    ERROR_FEATURES,
+    HINTS,
+    SIGNS,
+    Bottom,
+    evidence,
+    fully_sampled,
+    grain_of,
+    hints_of,
+    silence,
+)
+from recon.physics import Measurement, fftc, rss
+from recon.physics.algebra import nonzero
+from recon.physics.encoding.fourier import PLANE
+from recon.physics.padding import with_padding_acquired
+from recon.physics.tiling import join, split
+from recon.structures import Estimate, Needs
+from recon.structures.names import ERROR
+
+WINDOW = 32  # frames. A heartbeat mostly fits into one.
+PARTS = 2 * SETS  # The channels of an image: along and across the phase, for each set of maps.
+NEIGHBOURS = 5 * PARTS + 2 + 3 + 2 * MEMORY  # the channels of `_neighbourhood`
+LINK_OUTPUTS = 5  # images, in the order of `_belief`
+START_RIDGE = 0.002
+START_STRENGTH = 0.03
+# Before the network has its say, a link has the strength LINK_SCALE / (local change + LEAST_CHANGE).
+LINK_SCALE = 0.005
+LEAST_CHANGE = 0.01
+MOST_LOG_STRENGTH = 5.0  # The network scales that by the exponential of at most this.
+LEAST_FREEDOM = 0.1
+OFF_GRID_STEPS = 2  # times as many
+CHANGE_GAIN = 8  # It brings the differences between frames to a size near 1.
+
+
+@MODELS.register("series_net")
+class SeriesNet(nn.Module):
+    """Its image has no noise floor, for that would lay a haze over what the frames together show to be empty."""
+
+    needs = Needs(input="espirit", series=True, window=WINDOW, shortcuts=True, losses={"error_nll": 0.05})
+
+    def __init__(self, stages: int = 7, channels: int = 24, cg_steps: int = 5) -> None:
+        super().__init__()
+        require_positive(stages=stages, channels=channels, cg_steps=cg_steps)
+        self.stages = stages
+        self.cg_steps = cg_steps
+        self.proposer = Proposer(2 * PARTS + SETS + 2 + MEMORY, 2 * PARTS + MEMORY, channels, stages)
+        self.proposer.bottom = Bottom(3 * channels, 4 * channels)
+        self.hints = nn.Sequential(nn.Conv2d(HINTS + 1, 32, 1), nn.ReLU(True), nn.Conv2d(32, channels, 1))
+        self.neighbours = conv(NEIGHBOURS, channels)
+        self.links = nn.Conv2d(channels, LINK_OUTPUTS * PARTS, 1)
+        self.blend = nn.Sequential(conv(7 + MEMORY, channels), nn.ReLU(True), conv(channels, 2))
+        self.error = ErrorNet(signs=SIGNS, features=ERROR_FEATURES)
+        for layer in (self.hints[-1], self.neighbours, self.links, self.blend[-1]):
+            silence(layer)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, y: Measurement) -> Estimate:
+        y, band = with_padding_acquired(y)
+        if estimate := fully_sampled(y):
+            return estimate
+        missing = ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
+        acquired = 1 - missing
+        with torch.no_grad():
+            hints = hints_of(y, grain_of(y, acquired), acquired, band)
+
+        unrolled = self._unroll(y, acquired, hints)
+        coil_images, noise = with_acquired(unrolled, acquired)
+        image = self._blended(unrolled, coil_images, noise, missing)
+        features = torch.cat([hints, unrolled.features], 1)
+        error = _in_pieces(self.error, *evidence(unrolled, coil_images, noise, features))
+        error = missing.sqrt() * error.reshape(image.shape)
+        return Estimate((image,), kspace=fftc(coil_images), maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
+
+    def _unroll(self, y: Measurement, acquired: Tensor, hints: Tensor) -> Unrolled:
+        y = with_two_sets(stages.maps(y, coils.soft_espirit))
+        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
+        with torch.no_grad():
+            x = proposal = _start(y, steps=2 * cg_steps)
+            places = _places(y, x)
+        memory = to_channels(x.real.new_zeros(len(x), *x.shape[2:], MEMORY), dim=-1)
+        images = [x]
+
+        for stage in range(self.stages):
+            if stage in CORRECTED_STAGES:
+                with torch.no_grad():
+                    y = y.with_maps(corrected_maps(y, x, are_shared=True))
+                    misfit = misfit_level(y.residual(y.expand(x)), acquired)
+                    context = context_of(y, misfit, acquired)
+                    known = torch.cat([hints, to_channels(on_log_scale(misfit))], 1)
+            phase = carrier(x.detach())
+            parts = to_parts(x, phase)
+            news = innovation(parts, offset=3 * stage)
+            moved = UPDATE_GAIN * to_parts(x - proposal, phase)
+            inputs = torch.cat([_as_channels(parts), _as_channels(moved), context, memory], 1)
+            around = _neighbourhood(parts, news, places, memory)
+            outputs = _in_pieces(partial(self._propose, self.proposer.gains_of(stage)), inputs, around, known)
+            update, freedom, memory, links = outputs.split([PARTS, PARTS, MEMORY, LINK_OUTPUTS * PARTS], 1)
+            belief = _belief(y, phase, parts, news, [update, freedom, *links.split(PARTS, 1)])
+            proposal = from_parts(belief.mean, phase)
+            x = belief.fit(y, cg_steps)
+            images = [*images, x]
+        return Unrolled(y, images, proposal, freedom, features=torch.cat([context[:, SETS:], memory], 1))
+
+    def _propose(self, gains: list[Tensor], inputs: Tensor, around: Tensor, known: Tensor) -> Tensor:
+        rows, columns = inputs.shape[-2:]
+        features = self.proposer.features(inputs, gains, bias=self.hints(known) + self.neighbours(around))
+        return torch.cat([self.proposer.head(features), self.links(features)], 1)[..., :rows, :columns].float()
+
+    def _blended(self, unrolled: Unrolled, coil_images: Tensor, noise: Tensor, missing: Tensor) -> Tensor:
+        """The acquired samples bring back what the maps miss, but also their noise. So each pixel takes its share."""
+        filled = rss(coil_images)[:, None]
+        modelled = rss(unrolled.y.expand(unrolled.images[-1]))[:, None]
+        differences = noise, filled - modelled, preceding(modelled) - modelled, following(modelled) - modelled
+        inputs = torch.cat([to_channels(filled, *(FINAL_GAIN * x for x in differences)), unrolled.features], 1)
+        share, offset = (x.reshape(filled.shape) for x in _in_pieces(self.blend, inputs).float().unbind(1))
+        return (filled + missing * ((2 * share + 1).sigmoid() * (modelled - filled) + offset / FINAL_GAIN)).relu()
+
+
+def _in_pieces(network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """On a CPU it takes a few frames at a time, which stay in cache."""
+    counts = [len(piece) for piece in split(inputs[0], 0, growth=0.5)]
+    return join(map(network, *(x.split(counts) for x in inputs)), 0)
+
+
+def _as_channels(parts: Tensor) -> Tensor:
+    return parts.movedim(1, -2).flatten(-2).flatten(0, 1).movedim(-1, 1)
+
+
+def _as_parts(channels: Tensor, like: Tensor) -> Tensor:
+    parts = channels.movedim(1, -1).unflatten(-1, (SETS, 2)).unflatten(0, (len(like), -1))
+    return parts.movedim(-2, 1).contiguous()
+
+
+def _start(y: Measurement, steps: int) -> Tensor:
+    """CG-SENSE with equal links, which shares the samples among the frames."""
+    x = y.adjoint(y.kspace)
+    zeros = torch.zeros_like(torch.view_as_real(x))
+    belief = Belief(
+        phase=torch.ones_like(x),
+        mean=zeros,
+        stiffness=zeros + START_RIDGE,
+        change=zeros,
+        strength=zeros + START_STRENGTH,
+    )
+    return belief.fit(y, steps)
+
+
+def _places(y: Measurement, x: Tensor) -> Tensor:
+    """As channels: whether a frame is the first or the last, and how much of its sampling the next one repeats."""
+    like = x[:, :1]
+    point = torch.zeros_like(like)
+    point[..., x.shape[-2] // 2, x.shape[-1] // 2].fill_(1)
+    spread = y.project(point)
+    repeated = (spread.conj() * following(spread)).real.sum(PLANE, keepdim=True)
+    repeated = repeated / nonzero(spread.abs().square().sum(PLANE, keepdim=True))
+    numbers = torch.arange(x.shape[FRAMES], device=x.device)[:, None, None]
+    is_first = (numbers == 0).float()
+    return to_channels(*(each.expand(like.shape) for each in (is_first, is_first.flip(0), repeated)))
+
+
+def _local_size(parts: Tensor) -> Tensor:
+    """[batch, 1, time, readout, phase]: the root mean square around each pixel."""
+    power = parts.detach().square().sum(1, keepdim=True)
+    return local_mean(power[..., 0] + power[..., 1]).sqrt()
+
+
+def _neighbourhood(parts: Tensor, news: Tensor, places: Tensor, memory: Tensor) -> Tensor:
+    """What the other frames tell of each frame, as channels."""
+    before = preceding(parts)
+    after = following(parts)
+    others = before, after, (preceding(before) + following(after)) / 2, parts.mean(FRAMES, keepdim=True)
+    differences = [*(other - parts for other in others), news]
+    sizes = to_channels(on_log_scale(_local_size(after - parts)), on_log_scale(_local_size(news)))
+    by_frame = memory.unflatten(0, (len(parts), -1))
+    memories = (
+        by_frame.roll(shift, 1).flatten(0, 1).contiguous(memory_format=torch.channels_last) for shift in (1, -1)
+    )
+    return torch.cat([*(_as_channels(CHANGE_GAIN * x) for x in differences), sizes, places, *memories], 1)
+
+
+def _belief(y: Measurement, phase: Tensor, parts: Tensor, news: Tensor, channels: list[Tensor]) -> Belief:
+    """From the network's outputs. With the last five at zero, frames are linked where they are alike."""
+    update, freedom, from_others, from_neighbours, log_strength, kept_change, kept_trend = (
+        _as_parts(each, parts) for each in channels
+    )
+    curvature = (preceding(parts) + following(parts)) / 2 - parts
+    mean = parts + update / UPDATE_GAIN - from_others.tanh() * news + from_neighbours.tanh() * curvature
+
+    change = following(mean) - mean
+    trend = _trend(mean, change)
+    expected = kept_change.tanh() * change + (2 * kept_trend).tanh() * trend
+    factor = (MOST_LOG_STRENGTH * (2 * log_strength / MOST_LOG_STRENGTH).tanh()).exp()
+    strength = factor * LINK_SCALE / (_local_size(change - expected) + LEAST_CHANGE)[..., None]
+
+    freedom = LEAST_FREEDOM + (1 - LEAST_FREEDOM) * (2 * freedom + 1).sigmoid()
+    weight = OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS
+    stiffness = (weight + LEAST_STIFFNESS) / freedom.square() - weight
+    return Belief(phase=phase, mean=mean, stiffness=stiffness, change=expected, strength=strength)
+
+
+def _trend(parts: Tensor, change: Tensor) -> Tensor:
+    """The part of the change that is in proportion to the image around each pixel, as under a decay."""
+    middle = parts + change / 2
+    along = middle.detach()[..., 0]
+    rate = local_mean(along * change.detach()[..., 0]) / (local_mean(along.square()) + LEAST_CHANGE**2)
+    return rate[..., None] * middle

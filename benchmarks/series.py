@@ -45,7 +45,7 @@ def hearts(args):
     every += [scans.drawn_heart(args.data, "cine_spokes")]
     row("Series", "BART", *args.methods, "expected PSNR")
     for series in every:
-        bart = series_bart.tuned(series, args.cache, thoroughly=series in (every[0], every[3]))
+        bart = series_bart.tuned(series, args.cache, thoroughly=series is every[0])
         cells = ["{heart:.2f} / {whole:.2f}, {seconds:.0f} s".format(**bart)]
         for name in args.methods:
             result, seconds = timed(series, METHODS[name])

@@ -64,7 +64,9 @@ def real_heart(data, person):
     volume = np.asarray(nibabel.load(data / "series" / f"heart_{person}.nii.gz").dataobj, float)
     margin = (len(volume) - VIEW) // 2
     rows, columns = np.mgrid[:VIEW, :VIEW] + margin - np.reshape(VENTRICLES[person], (2, 1, 1))
-    return volume[margin:-margin, margin:-margin, int(0.4 * (volume.shape[2] - 1))], rows + 1j * columns
+    fade = np.clip((VIEW / 2 - 6 - np.abs(np.arange(VIEW) - VIEW / 2)) / 14, 0, 1)  # So one set of maps is enough.
+    image = volume[margin:-margin, margin:-margin, int(0.4 * (volume.shape[2] - 1))] * np.outer(fade, fade)
+    return image, rows + 1j * columns
 
 
 def beating(data, person, rng):

@@ -65,7 +65,7 @@ def default_images(folder):
     mask = helpers.line_mask(32, 3, 8)
     images["error"] = recon.reconstruct_images(helpers.kspace(1, 4), model, ["error"], mask)["error"]
     images["many_coils"] = recon.reconstruct(helpers.kspace(1, 20), model, mask)
-    images["frames"] = recon.reconstruct(helpers.kspace(2, 4).swapaxes(0, 1)[None], model, mask)
+    images["frames"] = recon.reconstruct(helpers.kspace(2, 4).swapaxes(0, 1)[None], model, mask, joint="none")
     angles = np.pi * np.arange(20) / 20
     points = np.linspace(-12, 12, 48, endpoint=False)[:, None] * np.stack([np.cos(angles), np.sin(angles)], -1)[:, None]
     grid = np.arange(24) - 12

@@ -20,6 +20,12 @@ MODELS.register(FOR_SLICES)(partial(EspiritNet2, stages=7, channels=24, cg_steps
 MODELS.register(FOR_SERIES)(partial(SeriesNet, stages=7, channels=24, cg_steps=5))
 
 
+def weights_for(name: str, model_name: str) -> str:
+    """As starting weights for one of its two networks, `pretrained` stands for those of that network."""
+    parts = {"espirit_net_2": FOR_SLICES, "series_net": FOR_SERIES}
+    return parts.get(model_name, name) if name == NEWEST else name
+
+
 @MODELS.register(NEWEST)
 class Pretrained(EspiritNet2):
     """The network for single slices, which hands frames and echoes on to the one for series."""

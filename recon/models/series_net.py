@@ -5,8 +5,8 @@ to the next frame. A few CG steps then fit all frames to their data at once. The
 `espirit_net_2` have the same names, so that training can go on from those weights.
 """
 
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,9 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
 from recon.models.blocks.filters import local_mean
-from recon.models.blocks.links import FRAMES, Belief, carrier, following, from_parts, innovation, preceding, to_parts
+from recon.models.blocks.links import FRAMES, Belief, carrier, following, from_parts, innovation, to_parts
 from recon.models.blocks.resnet import conv
+from recon.models.blocks.runs import Run, runs_of
 from recon.models.espirit_net import (
     CORRECTED_STAGES,
     FINAL_GAIN,
@@ -49,16 +50,17 @@ from recon.models.espirit_net_2 import (
 )
 from recon.physics import Measurement, fftc, rss
 from recon.physics.algebra import nonzero
-from recon.physics.encoding.fourier import PLANE
+from recon.physics.encoding.fourier import PLANE, TIME
+from recon.physics.measurement import in_frames
 from recon.physics.padding import with_padding_acquired
-from recon.physics.tiling import join, split
+from recon.physics.tiling import join
 from recon.structures import Estimate, Needs
 from recon.structures.names import ERROR
 
 WINDOW = 32  # frames. A heartbeat mostly fits into one.
 PARTS = 2 * SETS  # The channels of an image: along and across the phase, for each set of maps.
-NEIGHBOURS = 5 * PARTS + 2 + 3 + 2 * MEMORY  # the channels of `_neighbourhood`
-LINK_OUTPUTS = 5  # images, in the order of `_belief`
+NEIGHBOURS = 5 * PARTS + 2 + 3 + 2 * MEMORY  # the channels of `View.neighbourhood`
+LINK_OUTPUTS = 5  # images, in the order of `_propose`
 START_RIDGE = 0.002
 START_STRENGTH = 0.03
 # Before the network has its say, a link has the strength LINK_SCALE / (local change + LEAST_CHANGE).
@@ -97,17 +99,15 @@ class SeriesNet(nn.Module):
         if estimate := fully_sampled(y):
             return estimate
         missing = ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
-        acquired = 1 - missing
+        acquired = (1 - missing).expand(len(y.kspace), 1, y.kspace.shape[FRAMES], 1, 1)
         with torch.no_grad():
             hints = hints_of(y, grain_of(y, acquired), acquired, band)
 
         unrolled = self._unroll(y, acquired, hints)
-        coil_images, noise = with_acquired(unrolled, acquired)
-        image = self._blended(unrolled, coil_images, noise, missing)
-        features = torch.cat([hints, unrolled.features], 1)
-        error = _in_pieces(self.error, *evidence(unrolled, coil_images, noise, features))
-        error = missing.sqrt() * error.reshape(image.shape)
-        return Estimate((image,), kspace=fftc(coil_images), maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
+        modelled = rss(unrolled.y.expand(unrolled.images[-1]))[:, None]
+        results = (self._finish(run, unrolled, modelled, acquired, hints) for run in runs_of(modelled))
+        image, kspace, error = (join(each, FRAMES) for each in zip(*results, strict=True))
+        return Estimate((image,), kspace=kspace, maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
 
     def _unroll(self, y: Measurement, acquired: Tensor, hints: Tensor) -> Unrolled:
         y = with_two_sets(stages.maps(y, coils.soft_espirit))
@@ -127,46 +127,118 @@ class SeriesNet(nn.Module):
                     known = torch.cat([hints, to_channels(on_log_scale(misfit))], 1)
             phase = carrier(x.detach())
             parts = to_parts(x, phase)
-            news = innovation(parts, offset=3 * stage)
-            moved = UPDATE_GAIN * to_parts(x - proposal, phase)
-            inputs = torch.cat([_as_channels(parts), _as_channels(moved), context, memory], 1)
-            around = _neighbourhood(parts, news, places, memory)
-            outputs = _in_pieces(partial(self._propose, self.proposer.gains_of(stage)), inputs, around, known)
-            update, freedom, memory, links = outputs.split([PARTS, PARTS, MEMORY, LINK_OUTPUTS * PARTS], 1)
-            belief = _belief(y, phase, parts, news, [update, freedom, *links.split(PARTS, 1)])
+            view = View(
+                parts=parts,
+                mean=parts.mean(FRAMES, keepdim=True),
+                news=innovation(parts, offset=3 * stage),
+                moved=to_parts(x - proposal, phase),
+                context=context,
+                known=known,
+                places=places,
+                memory=memory,
+            )
+            belief, freedom, memory = self._believe(y, phase, view, self.proposer.gains_of(stage))
             proposal = from_parts(belief.mean, phase)
             x = belief.fit(y, cg_steps)
-            images = [*images, x]
+            images.append(x)
         return Unrolled(y, images, proposal, freedom, features=torch.cat([context[:, SETS:], memory], 1))
 
-    def _propose(self, gains: list[Tensor], inputs: Tensor, around: Tensor, known: Tensor) -> Tensor:
+    def _believe(
+        self, y: Measurement, phase: Tensor, view: "View", gains: list[Tensor]
+    ) -> tuple[Belief, Tensor, Tensor]:
+        """Also returns the freedom and the memory as channels. With `links` at zero, frames are linked where alike."""
+        proposals = zip(*(self._propose(view, run, gains) for run in runs_of(view.parts)), strict=True)
+        mean, stiffness, factor, kept_change, kept_trend, freedom, memory = (join(x, FRAMES) for x in proposals)
+        change = following(mean) - mean
+        expected = torch.addcmul(kept_change * change, kept_trend, _trend(mean, change))
+        weight = OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS
+        belief = Belief(
+            phase=phase,
+            mean=mean,
+            stiffness=(weight + LEAST_STIFFNESS) * stiffness - weight,
+            change=expected,
+            strength=factor * (LINK_SCALE / (_local_size(change - expected) + LEAST_CHANGE))[..., None],
+        )
+        return belief, to_channels(freedom[:, 0], dim=-1), to_channels(memory[:, 0], dim=-1)
+
+    def _propose(self, view: "View", run: Run, gains: list[Tensor]) -> tuple[Tensor, ...]:
+        """For some frames, with the time on the axis FRAMES of each result."""
+        parts = run.of(view.parts)
+        news = run.of(view.news)
+        own = _as_channels(parts), _as_channels(UPDATE_GAIN * run.of(view.moved))
+        inputs = torch.cat([*own, run.of_channels(view.context), run.of_channels(view.memory)], 1)
+        bias = self.hints(run.of_channels(view.known)) + self.neighbours(view.neighbourhood(run))
+        features = self.proposer.features(inputs, gains, bias)
         rows, columns = inputs.shape[-2:]
-        features = self.proposer.features(inputs, gains, bias=self.hints(known) + self.neighbours(around))
-        return torch.cat([self.proposer.head(features), self.links(features)], 1)[..., :rows, :columns].float()
+        outputs = torch.cat([self.proposer.head(features), self.links(features)], 1)[..., :rows, :columns].float()
+        outputs = outputs.movedim(1, -1).unflatten(0, (len(parts), 1, -1))
+        update, freedom, memory, links = outputs.split([PARTS, PARTS, MEMORY, LINK_OUTPUTS * PARTS], -1)
+        from_others, from_neighbours, strength, kept_change, kept_trend = map(_as_parts, links.split(PARTS, -1))
 
-    def _blended(self, unrolled: Unrolled, coil_images: Tensor, noise: Tensor, missing: Tensor) -> Tensor:
-        """The acquired samples bring back what the maps miss, but also their noise. So each pixel takes its share."""
+        curvature = (run.of(view.parts, -1) + run.of(view.parts, 1)) / 2 - parts
+        mean = parts + _as_parts(update) / UPDATE_GAIN - from_others.tanh() * news + from_neighbours.tanh() * curvature
+        stiffness = (LEAST_FREEDOM + (1 - LEAST_FREEDOM) * (2 * _as_parts(freedom) + 1).sigmoid()) ** -2
+        factor = (MOST_LOG_STRENGTH * (2 * strength / MOST_LOG_STRENGTH).tanh()).exp()
+        return mean, stiffness, factor, kept_change.tanh(), (2 * kept_trend).tanh(), freedom.clone(), memory.clone()
+
+    def _finish(
+        self, run: Run, whole: Unrolled, modelled: Tensor, acquired: Tensor, hints: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The magnitude, the k-space and the error of some frames.
+
+        The acquired samples bring back what the maps miss, but also their noise. So each pixel takes its share.
+        """
+        unrolled = Unrolled(
+            y=in_frames(whole.y, partial(run.of, dim=TIME)),
+            images=list(map(run.of, whole.images)),
+            proposal=run.of(whole.proposal),
+            freedom=run.of_channels(whole.freedom),
+            features=run.of_channels(whole.features),
+        )
+        missing = 1 - run.of(acquired)
+        coil_images, noise = with_acquired(unrolled, 1 - missing)
         filled = rss(coil_images)[:, None]
-        modelled = rss(unrolled.y.expand(unrolled.images[-1]))[:, None]
-        differences = noise, filled - modelled, preceding(modelled) - modelled, following(modelled) - modelled
-        inputs = torch.cat([to_channels(filled, *(FINAL_GAIN * x for x in differences)), unrolled.features], 1)
-        share, offset = (x.reshape(filled.shape) for x in _in_pieces(self.blend, inputs).float().unbind(1))
-        return (filled + missing * ((2 * share + 1).sigmoid() * (modelled - filled) + offset / FINAL_GAIN)).relu()
+        before, own, after = (run.of(modelled, shift) for shift in (-1, 0, 1))
+        differences = (FINAL_GAIN * x for x in (noise, filled - own, before - own, after - own))
+        outputs = self.blend(torch.cat([to_channels(filled, *differences), unrolled.features], 1)).float()
+        share, offset = (x.reshape(filled.shape) for x in outputs.unbind(1))
+        image = (filled + missing * ((2 * share + 1).sigmoid() * (own - filled) + offset / FINAL_GAIN)).relu()
+
+        features = torch.cat([run.of_channels(hints), unrolled.features], 1)
+        error = self.error(*evidence(unrolled, coil_images, noise, features)).reshape(image.shape)
+        return image, fftc(coil_images), missing.sqrt() * error
 
 
-def _in_pieces(network: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    """On a CPU it takes a few frames at a time, which stay in cache."""
-    counts = [len(piece) for piece in split(inputs[0], 0, growth=0.5)]
-    return join(map(network, *(x.split(counts) for x in inputs)), 0)
+class View(NamedTuple):
+    """What a stage sees of the whole series: four images as parts, and then channels."""
+
+    parts: Tensor
+    mean: Tensor  # over time
+    news: Tensor  # the innovation
+    moved: Tensor  # by the data, from the last proposal
+    context: Tensor
+    known: Tensor  # of the scan
+    places: Tensor
+    memory: Tensor
+
+    def neighbourhood(self, run: Run) -> Tensor:
+        """What the other frames tell of these, as channels."""
+        earlier, before, own, after, later = (run.of(self.parts, shift) for shift in range(-2, 3))
+        news = run.of(self.news)
+        differences = [other - own for other in (before, after, (earlier + later) / 2, self.mean)]
+        changes = (_as_channels(CHANGE_GAIN * x) for x in (*differences, news))
+        sizes = to_channels(on_log_scale(_local_size(after - own)), on_log_scale(_local_size(news)))
+        memories = (run.of_channels(self.memory, shift) for shift in (-1, 1))
+        return torch.cat([*changes, sizes, run.of_channels(self.places), *memories], 1)
 
 
 def _as_channels(parts: Tensor) -> Tensor:
-    return parts.movedim(1, -2).flatten(-2).flatten(0, 1).movedim(-1, 1)
+    return torch.cat(parts.unbind(1), -1).flatten(0, 1).movedim(-1, 1)
 
 
-def _as_parts(channels: Tensor, like: Tensor) -> Tensor:
-    parts = channels.movedim(1, -1).unflatten(-1, (SETS, 2)).unflatten(0, (len(like), -1))
-    return parts.movedim(-2, 1).contiguous()
+def _as_parts(channels: Tensor) -> Tensor:
+    """From [batch, 1, time, readout, phase, PARTS]."""
+    return torch.cat(channels.split(2, -1), 1)
 
 
 def _start(y: Measurement, steps: int) -> Tensor:
@@ -200,40 +272,6 @@ def _local_size(parts: Tensor) -> Tensor:
     """[batch, 1, time, readout, phase]: the root mean square around each pixel."""
     power = parts.detach().square().sum(1, keepdim=True)
     return local_mean(power[..., 0] + power[..., 1]).sqrt()
-
-
-def _neighbourhood(parts: Tensor, news: Tensor, places: Tensor, memory: Tensor) -> Tensor:
-    """What the other frames tell of each frame, as channels."""
-    before = preceding(parts)
-    after = following(parts)
-    others = before, after, (preceding(before) + following(after)) / 2, parts.mean(FRAMES, keepdim=True)
-    differences = [*(other - parts for other in others), news]
-    sizes = to_channels(on_log_scale(_local_size(after - parts)), on_log_scale(_local_size(news)))
-    by_frame = memory.unflatten(0, (len(parts), -1))
-    memories = (
-        by_frame.roll(shift, 1).flatten(0, 1).contiguous(memory_format=torch.channels_last) for shift in (1, -1)
-    )
-    return torch.cat([*(_as_channels(CHANGE_GAIN * x) for x in differences), sizes, places, *memories], 1)
-
-
-def _belief(y: Measurement, phase: Tensor, parts: Tensor, news: Tensor, channels: list[Tensor]) -> Belief:
-    """From the network's outputs. With the last five at zero, frames are linked where they are alike."""
-    update, freedom, from_others, from_neighbours, log_strength, kept_change, kept_trend = (
-        _as_parts(each, parts) for each in channels
-    )
-    curvature = (preceding(parts) + following(parts)) / 2 - parts
-    mean = parts + update / UPDATE_GAIN - from_others.tanh() * news + from_neighbours.tanh() * curvature
-
-    change = following(mean) - mean
-    trend = _trend(mean, change)
-    expected = kept_change.tanh() * change + (2 * kept_trend).tanh() * trend
-    factor = (MOST_LOG_STRENGTH * (2 * log_strength / MOST_LOG_STRENGTH).tanh()).exp()
-    strength = factor * LINK_SCALE / (_local_size(change - expected) + LEAST_CHANGE)[..., None]
-
-    freedom = LEAST_FREEDOM + (1 - LEAST_FREEDOM) * (2 * freedom + 1).sigmoid()
-    weight = OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS
-    stiffness = (weight + LEAST_STIFFNESS) / freedom.square() - weight
-    return Belief(phase=phase, mean=mean, stiffness=stiffness, change=expected, strength=strength)
 
 
 def _trend(parts: Tensor, change: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from recon.config.node import KEYS, Config, flatten, is_set, keeps_acquired, res
 from recon.config.parsing import Setting
 from recon.job import read_on_main
 from recon.models.extended import reconstruction_of
+from recon.models.pretrained import weights_for
 from recon.runtime.logs import logger
 from recon.weights.inheritance import adopt
 from recon.weights.loading import bundled_checkpoint, check_fit, fitted_to, model_to_train, named_for, read_checkpoint
@@ -37,7 +38,7 @@ def start_of(cfg: Config, saved: Checkpoint | None) -> Start:
     source = saved
     if path and not saved:
         with cfg.blame("TRAIN.CHECKPOINT_FILE_PATH"):
-            source = read_on_main(lambda: read_checkpoint(path, kind))
+            source = read_on_main(lambda: read_checkpoint(weights_for(path, cfg.MODEL.MODEL_NAME), kind))
     if source:
         cfg = named_for(cfg, source)
     if source and path and kind != "recon":  # A peer's checkpoint also sets the architecture.

@@ -171,8 +171,8 @@ def test_interleaved_frames_need_no_calibration_lines(name):
     assert relative_error(recon.reconstruct(data, recon.load_model(name), masks), helpers.rss(data)) < 0.12
 
 
-def test_the_network_sees_one_frame_at_a_time():
-    model, shapes = recon.load_model("pretrained"), []
+def test_the_network_for_slices_sees_one_frame_at_a_time():
+    model, shapes = recon.load_model("pretrained_v2"), []
     model.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].kspace.shape))
     data = beating_heart(3)
     images = recon.reconstruct_images(data, model, ["complex", "mask"], interleaved(3, centre=14))

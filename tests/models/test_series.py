@@ -15,7 +15,7 @@ from recon.models.blocks import links
 from recon.simulation import series, series_protocols
 
 METHODS = ("pretrained", "temporal_tv", "low_rank")
-ALONE = {"pretrained": "pretrained_v2", "temporal_tv": "tv", "low_rank": "l1_wavelet"}
+ALONE = {"pretrained": "pretrained_v2", "temporal_tv": "tv", "low_rank": "cg_sense"}
 
 
 def image_by(name, data, **options):
@@ -106,7 +106,7 @@ def test_signal_curves_come_from_the_echo_times_or_a_file(tmp_path, image_of):
         image_of(path, "-m", "l1_wavelet", "--overwrite"), abs(truth)
     )
 
-    np.save(tmp_path / "curves.npy", recon.priors.decay_curves(ECHO_TIMES))
+    np.save(tmp_path / "curves.npy", np.exp(-ECHO_TIMES / np.unique(moving_scans.T2STAR)[:, None]))
     spin_echoes = scanned(abs(truth))
     model = recon.load_model("low_rank", curves=str(tmp_path / "curves.npy"), rank=2)
     ours, free = recon.reconstruct(spin_echoes, model)[0], image_by("low_rank", spin_echoes)

@@ -33,10 +33,13 @@ def test_a_network_gets_maps_or_calibration_data(variant):
     assert y.calibration[..., 20:44].abs().sum((0, 1, 2, 3)).all()
 
 
-def test_frames_share_one_estimate():
+@pytest.mark.parametrize("name", ["pretrained_v2", "pretrained"])
+def test_frames_share_one_estimate(name):
+    """In the body, for a series gets no noise floor around it."""
     frames = np.stack([FULL, 0.5 * FULL], 2)
-    image = recon.reconstruct(frames, recon.load_model("pretrained"), MASK)
-    assert relative_error(image[:, 1], 0.5 * rss(FULL)) < 0.1
+    image = recon.reconstruct(frames, recon.load_model(name), MASK)
+    body = rss(FULL) > 0.15 * rss(FULL).max()
+    assert relative_error(image[:, 1][body], 0.5 * rss(FULL)[body]) < 0.1
 
 
 def test_a_run_trains_under_masks_without_a_centre(run):

@@ -1,4 +1,4 @@
-# The second stage of the recipe of `pretrained`. It goes on from the result of pretrained.yaml, which ships as
+# The recipe of `pretrained_v2`. It goes on from the result of pretrained.yaml, which ships as
 # `pretrained_v1`. It needs no data, and fits one CPU core.
 OUTPUT_DIR: output/pretrained_stage_2
 LOG_PERIOD: 50

@@ -47,7 +47,7 @@ def load_model(
     `name_or_path` is one of these:
 
     - a checkpoint, whose `checkpoint_type` is recon, fastmri or direct;
-    - `pretrained`, the best checkpoint that ships, or `pretrained_v1`, that of the first release;
+    - `pretrained`, the best that ships for slices and for series, or `pretrained_v1`, `_v2` or `_series`;
     - a plain state dict, or a file of one, with its model as `model_name`;
     - the name, the import path or the class of a model, which then has random weights. `reconstruct` refuses it until
       it has been trained or given others.
@@ -102,7 +102,7 @@ def reconstruct(
       each slice.
     - `crop`: the centre (rows, columns) to keep. A scan's default is the size that its file asks for.
     - `complex`: return the coil-combined complex image, whose phase can be compared between echoes and frames.
-    - `options`: `whiten`, `compress`, `compression`, `espirit`, `precision`, `augment`, `strips`, `windows`,
+    - `options`: `whiten`, `compress`, `compression`, `espirit`, `joint`, `precision`, `augment`, `strips`,
       `adapt_steps` and the other options of the pipeline. Their defaults are those of the model's checkpoint.
       `random_weights=True` runs a model that has not been trained.
 

@@ -1,8 +1,8 @@
 """`espirit_net_2` for frames or echoes, which it reconstructs together: `pretrained_series`.
 
 Each stage sees a frame beside its neighbours. It proposes an image, and says for every pixel how firmly that is linked
-to the next frame. A few CG steps then fit all frames to their data at once. The parts that it shares with
-`espirit_net_2` have the same names, so that training can go on from those weights.
+to the next frame, along the motion. A few CG steps then fit all frames to their data at once. The parts that it shares
+with `espirit_net_2` have the same names, so that training can go on from those weights.
 """
 
 from functools import partial
@@ -16,7 +16,8 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
 from recon.models.blocks.filters import local_mean
-from recon.models.blocks.links import FRAMES, Belief, carrier, following, from_parts, innovation, to_parts
+from recon.models.blocks.flow import FRAMES, Change, ChangeAlongFlow, following
+from recon.models.blocks.links import Belief, carrier, from_parts, innovation, to_parts
 from recon.models.blocks.resnet import conv
 from recon.models.blocks.runs import Run, runs_of
 from recon.models.espirit_net import (
@@ -68,6 +69,7 @@ LINK_SCALE = 0.005
 LEAST_CHANGE = 0.01
 MOST_LOG_STRENGTH = 5.0  # The network scales that by the exponential of at most this.
 LEAST_FREEDOM = 0.1
+FIRST_WITH_FLOW = 2  # The image of an earlier stage is too poor to show the motion.
 OFF_GRID_STEPS = 2  # times as many
 CHANGE_GAIN = 8  # It brings the differences between frames to a size near 1.
 
@@ -136,6 +138,7 @@ class SeriesNet(nn.Module):
                 known=known,
                 places=places,
                 memory=memory,
+                change=ChangeAlongFlow(parts) if stage >= FIRST_WITH_FLOW else Change(),
             )
             belief, freedom, memory = self._believe(y, phase, view, self.proposer.gains_of(stage))
             proposal = from_parts(belief.mean, phase)
@@ -149,14 +152,15 @@ class SeriesNet(nn.Module):
         """Also returns the freedom and the memory as channels. With `links` at zero, frames are linked where alike."""
         proposals = zip(*(self._propose(view, run, gains) for run in runs_of(view.parts)), strict=True)
         mean, stiffness, factor, kept_change, kept_trend, freedom, memory = (join(x, FRAMES) for x in proposals)
-        change = following(mean) - mean
+        change = view.change.of(mean)
         expected = torch.addcmul(kept_change * change, kept_trend, _trend(mean, change))
         weight = OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS
         belief = Belief(
             phase=phase,
             mean=mean,
             stiffness=(weight + LEAST_STIFFNESS) * stiffness - weight,
-            change=expected,
+            change=view.change,
+            expected=expected,
             strength=factor * (LINK_SCALE / (_local_size(change - expected) + LEAST_CHANGE))[..., None],
         )
         return belief, to_channels(freedom[:, 0], dim=-1), to_channels(memory[:, 0], dim=-1)
@@ -220,6 +224,7 @@ class View(NamedTuple):
     known: Tensor  # of the scan
     places: Tensor
     memory: Tensor
+    change: Change  # that the links act on
 
     def neighbourhood(self, run: Run) -> Tensor:
         """What the other frames tell of these, as channels."""
@@ -249,7 +254,8 @@ def _start(y: Measurement, steps: int) -> Tensor:
         phase=torch.ones_like(x),
         mean=zeros,
         stiffness=zeros + START_RIDGE,
-        change=zeros,
+        change=Change(),
+        expected=zeros,
         strength=zeros + START_STRENGTH,
     )
     return belief.fit(y, steps)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from moving_scans import BODY, ECHO_TIMES, RADIUS, SIDE, beating, decaying, scanned, write_stacks
 
 import recon
-from recon.models.blocks import links
+from recon.models.blocks import flow, links
 from recon.simulation import series, series_protocols
 
 METHODS = ("pretrained", "temporal_tv", "low_rank")
@@ -130,6 +130,16 @@ def test_the_ring_solves_its_equations(frames, seed):
     expected = np.linalg.solve(np.diag(diagonal) + differences.T @ np.diag(strength) @ differences, b)
     diagonal, strength, b = (torch.tensor(x).reshape(1, 1, frames, 1, 1, 1) for x in (diagonal, strength, b))
     assert links.Ring(diagonal, strength).solve(b).flatten().numpy() == pytest.approx(expected)
+
+
+def test_the_change_along_the_flow_has_its_adjoint_and_vanishes_under_motion():
+    shifts = np.cos(np.pi * np.arange(8) / 4)[:, None, None] / 16
+    blobs = np.exp(-((moving_scans.U - shifts) ** 2 + (moving_scans.V + shifts) ** 2) / 0.05)
+    v = torch.view_as_real(torch.from_numpy(blobs + 0j))[None, None]
+    change = flow.ChangeAlongFlow(v)
+    assert change.of(v).norm() < 0.1 * flow.Change().of(v).norm()
+    a, b = torch.randn(2, *v.shape, dtype=v.dtype, generator=torch.Generator().manual_seed(0))
+    assert (change.of(a) * b).sum().item() == pytest.approx((a * change.adjoint(b)).sum().item())
 
 
 def test_the_innovation_is_what_a_regression_on_the_other_frames_leaves(monkeypatch):

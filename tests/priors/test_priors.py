@@ -1,5 +1,7 @@
 """The proximal operators against their definitions, and a prior of the user's own."""
 
+import re
+
 import helpers
 import moving_scans
 import numpy as np
@@ -54,18 +56,12 @@ def test_four_curves_hold_any_decay():
 
 
 def test_a_prior_of_ones_own_is_a_few_lines():
-    class SparseSpectrum(recon.models.Classical):
-        needs = recon.models.Needs(input="calibration", series=True)
-
-        def solve(self, y):
-            def prox(x, strength):
-                spectrum = torch.fft.fft(x, dim=2, norm="ortho")
-                return torch.fft.ifft(recon.priors.soft_threshold(spectrum, strength), dim=2, norm="ortho")
-
-            return recon.priors.fista(y, prox, self.weight, self.steps)
-
+    (code,) = re.findall("```python(.*?)```", (helpers.ROOT / "docs/series.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code, names)
     truth = moving_scans.beating(10)
     ours, plain = (
-        recon.reconstruct(moving_scans.scanned(truth), m)[0] for m in (SparseSpectrum(), recon.load_model("cg_sense"))
+        recon.reconstruct(moving_scans.scanned(truth), m)[0]
+        for m in (names["SparseSpectrum"](), recon.load_model("cg_sense"))
     )
     assert relative_error(ours, truth) < 0.5 * relative_error(plain, truth)

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recon.models.blocks.filters import local_mean
+from recon.models.blocks.flow import FRAMES, Change
 from recon.physics import Measurement, conjugate_gradient, numerics
 from recon.physics.algebra import nonzero, per_sample
 
-FRAMES = 2  # the axis of time, counted from the front
 # The share of the energy that cancels in the mean over time. Below the first, as in a cine, all frames have one phase.
 # From the second on, as with echoes, each has its own.
 INCOHERENCE = (0.005, 0.025)
@@ -30,14 +30,6 @@ def to_parts(x: Tensor, phase: Tensor) -> Tensor:
 
 def from_parts(parts: Tensor, phase: Tensor) -> Tensor:
     return torch.view_as_complex(parts.contiguous()) * phase
-
-
-def following(x: Tensor) -> Tensor:
-    return x.roll(-1, FRAMES)
-
-
-def preceding(x: Tensor) -> Tensor:
-    return x.roll(1, FRAMES)
 
 
 def carrier(x: Tensor) -> Tensor:
@@ -73,12 +65,13 @@ def innovation(parts: Tensor, offset: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Belief:
-    """A normal law of the parts v of a series: stiffness (v − mean)² + strength (vₜ₊₁ − vₜ − change)²."""
+    """A normal law of the parts v of a series: stiffness (v − mean)² + strength (change of v − expected)²."""
 
     phase: Tensor
     mean: Tensor
     stiffness: Tensor
-    change: Tensor
+    change: Change
+    expected: Tensor
     strength: Tensor  # of the link from each frame to the next
 
     def fit(self, y: Measurement, steps: int) -> Tensor:
@@ -87,17 +80,16 @@ class Belief:
 
         def operator(v: Tensor) -> Tensor:
             seen = torch.view_as_real(y.normal(from_parts(v, self.phase)) * conjugate_phase)
-            return torch.addcmul(seen, self.stiffness, v) + self._tension(following(v) - v)
+            return torch.addcmul(seen, self.stiffness, v) + self._tension(self.change.of(v))
 
         start = from_parts(self.mean, self.phase)
-        stretch = following(self.mean) - self.mean - self.change
+        stretch = self.change.of(self.mean) - self.expected
         descent = -to_parts(y.gradient(start), self.phase) - self._tension(stretch)
         ring = Ring(self.stiffness.detach() + TYPICAL_SHARE, self.strength.detach())
         return start + from_parts(conjugate_gradient(operator, descent, steps, ring.solve), self.phase)
 
     def _tension(self, stretch: Tensor) -> Tensor:
-        force = self.strength * stretch
-        return preceding(force) - force
+        return self.change.adjoint(self.strength * stretch)
 
 
 class Ring:

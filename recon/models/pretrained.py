@@ -7,6 +7,7 @@ from recon.models.espirit_net import EspiritNet
 from recon.models.espirit_net_2 import EspiritNet2
 from recon.models.series_net import SeriesNet
 from recon.physics import Measurement
+from recon.physics.encoding.fourier import TIME
 from recon.structures import Estimate
 
 NEWEST = "pretrained"
@@ -14,6 +15,7 @@ FIRST = "pretrained_v1"
 FOR_SLICES = "pretrained_v2"
 FOR_SERIES = "pretrained_series"
 PARTS = {NEWEST: {"": FOR_SLICES, "series.": FOR_SERIES}}  # It has no file of its own, but these under these prefixes.
+FEWEST_ALIKE = 4  # frames under one mask
 
 MODELS.register(FIRST)(partial(EspiritNet, stages=7, channels=24, cg_steps=4))
 MODELS.register(FOR_SLICES)(partial(EspiritNet2, stages=7, channels=24, cg_steps=5))
@@ -37,4 +39,12 @@ class Pretrained(EspiritNet2):
         self.series = SeriesNet(stages, channels, cg_steps)
 
     def forward(self, y: Measurement) -> Estimate:
-        return self.series(y) if y.kspace.shape[2] > 1 else super().forward(y)
+        return self.series(y) if _frames_help_each_other(y) else super().forward(y)
+
+
+def _frames_help_each_other(y: Measurement) -> bool:
+    """A few that all have the same lines do not."""
+    frames = y.kspace.shape[TIME]
+    if frames == 1:
+        return False
+    return frames >= FEWEST_ALIKE or y.encoding.has_shots or bool(y.mask.diff(dim=TIME).any())

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -39,6 +39,10 @@ def exact_products() -> Iterator[None]:
         return
     with tf32(False):
         yield
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 def eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:

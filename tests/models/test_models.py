@@ -20,6 +20,7 @@ from recon.models.base import MODELS, needs_of
 from recon.models.blocks.denoisers import DENOISERS
 from recon.physics import tiling
 
+RECIPES_FOR_ONE_CORE = ("pretrained_stage_2.yaml", "pretrained_series.yaml")
 SHIPPED = sorted(path.name for path in (ROOT / "configs").glob("*.yaml"))
 every_model = pytest.mark.parametrize("variant", VARIANTS)
 
@@ -228,7 +229,7 @@ def test_shipped_configs_prepare_their_input_and_move_the_weights(name):
     batch = HoldOut().split(batch, 0) if cfg.SSDU.ENABLE else batch
     solver.step([batch], 1, lr=components.build_schedule(cfg, 100, batch).lr(0))
     assert any((new != old).any() for new, old in zip(model.parameters(), before, strict=True))
-    assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name == "pretrained_stage_2.yaml"  # That recipe is for one core.
+    assert cfg.TRAIN.BATCH_SIZE % 8 == 0 or name in RECIPES_FOR_ONE_CORE
 
 
 @pytest.mark.parametrize("name", ["pretrained", "rim", "varnet", "promptmr", "joint_icnet", "cg_sense", "grappa"])

@@ -52,6 +52,14 @@ def test_a_single_slice_and_frames_kept_apart_get_the_network_for_slices():
     assert np.array_equal(image_by("pretrained", data, joint="none"), image_by("pretrained_v2", data))
 
 
+@pytest.mark.parametrize(("frames", "are_alike", "name"), [(3, True, "v2"), (4, True, "series"), (2, False, "series")])
+def test_only_a_few_frames_under_one_mask_get_the_network_for_slices(frames, are_alike, name):
+    data = scanned(beating(frames), sampling=moving_scans.masks(1 if are_alike else frames))
+    ours = image_by("pretrained", data)
+    distances = {each: relative_error(ours, image_by(f"pretrained_{each}", data)) for each in ("v2", "series")}
+    assert distances[name] < 0.3 * max(distances.values())
+
+
 @pytest.mark.parametrize("name", METHODS[1:])
 def test_a_method_without_weights_refuses_a_single_frame(name):
     with pytest.raises(recon.ReconError, match="needs several frames or echoes"):

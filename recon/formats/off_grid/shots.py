@@ -111,7 +111,7 @@ def _strongest_frame(shots: Shots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return np.where(acquired, first_frames[index], 0), trajectory, acquired
 
 
-def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray, str]:
+def _examined(shots: Shots) -> tuple[np.ndarray, np.ndarray, str]:
     """The box that holds the object, the gradient delays, and any fault."""
     box = np.ones(2)
     delays = np.zeros((2, 2))
@@ -127,8 +127,7 @@ def _examined(shots: Shots, finds_delays: bool) -> tuple[np.ndarray, np.ndarray,
         return box, delays, ""
 
     box = find_box(centre)
-    if finds_delays:
-        delays = find_delays(centre, box)
+    delays = find_delays(centre, box)
     # Spokes that miss each other look like a larger object.
     if delays.any() and ((true_box := find_box(centre.delayed(delays))) != box).any():
         box = true_box
@@ -162,9 +161,11 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     if not shots.acquired.any((2, 3)).all():
         raise ReconError("has a slice or a frame without any sample within its matrix")
 
-    box, delays, fault = _examined(shots, finds_delays=options.delay_correction)
+    box, delays, fault = _examined(shots)
     if fault and options.content != "kspace":
         raise ReconError(fault)
+    if not options.delay_correction:
+        delays = np.zeros_like(delays)
     directions = spoke_directions(shots.trajectory, shots.acquired)
     shots = replace(shots, trajectory=shots.trajectory + (directions @ delays)[..., None, :])
     if options.shots_per_frame:

@@ -53,7 +53,7 @@ def innovation(parts: Tensor, offset: int) -> Tensor:
     whole = F.pad(parts, (0, 0, offset, -(columns + offset) % BLOCK, offset, -(rows + offset) % BLOCK))
     blocks = whole.unflatten(4, (-1, BLOCK)).unflatten(3, (-1, BLOCK)).movedim((3, 5, FRAMES), (1, 2, 3))
     matrices = blocks.flatten(4)
-    with torch.autocast(parts.device.type, enabled=False), numerics.exact_products():
+    with numerics.without_autocast(parts), numerics.exact_products():
         gram = matrices.detach() @ matrices.detach().mT
         ridge = BLOCK_RIDGE * gram.diagonal(0, -2, -1).mean(-1) + FAINTEST_BLOCK
         identity = torch.eye(gram.shape[-1], device=gram.device)

@@ -20,7 +20,7 @@ from recon.models.base import MODELS, needs_of
 from recon.models.blocks.denoisers import DENOISERS
 from recon.physics import tiling
 
-RECIPES_FOR_ONE_CORE = ("pretrained_stage_2.yaml", "pretrained_series.yaml")
+RECIPES_FOR_ONE_CORE = ("pretrained_stage_2.yaml", "pretrained_series.yaml", "pretrained_series_stage_2.yaml")
 SHIPPED = sorted(path.name for path in (ROOT / "configs").glob("*.yaml"))
 every_model = pytest.mark.parametrize("variant", VARIANTS)
 

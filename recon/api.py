@@ -97,6 +97,7 @@ def reconstruct(
     - `trajectory`, `matrix`: for radial or spiral k-space (slices, coils, shots, samples), its points
       (shots, samples, 2) in cycles per field of view, and the (H, W) of the image. Component d belongs to image axis d,
       and both arrays may have frames before the shots. `mask` is then (shots,) or (shots, samples).
+      With three components, `matrix` is (D, H, W), `kspace` has one slice, and the image has the shape `matrix`.
       `trajectory_units`, `shots_per_frame` and `delay_correction` are as in `read`.
     - `encoding`: a `recon.physics.Encoding` of your own, in place of the FFT. Its tensors have a batch of 1, or one for
       each slice.
@@ -143,7 +144,7 @@ def reconstruct_images(
     result = reconstructor.as_acquired(volume)
     heed(result.volume, told=volume)
     images = {name: x.squeeze(1) for name, x in result.images.items()}
-    if isinstance(kspace, ArrayLike) and kspace.ndim == 5 and volume.frames == 1:
+    if isinstance(kspace, ArrayLike) and kspace.ndim == 5 and result.volume.frames == 1:
         images = {name: x[:, None] for name, x in images.items()}
     return images if isinstance(kspace, Tensor) else {name: x.numpy() for name, x in images.items()}
 

@@ -170,6 +170,8 @@ def upgrade(stored: Checkpoint) -> Checkpoint:
     if content["format_version"] == 1:
         content["inputs"] = {"train_names": content.pop("train_data", 0), "val_names": content.pop("val_data", 0)}
         content |= {"changes": [], "began_unchecked": True}
+        if any(getattr(weight, "ndim", 0) == 5 for weight in stored.weights.values()):  # Its 3-D kernels saw no slab.
+            content["pipeline"] = {**content.get("pipeline", {}), "INPUT.SLAB_PLANES": 1}
     current = Checkpoint(stored.origin, {**content, "format_version": FORMAT_VERSION})
     # `pretrained` has named three architectures, and only the weights tell which.
     modules = {module for weight in stored.weights for module in str(weight).split(".")}

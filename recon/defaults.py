@@ -18,6 +18,7 @@ from recon.options import (
     ISMRMRD,
     NON_CARTESIAN,
     REPETITIONS,
+    SLICES,
     WITH_NAMES,
     WITH_SEQUENCES,
     WITH_SHOTS,
@@ -106,8 +107,9 @@ _C.DATA.TRAJECTORY_UNITS = Option(
     formats=ARRAYS + ISMRMRD,
     scans=NON_CARTESIAN,
 )
-# The [rows, columns] of their images. Empty: as the file states, or else as far as the trajectory reaches.
-_C.DATA.MATRIX = Option([], of=int, least=2, lengths=(0, 2), reads="matrix", formats=ARRAYS, scans=NON_CARTESIAN)
+# The [rows, columns] of their images, or the three sides of a volume. Empty: as the file states, or else as far as the
+# trajectory reaches.
+_C.DATA.MATRIX = Option([], of=int, least=2, lengths=(0, 2, 3), reads="matrix", formats=ARRAYS, scans=NON_CARTESIAN)
 # Cut each radial or spiral scan into frames of N shots. 0: keep it whole.
 _C.DATA.SHOTS_PER_FRAME = Option(0, reads="shots_per_frame", formats=WITH_SHOTS, scans=NON_CARTESIAN)
 # Find the gradient delays of radial scans from their data, and correct them.
@@ -151,11 +153,11 @@ _C.DATA.ARRAY.AXES = Option("", spelling=joined, reads="axes", formats=ARRAYS)
 _C.DATA.ARRAY.CONTENT = Option("auto", choices=("auto", "kspace", "images"), reads="content", formats=ARRAYS)
 
 _C.SIMULATED = Section(Role.DESCRIBES_DATA)
-# head, lesions (a head with findings to diagnose), cine (a beating heart), varied (many anatomies, coil arrays and
-# flaws of real scans), scanner (more of each, and undersampled already under the protocols of scanners and papers,
-# so that MASK does not apply), or series (likewise, of hearts, breathing, contrast agents and echoes). The first three
-# have labels.
-_C.SIMULATED.KIND = Option("head", choices=("head", "lesions", "cine", "varied", "scanner", "series"))
+# head, lesions (a head with findings to diagnose), cine (a beating heart), volume (a 3-D scan of a head), varied (many
+# anatomies, coil arrays and flaws of real scans), scanner (more of each, and undersampled already under the protocols
+# of scanners and papers, so that MASK does not apply), or series (likewise, of hearts, breathing, contrast agents and
+# echoes). The first four have labels.
+_C.SIMULATED.KIND = Option("head", choices=("head", "lesions", "cine", "volume", "varied", "scanner", "series"))
 # How many volumes `simulated` has for training, validation and test.
 _C.SIMULATED.VOLUMES = Option([32, 4, 4], least=1, most=10**6, lengths=(3,), roles=Role.NO_RESULT)
 # Slices in each volume.
@@ -234,9 +236,12 @@ _C.INPUT.SCALING_QUANTILE = Option(0.99, least=0.5, most=1, keyword="scaling_qua
 _C.INPUT.CALIBRATION = Option("widest", choices=("widest", "fastmri", "calgary"), keyword="calibration")
 # Drop the readout rows outside the output before the model runs. It needs a line mask.
 _C.INPUT.REMOVE_OVERSAMPLING = Option(False, keyword="remove_oversampling", off_flag="--keep-oversampling")
-# What a model sees together as its frames: echoes, or repetitions. auto gives the echoes to a method for series. With
-# none, it gets even the frames of a cine one by one, outside training.
-_C.INPUT.JOINT = Option(AUTO, choices=(AUTO, ECHOES, REPETITIONS, APART), keyword="joint")
+# What a model sees together as its frames: echoes, repetitions, or a slab of neighbouring slices. auto gives the echoes
+# to a method for series, and slabs to a 3-D one. With none, it gets even the frames of a cine one by one, outside
+# training.
+_C.INPUT.JOINT = Option(AUTO, choices=(AUTO, ECHOES, REPETITIONS, SLICES, APART), keyword="joint")
+# The planes of a slab. 0: 16, but when pretrained, l1_wavelet or tv reconstruct, 64 MiB of samples or 24 planes.
+_C.INPUT.SLAB_PLANES = Option(0, keyword="slab_planes")
 
 _C.MODEL = Section()
 # A name from docs/models.md, or an import path such as my_lab.MyNet.

@@ -19,6 +19,7 @@ IMAGE_FORMATS = ("h5", "nii.gz", "nii", "dcm", "cfl", "npy", "png")
 MAP_KINDS = ("t2star", "t2", "t1", "t1_flip", "b0", "adc")
 ECHOES = "echoes"
 REPETITIONS = "repetitions"
+SLICES = "slices"
 APART = "none"
 REPORT_SUFFIXES = (".html", ".htm", ".csv", ".tex", ".md", ".pdf", ".png", ".gif")
 PROTOCOLS = ("default", "fastmri", "calgary", "cmrxrecon", "cmrxrecon_percentile", "skm_tea")

@@ -49,12 +49,18 @@ class Scan:
         if parts[0] is None:
             return None
         whole = np.stack(np.broadcast_arrays(*parts))
-        return whole.squeeze(-3) if self._volume.frames == 1 else whole
+        return whole.squeeze(-3) if self._frames == 1 == whole.shape[-3] else whole
+
+    @property
+    def _frames(self) -> int:
+        """Those of its k-space."""
+        return 1 if self._volume.header.slab_planes else self._volume.frames
 
     @property
     def shape(self) -> tuple[int, ...]:
         """That of `kspace`, without reading it."""
-        slices, coils, frames, *plane = self._shown.shape
+        slices, coils, _, *plane = self._shown.shape
+        frames = self._frames
         plane = self._volume.read(0).kspace.shape[2:] if self._volume.sampling.shots else plane
         return (slices, coils, *plane) if frames == 1 else (slices, coils, frames, *plane)
 
@@ -127,13 +133,14 @@ class Scan:
     def trajectory(self) -> np.ndarray | None:
         """(slices, shots, samples, 2) in cycles across `crop`, with its delays corrected, if the scan is off the grid.
 
-        `kspace` and `mask` then end in (shots, samples) too.
+        `kspace` and `mask` then end in (shots, samples) too. A 3-D trajectory has three components, and in place of the
+        slices one entry for each stack and frame.
         """
 
         def points(index: int) -> np.ndarray | None:
             encoding = self._volume.read(index).encoding
             return (
-                encoding.trajectory[0].expand(2, self._volume.frames, -1, -1).numpy()
+                encoding.trajectory[0].expand(-1, self._frames, -1, -1).numpy()
                 if isinstance(encoding, Trajectory)
                 else None
             )
@@ -143,7 +150,9 @@ class Scan:
 
     @property
     def _stretch(self) -> np.ndarray:
-        return np.divide(self._volume.plane, self._volume.crop, dtype=np.float32)
+        volume = self._volume
+        matrix = (volume.header.slab_planes, *volume.crop) if volume.header.slab_planes else volume.crop
+        return np.divide(volume.shape[-len(matrix) :], matrix, dtype=np.float32)
 
     @cached_property
     def mask(self) -> np.ndarray:

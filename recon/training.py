@@ -269,7 +269,7 @@ def validate(state: TrainState, epoch: int) -> list[Scores]:
 def _validation_loss(state: TrainState, dataset: Dataset) -> float:
     """The mean over all slices."""
     job = state.job
-    dataset = dataset.in_series(state.pipeline.joint)
+    dataset = dataset.in_groups(state.pipeline)
     objective = Objective(state.model_to_test.eval(), state.solver.objective.criterion, state.pipeline)
     slices = [(place, index) for place, volume in enumerate(dataset.volumes) for index in range(volume.slices)]
     own = []

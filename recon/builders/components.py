@@ -1,5 +1,6 @@
 """From the config to the pipeline, the model, the loss, the solver and the schedule."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from recon.metrics.tasks import TaskScorer
 from recon.models import unshifted
 from recon.models.base import MODELS, PIPELINE_ATTRIBUTE, needs_of
 from recon.models.blocks import batch_norm
+from recon.models.blocks.denoisers import has_three_axes
 from recon.models.blocks.execution import compile_model, save_memory
 from recon.models.extended import HEADS, SAMPLERS, Extended, reconstruction_of
 from recon.models.keep_acquired import KeepingAcquired
@@ -49,6 +51,8 @@ def build_architecture(cfg: Config) -> nn.Module:
             if is_import_path(str(options.get(option, ""))):
                 options[option] = imported(str(options[option]), "denoiser")
         model = _built(MODELS.get(name), name, **options)
+    if network_options(name) and any(map(has_three_axes, model.modules())):
+        model.needs = replace(needs_of(model), depth="required")  # type: ignore[assignment]
     if cfg.MODEL.MAP_NET.ENABLE:
         with cfg.blame("MODEL.MAP_NET.ENABLE"):
             if needs_of(model).input != "maps" or needs_of(model).own_objective:
@@ -223,7 +227,7 @@ def build_schedule(cfg: Config, batches_per_epoch: int, sample: Sample) -> Sched
 
 def _multigrid(cfg: Config, sample: Sample) -> Multigrid:
     can_cut_rows = all(mask is None or mask.shape[-2] == 1 for mask in (sample.mask, sample.held_out))
-    can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours
+    can_cut_frames = sample.kspace.shape[2] > 1 and not sample.neighbours and not sample.is_slab
     if cfg.DATA.TRAIN_STRIP_ROWS and not can_cut_rows:
         logger.warning("DATA.TRAIN_STRIP_ROWS: samples with a 2-D mask or with held-out points stay whole")
     grid = cfg.MULTIGRID

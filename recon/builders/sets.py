@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from recon.builders.components import size_of
+from recon.builders.components import pipeline_of_config, size_of
 from recon.builders.sources import Source, volumes_of
 from recon.config.node import Config, masking
 from recon.datasets import robustness
@@ -81,7 +81,7 @@ def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
         frames=cfg.DATA.TRAIN_FRAMES,
         augmentation=_augmentation(cfg),
         hold_out=_hold_out(cfg),
-    ).in_series(cfg.INPUT.JOINT)
+    ).in_groups(pipeline_of_config(cfg))
 
 
 def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs) -> list[EvaluationSet]:

@@ -48,6 +48,9 @@ def _facts(volume: Volume, found: Survey) -> dict[str, str]:
         "scale": f"largest sample {found.largest:.3g}",
         "peak offset": "{:+d}, {:+d} samples".format(*found.peak_offset),
     }
+    if planes := volume.header.slab_planes:
+        sizes = volume.stack_slices, volume.coils, *volume.shape[2:], planes, *volume.crop
+        facts["shape"] = "{} frames, {} coils, {} x {} x {}; image {} x {} x {}".format(*sizes)
     if volume.sampling.shots:
         facts |= {"sampling": volume.sampling.shots, "calibration": "from the centre of the shots", "peak offset": ""}
     return {label: text for label, text in facts.items() if text}

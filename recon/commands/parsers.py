@@ -1,7 +1,9 @@
 """Every command line, with its flags. It imports nothing slow, so that help and a mistyped flag come at once."""
 
 import argparse
+import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +15,7 @@ from recon.options import Option
 SOURCE = "a file, a folder, a pattern or a text list of files"
 RECONSTRUCTIONS = "a folder of .h5 files with a dataset `reconstruction`, or one of them"
 LARGEST_NUMBER = 9999
+MATRIX = READ_OPTIONS["matrix"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,9 +24,19 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Flags may stand between the other words, except under verbs. The result keeps the `words` too."""
-        args = self.parse_args(words) if self._subparsers else self.parse_intermixed_args(words)
+        joined = _with_matrix_as_one_word(words)
+        args = self.parse_args(joined) if self._subparsers else self.parse_intermixed_args(joined)
         args.words = list(words)
         return args
+
+
+def _with_matrix_as_one_word(words: Sequence[str]) -> list[str]:
+    """It has two sides or three, and argparse would take the name of a file after them for one more."""
+    if MATRIX.flag not in words:
+        return list(words)
+    start = words.index(MATRIX.flag) + 1
+    sides = list(takewhile(lambda word: re.fullmatch(r"[-+]?[\d.]+", word), words[start:]))
+    return [*words[:start], f"[{', '.join(sides)}]", *words[start + len(sides) :]] if sides else list(words)
 
 
 def at_least(low: float, kind: type = int) -> Callable[[str], float]:
@@ -40,7 +53,8 @@ def _add_options(group: argparse._ArgumentGroup, declared: Mapping[str, Option])
     """A flag for each of these keywords, which is None unless it is given. Its value is checked as that of its key."""
     for name, option in declared.items():
         text = f"{text_of(option.key)} ({option.key})".replace("%", "%%")
-        kind: dict[str, Any] = {"type": options.Unquoted, "nargs": max(option.lengths, default=None)}
+        count = None if option is MATRIX else max(option.lengths, default=None)
+        kind: dict[str, Any] = {"type": options.Unquoted, "nargs": count}
         if isinstance(option.default, bool) or option.is_switch:
             kind = {"action": argparse.BooleanOptionalAction}
         group.add_argument(*option.flags or [option.flag], dest=name, help=text, **kind)
@@ -248,7 +262,9 @@ def prepare() -> Parser:
     verb = add_verb("simulate", "simulate multi-coil k-space from NIfTI magnitude volumes")
     verb.add_argument("--size", type=at_least(1), nargs=2, metavar=("ROWS", "COLUMNS"), help="resize the slices first")
     verb.add_argument("--coils", type=at_least(1), default=8, help="default: %(default)s")
-    verb.add_argument("--oversampling", type=at_least(1), default=2, help="of the readout; default: %(default)s")
+    readout = verb.add_mutually_exclusive_group().add_argument
+    readout("--oversampling", type=at_least(1), default=2, help="of the readout; default: %(default)s")
+    readout("--3d", dest="is_3d", action="store_true", help="a 3-D scan, with its readout across the slices")
     verb.add_argument("--noise", type=at_least(0, float), help="relative to bright tissue; default: by volume")
     labels = verb.add_mutually_exclusive_group().add_argument
     labels("--labels", metavar="SOURCE", help="store the label volumes of this folder, which are named like the images")

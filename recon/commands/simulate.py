@@ -1,7 +1,8 @@
-"""`recon prepare simulate`: multi-coil k-space from NIfTI magnitude volumes."""
+"""`recon prepare simulate`: multi-coil k-space from NIfTI magnitude volumes. A fourth axis becomes the frames."""
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,13 +22,15 @@ from recon.runtime.digests import derive_seed
 from recon.runtime.logs import logger
 from recon.simulation.volumes import acquire, slice_position
 from recon.structures import Header, Origin, Reader, Slice, Volume
+from recon.structures.geometry import TO_RAS, Geometry
 
 BRIGHT_TISSUE = 0.99  # This quantile of the voxels that are not zero gets the brightness 1.
 
 
 def simulate(args: argparse.Namespace) -> None:
     options = {"size": args.size, "coils": args.coils, "oversampling": args.oversampling, "noise": args.noise}
-    options |= {name: value for name in ("contrast", "contrast_pattern") if (value := getattr(args, name))}
+    options |= {name: value for name in ("is_3d", "contrast", "contrast_pattern") if (value := getattr(args, name))}
+    options |= {"oversampling": 1} if args.is_3d else {}  # The planes of a 3-D scan have no readout.
     files = find_files(args.source, nifti.SUFFIXES, sift=partial(outside_of, [args.labels]))
     labels = _label_files(files, args.labels, args.labels_named)
     files = {name: path for name, path in files.items() if path not in labels.values()}
@@ -39,7 +42,7 @@ def simulate(args: argparse.Namespace) -> None:
         content_of=partial(_simulated, labels=labels, **options),
         options=options,
         files_of=lambda path, name: [path, labels[name]] if name in labels else [path],
-        count_slices=lambda path: len(nifti.read(path)),
+        count_slices=lambda path: nifti.read_volumes(path)[0].shape[1],
     )
     convert(files, args.output, recipe, people.Rule.of_source(args.source))
 
@@ -66,34 +69,50 @@ def _simulated(
     coils: int,
     oversampling: int,
     noise: float | None,
+    is_3d: bool = False,
     contrast: str = "",
     contrast_pattern: str = "",
 ) -> Content:
     if contrast_pattern:
         contrast = people.part_of_name(people.compiled(contrast_pattern), path)
-    voxels = np.abs(nifti.read(path)).astype(np.float32)
+    images, affine, voxel_size = nifti.read_volumes(path)
+    voxels = np.abs(images).astype(np.float32)  # [time, slice, rows, columns]
     if not np.isfinite(voxels).all() or not voxels.any():
         raise ReconError("is empty, or holds NaN or infinity")
-    tokens = (token_of(voxels),)
-    rows, columns = size or voxels.shape[1:]
-    shape = (len(voxels), coils, 1, rows * oversampling, columns)
+    frames, slices, *stored = voxels.shape
+    tokens = (token_of(voxels[0] if frames == 1 else voxels),)
+    rows, columns = size or stored
+    shape = (slices, coils, frames, rows * oversampling, columns)
     check_shape(shape)
     if size:
-        voxels = F.interpolate(torch.from_numpy(voxels)[None], size, mode="bilinear", antialias=True)[0].numpy()
+        voxels = F.interpolate(torch.from_numpy(voxels), size, mode="bilinear", antialias=True).numpy()
     voxels = voxels / np.quantile(voxels[voxels > 0], BRIGHT_TISSUE)
 
     def read(index: int) -> Slice:
-        z = slice_position(index, len(voxels))
-        return acquire(voxels[index], seed=derive_seed(name), z=z, coils=coils, oversampling=oversampling, noise=noise)
+        z = slice_position(index, slices)
+        return acquire(voxels[:, index], derive_seed(name), z, coils, oversampling, noise, is_3d)
 
+    geometry = _geometry(affine, voxel_size, slices, np.divide(stored, (rows, columns))) if is_3d else None
     volume = Volume(
         shape=shape,
         origin=Origin(name=name, path=path, tokens=tokens),
-        header=Header(crop=(rows, columns), acquisition=contrast),
+        header=Header(crop=(rows, columns), acquisition=contrast, is_3d=is_3d, geometry=geometry),
         reader=Reader(slice=read),
     )
     own_labels = _labels_like(labels[name], path, size) if name in labels else None
     return Content(volume, make_slice=lambda index: (read(index), None), labels=own_labels)
+
+
+def _geometry(affine: np.ndarray | None, voxel_size: tuple[float, ...], slices: int, growth: np.ndarray) -> Geometry:
+    """Of the file's volume, once its pixels have grown by those two factors."""
+    factors = np.array([1, *growth])
+    if affine is None:
+        return Geometry.of_size(tuple(voxel_size * factors))
+    *steps, corner = (TO_RAS @ affine)[:3].T
+    lengths = np.linalg.norm(steps, axis=1)
+    origins = corner + (factors - 1) / 2 @ steps + np.arange(slices)[:, None] * steps[0]
+    directions = np.tile(steps / lengths[:, None], (slices, 1, 1))
+    return replace(Geometry.of_size(tuple(lengths * factors)), origins=origins, directions=directions)
 
 
 def _labels_like(path: Path, image: Path, size: tuple[int, int] | None) -> np.ndarray:

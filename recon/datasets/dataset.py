@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from recon.coils.calibration import FEWEST_LINES, rescued_calibration
 from recon.coils.nlinv import can_calibrate_itself
-from recon.datasets.series import Series, acquisition_of, along_time
+from recon.datasets.series import acquisition_of, along_time
+from recon.datasets.slabs import grouped
 from recon.datasets.ssdu import HoldOut
 from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
@@ -19,7 +20,7 @@ from recon.physics.encoding.base import joined
 from recon.runtime.digests import derive_seed
 from recon.stages.augment import Augmentation
 from recon.stages.learned_masks import with_learned_mask
-from recon.structures import Needs, Origin, Sample, Slice, Volume
+from recon.structures import Needs, Origin, Pipeline, Sample, Slice, Volume
 
 Size = tuple[int, int]
 FEWEST_COLUMNS = 48  # In a smaller image, a few central lines are a calibration region all the same.
@@ -47,9 +48,13 @@ class Dataset:
     def slices(self) -> int:
         return sum(volume.slices for volume in self.volumes)
 
-    def in_series(self, joint: str) -> "Dataset":
-        """With the echoes or the repetitions of each volume as its frames, as in INPUT.JOINT."""
-        return replace(self, volumes=[Series.of(volume, joint, self.needs).volume for volume in self.volumes])
+    def in_groups(self, pipeline: Pipeline) -> "Dataset":
+        """For a loss: with the echoes, the repetitions or the slabs of each volume as its frames, as in INPUT.JOINT.
+
+        A model that can do without slabs gets none unasked, since their gradients take far more memory.
+        """
+        needs = replace(self.needs, depth="none") if self.needs.depth == "optional" else self.needs
+        return replace(self, volumes=[grouped(each, pipeline, needs, self.masking).volume for each in self.volumes])
 
     def _hold_out_for(self, volume: Volume) -> HoldOut | None:
         return None if volume.origin in self.supervised else self.hold_out
@@ -121,6 +126,7 @@ class Dataset:
             padding=_as_batch(_padding(volume, data, grid), axes=4),
             echo_times=_as_batch(data.echo_times, axes=2),
             neighbours=neighbours,
+            is_slab=bool(volume.header.slab_planes),
             budget=None if budget is None else torch.tensor([budget]),
             targets=targets,
         )
@@ -139,6 +145,8 @@ class Dataset:
             data = replace(data, calibration=None, encoding=encoding)
         if self.needs.cartesian and not data.encoding.is_fft:
             raise ReconError("this model works on Cartesian k-space, so it cannot take spokes or spirals")
+        if self.needs.adjacent > 1 and volume.header.slab_planes:
+            raise ReconError("this model picks its own neighbouring slices, so it takes no slab and no 3-D trajectory")
         padding = _padding(volume, data, grid)
         return replace(data, mask=mask if padding is None else mask & ~padding), region
 
@@ -170,7 +178,11 @@ class Dataset:
         """It stands apart from the samples, as a separate scan does. So self-supervision could hold none of it out."""
         if data.calibration is not None or volume.coils == 1 or self._hold_out_for(volume) or not data.encoding.is_fft:
             return data
-        return replace(data, calibration=rescued_calibration(data.kspace, mask, volume.sampling.peak_offset))
+        offset = volume.sampling.peak_offset
+        if not volume.header.slab_planes:
+            return replace(data, calibration=rescued_calibration(data.kspace, mask, offset))
+        planes = [rescued_calibration(data.kspace[:, [n]], mask[[n % len(mask)]], offset) for n in range(volume.frames)]
+        return replace(data, calibration=None if any(each is None for each in planes) else along_time(planes))
 
 
 def _acquired_grid(volume: Volume, data: Slice, grid: Size) -> Size:

@@ -13,7 +13,7 @@ from recon.masks.masking import Masking
 from recon.masks.sampling import own_masks
 from recon.options import AUTO, ECHOES, REPETITIONS
 from recon.physics.encoding.base import Encoding, joined, mapped
-from recon.structures import Needs, Reconstruction, Slice, Volume
+from recon.structures import Needs, Reader, Reconstruction, Slice, Volume
 
 
 def along_time(arrays: Sequence[Any]) -> Any:
@@ -53,23 +53,31 @@ class Series:
         return Series(volume, slices)
 
     @property
+    def centre(self) -> tuple[int, int]:
+        """The slice and the frame of `volume` that a picture shows."""
+        return self.volume.central_slice, 0
+
+    @property
     def volume(self) -> Volume:
         source = self.source
         if self.slices.shape[1] == 1:
             return source
-        reader = source.reader
         stacks = [
             source.header.stacks[first // source.stack_slices] for first in self.slices[:: source.stack_slices, 0]
         ]
         return replace(
             source.with_header(stacks=tuple(replace(stack, echo=0) for stack in stacks)),
             shape=(len(self.slices), source.coils, self.slices.shape[1], *source.plane),
-            reader=replace(
-                reader,
-                slice=self._read,
-                maps=reader.maps and partial(self._read_each, reader.maps, along_time),
-                labels={task: partial(self._read_each, read, np.concatenate) for task, read in reader.labels.items()},
-            ),
+            reader=self._reader(),
+        )
+
+    def _reader(self) -> Reader:
+        reader = self.source.reader
+        return replace(
+            reader,
+            slice=self._read,
+            maps=reader.maps and partial(self._read_each, reader.maps, along_time),
+            labels={task: partial(self._read_each, read, np.concatenate) for task, read in reader.labels.items()},
         )
 
     def _read_each(self, read: Callable[[int], Any], join: Callable[[list[Any]], Any], index: int) -> Any:
@@ -95,18 +103,10 @@ class Series:
             return result
         order = np.argsort(self.slices.ravel()).tolist()
 
-        def apart(images: dict[str, Tensor]) -> dict[str, Tensor]:
-            whole = {name: x.expand(*self.slices.shape, *x.shape[2:]).flatten(0, 1) for name, x in images.items()}
-            return {name: x[order, None] for name, x in whole.items()}
+        def apart(x: Tensor) -> Tensor:
+            return x.expand(*self.slices.shape, *x.shape[2:]).flatten(0, 1)[order, None]
 
-        return replace(
-            result,
-            volume=replace(self.source, origin=result.volume.origin),
-            images=apart(result.images),
-            outputs=apart(result.outputs),
-            targets=apart(result.targets),
-            fully_sampled_outputs=apart(result.fully_sampled_outputs),
-        )
+        return replace(result.mapped(apart), volume=replace(self.source, origin=result.volume.origin))
 
 
 def _has_unlike_shots(volume: Volume, indices: np.ndarray) -> bool:
@@ -117,6 +117,8 @@ def acquisition_of(
     masking: Masking, volume: Volume, index: int, seed: Any, grid: tuple[int, int]
 ) -> tuple[Encoding, np.ndarray, np.ndarray]:
     """`Masking.acquisition` for a slice. An echo is sampled as it would be as a frame, so all models get the same."""
+    if volume.header.slab_planes and not masking.is_volumetric:  # Each plane is sampled as it would be alone.
+        volume = replace(volume, shape=(*volume.shape[:2], 1, *volume.plane))
     echoes = len(_groups(volume, ECHOES)[0])
     if echoes == 1:
         return masking.acquisition(volume, seed, grid)

@@ -79,7 +79,7 @@ def volume_off_grid(kspace: Any, trajectory: Any, mask: Any, options: ReadOption
     array = array[:, :, None] if array.ndim == 4 else array
     points = _as_numpy(trajectory)
     if points.ndim not in (3, 4) or points.shape[-1] not in (2, 3) or points.dtype.kind not in "fiu":
-        raise ReconError(f"trajectory must be real (shots, samples, 2), after any frames, not {points.shape}")
+        raise ReconError(f"trajectory must be real (shots, samples, 2 or 3), after any frames, not {points.shape}")
     shots = shots_of(array, np.array(points, ndmin=5), options.matrix, options)
     if mask is not None:
         shots = replace(shots, acquired=shots.acquired & _of_shots(mask, shots.acquired.shape[2:]))

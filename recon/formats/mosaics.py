@@ -1,6 +1,7 @@
 """The picture of a reconstructed volume, and the movie of one that has frames."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,12 +14,23 @@ from recon.structures.names import ERROR, ERROR_GAIN
 from recon.structures.tasks import SEGMENTATION
 
 MOSAIC_IMAGES = 64
+MOSAIC_VOLUMES = 6
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
 MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
 CAPTION_LETTERS = 16  # A caption is this many times smaller than its panel is wide,
 CAPTION_SIZES = (7, 24)  # but its size stays between these.
 MOVIE_SLICES = 16
 FRAME_MILLISECONDS = (40, 200)  # A movie lasts about a second, but each frame stays between these.
+
+
+class Cut(NamedTuple):
+    """A plane of the result that is shown."""
+
+    slice: int
+    frame: int
+    geometry: Geometry | None
+    within: tuple[Any, ...] = ()  # its index, where it need not be that slice
+    pixel: float = 0  # in millimetres, where several planes must share their scale
 
 
 def write_picture(path: Path, result: Reconstruction) -> None:
@@ -31,9 +43,9 @@ def write_movie(path: Path, result: Reconstruction) -> None:
     slices, frames = result.image.shape[:2]
     chosen = _evenly(slices, MOVIE_SLICES)
     white = _white(result.image[chosen[:, None], _evenly(frames, MOSAIC_IMAGES)].numpy())
-    geometry = result.volume.header.geometry
+    cuts = [Cut(index, 0, result.volume.header.geometry) for index in chosen]
     first, *rest = (
-        Image.fromarray(_mosaic(_grey(planes[chosen].numpy(), white), chosen, geometry, Image.Resampling.BICUBIC))
+        Image.fromarray(_mosaic([_grey(x, white) for x in planes[chosen].numpy()], cuts, Image.Resampling.BICUBIC))
         for planes in result.image.unbind(1)
     )
     duration = int(np.clip(1000 / frames, *FRAME_MILLISECONDS))
@@ -53,39 +65,66 @@ def _grey(images: np.ndarray, white: float) -> np.ndarray:
     return (np.clip(images / white, 0, 1) * 255).round().astype(np.uint8)
 
 
-def _upright(plane: np.ndarray, index: int, geometry: Geometry | None, resampling: Image.Resampling) -> np.ndarray:
+def _upright(plane: np.ndarray, cut: Cut, resampling: Image.Resampling) -> np.ndarray:
     """A grey picture as radiologists view it, with square pixels, where the orientation is known."""
-    if geometry is None or geometry.origins is None:
+    geometry = cut.geometry
+    if geometry is None or not (geometry.is_oriented or cut.pixel):
         return plane
-    plane, own = geometry.as_viewed(index % len(geometry.origins), plane)
-    stretch = np.minimum(np.divide(own.spacing[1:], min(own.spacing[1:])), MOST_STRETCH)
+    if geometry.origins is not None:
+        plane, geometry = geometry.as_viewed(cut.slice % len(geometry.origins), plane)
+    stretch = np.minimum(np.divide(geometry.spacing[1:], cut.pixel or min(geometry.spacing[1:])), MOST_STRETCH)
     height, width = np.multiply(plane.shape, stretch).round().astype(int).tolist()
     return np.asarray(Image.fromarray(plane).resize((width, height), resampling))
+
+
+def _slices(result: Reconstruction) -> list[Cut]:
+    slices, frames = result.image.shape[:2]
+    geometry = result.volume.header.geometry
+    return [Cut(n // frames, n % frames, geometry) for n in _evenly(slices * frames, MOSAIC_IMAGES).tolist()]
+
+
+def _orthogonal_planes(result: Reconstruction) -> list[Cut]:
+    """Three through the centre of each stack and frame."""
+    volume = result.volume
+    geometry = volume.header.geometry
+    length = volume.stack_slices
+    rows, columns = result.image.shape[-2:]
+    cuts = []
+    for number in _evenly(volume.stacks * volume.frames, MOSAIC_VOLUMES).tolist():
+        stack, frame = divmod(number, volume.frames)
+        middle = stack * length + volume.central_slice
+        whole = slice(stack * length, (stack + 1) * length)
+        indices = (middle, frame), (whole, frame, rows // 2), (whole, frame, slice(None), columns // 2)
+        cuts += [
+            Cut(middle, frame, geometry and geometry.across(axis), index, min(geometry.spacing) if geometry else 0)
+            for axis, index in enumerate(indices)
+        ]
+    return cuts
 
 
 def _picture(result: Reconstruction) -> np.ndarray:
     """The slices and frames on one window, or an even choice of them if there are many.
 
-    Their error and their segmentation are on the right.
+    A 3-D scan shows three orthogonal planes. The error and the segmentation are on the right.
     """
-    slices, frames = result.image.shape[:2]
-    chosen = _evenly(slices * frames, MOSAIC_IMAGES)
-    geometry = result.volume.header.geometry
+    is_volume = result.volume.header.is_3d and result.volume.stack_slices > 1
+    cuts = _orthogonal_planes(result) if is_volume else _slices(result)
+    across = 3 if is_volume else 0
 
-    def planes(name: str) -> np.ndarray:
-        return result.images[name].flatten(0, 1)[chosen].numpy()
+    def planes(name: str) -> list[np.ndarray]:
+        return [result.images[name][cut.within or (cut.slice, cut.frame)].numpy() for cut in cuts]
 
-    white = _white(planes("image"))
+    white = _white(np.concatenate([plane.ravel() for plane in planes("image")]))
 
-    def mosaic(images: np.ndarray) -> np.ndarray:
-        return _mosaic(_grey(images, white), chosen // frames, geometry, Image.Resampling.BICUBIC)
+    def mosaic(name: str, gain: float = 1) -> np.ndarray:
+        return _mosaic([_grey(gain * x, white) for x in planes(name)], cuts, Image.Resampling.BICUBIC, across)
 
-    panels = [mosaic(planes("image"))]
+    panels = [mosaic("image")]
     if ERROR in result.images and result.images[ERROR].any():
-        panels.append(_captioned(mosaic(ERROR_GAIN * planes(ERROR)), f"expected error x{ERROR_GAIN}"))
+        panels.append(_captioned(mosaic(ERROR, ERROR_GAIN), f"expected error x{ERROR_GAIN}"))
     if SEGMENTATION not in result.images:
         return np.hstack(panels)
-    classes = _mosaic(planes(SEGMENTATION), chosen // frames, geometry, Image.Resampling.NEAREST)
+    classes = _mosaic(planes(SEGMENTATION), cuts, Image.Resampling.NEAREST, across)
     picture = np.hstack([np.dstack([np.hstack(panels)] * 3), overlay(panels[0], classes)])
     return with_legend(picture, result.classes[SEGMENTATION])
 
@@ -97,14 +136,12 @@ def _captioned(picture: np.ndarray, text: str) -> np.ndarray:
     return np.asarray(image)
 
 
-def _mosaic(
-    planes: np.ndarray, slices: np.ndarray, geometry: Geometry | None, resampling: Image.Resampling
-) -> np.ndarray:
-    """Of uint8 images, each of which shows one of the `slices`."""
-    tiles = [_upright(plane, index, geometry, resampling) for plane, index in zip(planes, slices, strict=True)]
+def _mosaic(planes: list[np.ndarray], cuts: list[Cut], resampling: Image.Resampling, across: int = 0) -> np.ndarray:
+    """Of uint8 images, in rows of `across`, or else in a square."""
+    tiles = [_upright(plane, cut, resampling) for plane, cut in zip(planes, cuts, strict=True)]
 
     height, width = np.max([tile.shape for tile in tiles], 0)
-    across = int(np.ceil(len(tiles) ** 0.5))
+    across = across or int(np.ceil(len(tiles) ** 0.5))
     mosaic = np.zeros((height * -(-len(tiles) // across), width * across), np.uint8)
     for number, tile in enumerate(tiles):
         row, column = divmod(number, across)

@@ -18,11 +18,12 @@ from recon.masks.sampling import is_undersampled, own_masks, simplify
 from recon.physics import ifftc
 from recon.physics.algebra import reference_image
 from recon.physics.cropping import centre
-from recon.physics.encoding.non_cartesian import Trajectory
+from recon.physics.encoding.volumetric import along
 from recon.structures import Header, Origin, Reader, Sampling, Slice, Volume
 from recon.structures.volume import ALL_FRAMES, FrameReader
 
 MAX_SLICE_SAMPLES = 2**27  # 128 coils of 1024×1024, or 1 GiB
+MAX_SLAB_SAMPLES = 2**30  # 32 coils of 320×320×320, or 8 GiB
 MAX_HEADER_NUMBER = 1e12
 MAX_SLICES = 2**14
 MAX_VOLUME_PIXELS = 2**30
@@ -32,10 +33,11 @@ SMALL_BYTES = 2**26
 PROBED_SLICES = 8  # So many are tried, from the middle outwards, for one that is not empty.
 
 
-def check_shape(shape: Sequence[int]) -> None:
-    """Of a volume: slices, coils, frames, readout, phase."""
-    if math.prod(shape[1:]) > MAX_SLICE_SAMPLES:
-        raise ReconError(f"a slice of shape {tuple(shape[1:])} is past the limit of {MAX_SLICE_SAMPLES:,} samples")
+def check_shape(shape: Sequence[int], is_slab: bool = False) -> None:
+    """Of a volume: slices, coils, frames, readout, phase. Under a 3-D trajectory, each slice is a whole slab."""
+    kind, most = ("volume", MAX_SLAB_SAMPLES) if is_slab else ("slice", MAX_SLICE_SAMPLES)
+    if math.prod(shape[1:]) > most:
+        raise ReconError(f"a {kind} of shape {tuple(shape[1:])} is past the limit of {most:,} samples")
     if shape[0] > MAX_SLICES or shape[0] * math.prod(shape[2:]) > MAX_VOLUME_PIXELS:
         limits = f"{MAX_SLICES:,} slices or {MAX_VOLUME_PIXELS:,} pixels"
         raise ReconError(f"a volume of shape {tuple(shape)} is past the limit of {limits}")
@@ -96,8 +98,8 @@ class LoadedScan:
     rows: np.ndarray | None = None  # bool [slice, readout]: the part of each line that an asymmetric echo has
     read_calibration: Callable[[int], np.ndarray] | None = None  # of a separate scan: [coil, 1, readout, phase]
     # For shots, k-space and the mask end in [shot, sample], and the mask may have one slice for all.
-    trajectory: np.ndarray | None = None  # [1 or slice, 2, 1 or time, shot, sample], in cycles across the plane
-    plane: tuple[int, int] | None = None
+    trajectory: np.ndarray | None = None  # [1 or slice, component, 1 or time, shot, sample], in cycles across `plane`
+    plane: tuple[int, ...] | None = None  # It has three sides under a 3-D trajectory.
     gain: float = 1  # It keeps the scale of the image on a plane that is larger than the scan's matrix.
     header: Header = Header()
     sampling: Sampling = Sampling()
@@ -135,7 +137,7 @@ def slice_of(scan: LoadedScan, index: int, frames: slice = ALL_FRAMES) -> Slice:
     kspace = _kspace_of(scan.kspace, index, frames)
     if scan.trajectory is not None and scan.mask is not None and scan.plane:
         mask, trajectory = (np.array(x[index % len(x)]) for x in (scan.mask, scan.trajectory))
-        return Slice(kspace * scan.gain, mask=mask, encoding=Trajectory(scan.plane, torch.from_numpy(trajectory)[None]))
+        return Slice(kspace * scan.gain, mask=mask, encoding=along(torch.from_numpy(trajectory)[None], scan.plane))
     is_in_echo = True if scan.rows is None else scan.rows[index, :, None]
     return Slice(
         kspace,
@@ -159,8 +161,9 @@ def _read(load: Loader, path: Path, options: tuple[object, ...], index: int, fra
 
 
 def volume_of_scan(scan: LoadedScan, name: str, path: Path | None, read: Callable[[int], Slice]) -> Volume:
-    shape = (*scan.kspace.shape[:3], *(scan.plane or scan.kspace.shape[3:]))
-    check_shape(shape)
+    image = scan.plane or scan.kspace.shape[3:]
+    shape = (*scan.kspace.shape[: -len(image)], *image)
+    check_shape(shape, is_slab=bool(scan.header.slab_planes))
     origin = replace(scan.origin, name=name, path=path, files=(path, *scan.origin.files) if path else ())
     volume = Volume(shape, Reader(read), origin, scan.header, scan.sampling)
     return volume if scan.sampling.undersampled else with_found_sampling(volume)

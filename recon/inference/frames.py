@@ -45,6 +45,8 @@ def sample_to_take_apart(dataset: Dataset, volume: Volume, index: int) -> Sample
 
 
 def parts_of(sample: Sample, needs: Needs, volume: Volume, index: int) -> Iterator[Part]:
+    if sample.is_slab:
+        return iter([Part(sample)])
     if volume.frames > 1 and needs.frame_by_frame:
         return _single_frames(sample, needs, volume, index)
     if 0 < needs.window < volume.frames:

@@ -43,8 +43,8 @@ class Output:
         """
         return {key: x for name in dict.fromkeys(names) for key, x in self._named(name).items()}
 
-    def pictures(self, names: Sequence[str], index: int) -> dict[str, Tensor]:
-        """The first frame of one sample on the CPU, with its mask and a few of its maps."""
+    def pictures(self, names: Sequence[str], index: int, frame: int) -> dict[str, Tensor]:
+        """A frame of one sample on the CPU, with its mask and a few of its maps."""
         y = self.example.y
         estimate = self.estimate
         images = self.images(["mask"])
@@ -54,10 +54,11 @@ class Output:
             elif name != "maps" and (name != "phase" or estimate.has_phase):
                 with about("VAL.IMAGES"):
                     images |= self._named(name)
-        pictures = {name: x[index, 0].abs() if x.is_complex() else x[index, 0] for name, x in images.items()}
+        pictures = {name: x[index, frame % x.shape[1]] for name, x in images.items()}
+        pictures = {name: x.abs() if x.is_complex() else x for name, x in pictures.items()}
         maps = y.maps if estimate.maps is None else estimate.maps
         if maps is not None:
-            pictures["maps"] = y.crop(maps[index, 0, :SHOWN_COILS])[:, 0].abs()
+            pictures["maps"] = y.crop(maps[index, 0, :SHOWN_COILS])[:, frame % maps.shape[3]].abs()
         return {name: x.to("cpu", torch.float32, copy=True) for name, x in pictures.items()}
 
     def _named(self, name: str) -> dict[str, Tensor]:
@@ -119,7 +120,7 @@ class Output:
     def _mask(self) -> Tensor:
         """It has the size of k-space, not of the image."""
         sample = self.sample
-        frames = sample.kspace.shape[2]
+        frames = self.example.y.frames
         mask = self.example.y.encoding.visited_cells(sample.mask).expand(-1, frames, *sample.grid)
         return mask.narrow(1, frames // 2, 1) if sample.neighbours else mask
 

@@ -30,9 +30,14 @@ class CoilWeights:
     def __init__(self, volume: Volume) -> None:
         self.volume = volume
 
-    def of_slice(self, index: int) -> Tensor:
+    def of_slices(self, indices: list[int]) -> Tensor:
+        """For slices that a model sees as its frames. Echoes share their weights, and the planes of a slab do not."""
+        return torch.cat(
+            [self._of_slice(index) for index in dict.fromkeys(map(self.volume.in_first_stack, indices))], 1
+        )
+
+    def _of_slice(self, index: int) -> Tensor:
         """[coil, 1 or time, readout, phase]. Given maps are the weights, so the phase is relative to them."""
-        index = self.volume.in_first_stack(index)
         if self.volume.reader.maps:
             return torch.as_tensor(self.volume.reader.maps(index))[0]
         images = ifftc(self._centre(index))

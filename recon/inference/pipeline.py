@@ -132,7 +132,7 @@ def estimate_of(model: nn.Module, example: Example, pipeline: Pipeline) -> Estim
     y = example.y
     with autocast(y.kspace.device, pipeline):
         estimate = model(y)
-    _check_estimate(estimate, (*y.kspace.shape[:3], *y.image_shape), type(reconstruction_of(model)).__name__)
+    _check_estimate(estimate, (*y.kspace.shape[:2], y.frames, *y.image_shape), type(reconstruction_of(model)).__name__)
     check_outputs(estimate, y, needs_of(model).classes)
     return example.restore(y, estimate) if example.restore else estimate
 

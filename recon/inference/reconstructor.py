@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from recon.datasets.dataset import Dataset
 from recon.datasets.series import Series
+from recon.datasets.slabs import grouped
 from recon.errors import about
 from recon.hardware.devices import CPU
 from recon.inference.adaptation import adapt
@@ -41,6 +42,7 @@ from recon.structures import Example, Needs, Pipeline, Reconstruction, Sample, V
 class Work:
     """A volume that is under way."""
 
+    series: Series
     result: Reconstruction
     model: nn.Module  # with its views, and adapted to the volume
     weights: CoilWeights | None  # for its phase, if that is to be kept
@@ -68,15 +70,15 @@ class Reconstructor:
 
     def volumes(self, dataset: Dataset, places: Sequence[int]) -> Generator[Reconstruction, None, None]:
         """Yields the volumes at these places of a data set. On a request to stop it ends early, between batches."""
-        all_series = [Series.of(dataset.volumes[place], self.pipeline.joint, self._needs) for place in places]
+        all_series = [grouped(dataset.volumes[place], self.pipeline, self._needs, dataset.masking) for place in places]
         needs = replace(dataset.needs, frame_by_frame=self._needs.frame_by_frame)
         dataset = replace(with_sampler(dataset, self.model), volumes=[each.volume for each in all_series], needs=needs)
         plans = [self._batches(place, volume) for place, volume in enumerate(dataset.volumes)]
         batches = [batch for plan in plans for batch in plan]
         read = partial(sample_to_take_apart, dataset)
         with _evaluating(self.model), reading(read, dataset.volumes, batches, self.workers, self.device) as loaded:
-            for series, volume, plan in zip(all_series, dataset.volumes, plans, strict=True):
-                result = self._volume(dataset, volume, islice(loaded, len(plan)))
+            for series, plan in zip(all_series, plans, strict=True):
+                result = self._volume(dataset, series, islice(loaded, len(plan)))
                 if result is None:
                     return
                 yield series.taken_apart(result)
@@ -94,7 +96,8 @@ class Reconstructor:
     def _may_compress(self, volume: Volume) -> bool:
         return may_compress(self.pipeline, needs_of(self.model), volume.coils)
 
-    def _volume(self, dataset: Dataset, volume: Volume, batches: Iterator[list[Sample]]) -> Reconstruction | None:
+    def _volume(self, dataset: Dataset, series: Series, batches: Iterator[list[Sample]]) -> Reconstruction | None:
+        volume = series.volume
         result = Reconstruction(volume, window=centre(volume.plane, dataset.crop or volume.crop))
         result.classes = dataset.needs.classes
         model = self.model
@@ -102,11 +105,11 @@ class Reconstructor:
             self._seed(volume, "adaptation")
             with suppress(Interrupted), waiting(), _timed(result):
                 model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
-        weights = CoilWeights(volume) if {"complex", "phase"} & set(self.keep) else None
+        weights = CoilWeights(series.source) if {"complex", "phase"} & set(self.keep) else None
         with_phase = bool(weights) or "kspace" in self.keep or self._may_compress(volume)
         model = with_views(model, self.pipeline, with_phase)
         with progress(volume.name, volume.slices * volume.frames, "image") as advance:
-            add = partial(self._add_seeded, Work(result, model, weights, advance))
+            add = partial(self._add_seeded, Work(series, result, model, weights, advance))
             if not self._add_all(add, batches, self.team.share(volume.slices)):
                 return None
         self._collect(result)
@@ -160,8 +163,10 @@ class Reconstructor:
         count = len(sample.labels)
         coil_weights = None
         if weights:
-            coil_weights = torch.stack([weights.of_slice(first + offset) for offset in range(count)]).to(self.device)
-        middle = result.volume.central_slice - first
+            groups = work.series.slices[first : first + count].tolist()
+            coil_weights = torch.stack(list(map(weights.of_slices, groups))).to(self.device)
+        central_slice, central_frame = work.series.centre
+        middle = central_slice - first
         shares = []
         for part in parts_of(sample, self._needs, result.volume, first):
             output = self._output(model, part.sample, _of_frames(coil_weights, part))
@@ -169,7 +174,8 @@ class Reconstructor:
             if 0 <= middle < count:
                 shares.append(_acquired_share(output.example.y, part.sample.mask, middle, result.volume))
                 result.acceleration = 1 / fmean(shares)
-                result.pictures = result.pictures if part.frames.start else output.pictures(self.show, middle)
+                if not part.frames.start:
+                    result.pictures = output.pictures(self.show, middle, central_frame)
             work.advance(self.team.size * count * len(range(result.volume.frames)[part.frames]))
 
     def _output(self, model: nn.Module, sample: Sample, coil_weights: Tensor | None) -> Output:
@@ -227,7 +233,7 @@ def _timed(result: Reconstruction) -> Iterator[None]:
 
 
 def _of_frames(x: Tensor | None, part: Part) -> Tensor | None:
-    if x is None or x.shape[-3] == 1:
+    if x is None or x.shape[-3] == 1 or part.sample.is_slab:
         return x
     return x.narrow(-3, (part.frames.start or 0) - (part.kept.start or 0), part.sample.kspace.shape[2])
 

@@ -1,6 +1,5 @@
 """An estimate of the error that needs no training: the result is taken for the truth, and scanned again."""
 
-import cmath
 from dataclasses import replace
 
 import torch
@@ -46,7 +45,8 @@ class WithError(Wrapper):
         estimate = self.wrapped(other)
         difference = other.fill(_coil_images(estimate, other)) - truth
         # White noise tells how much of k-space is missing, and how much of that the scan itself has acquired.
-        white = torch.randn(y.image_shape, dtype=truth.dtype, generator=torch.Generator().manual_seed(0))
+        shape = (y.frames, *y.image_shape) if y.encoding.couples_planes else y.image_shape
+        white = torch.randn(shape, dtype=truth.dtype, generator=torch.Generator().manual_seed(0))
         white = white.to(truth.device).expand_as(truth[:, :1])
         unseen = white - other.project(white)
         checked_share = _energy(y.project(unseen)) / nonzero(_energy(unseen))
@@ -68,18 +68,12 @@ def _coil_images(estimate: Estimate, y: Measurement) -> Tensor:
 
 def _scanned_again(y: Measurement, truth: Tensor) -> list[Measurement]:
     """With the same calibration data, maps and scale."""
+    scans: list[tuple[Encoding, Tensor]]
     if isinstance(y.encoding, NonCartesian):
-        scans = [(_turned(y.encoding, y.mask, angle), y.mask) for angle in TURNS]
+        scans = [(y.encoding.turned(y.mask, angle), y.mask) for angle in TURNS]
     else:
         scans = [(y.encoding, _shifted(y.mask, start)) for start in (y.mask, y.mask.flip(PLANE))]
     return [derived(y, kspace=encoding.forward(truth) * mask, mask=mask, encoding=encoding) for encoding, mask in scans]
-
-
-def _turned(encoding: NonCartesian, mask: Tensor, angle: float) -> Encoding:
-    rows, columns = encoding.shape
-    points = torch.complex(encoding.trajectory[:, 0] / rows, encoding.trajectory[:, 1] / columns)
-    points = points * cmath.exp(1j * angle)
-    return NonCartesian.of(torch.stack([points.real * rows, points.imag * columns], 1), mask, encoding.shape)
 
 
 def _shifted(masks: Tensor, starts: Tensor) -> Tensor:

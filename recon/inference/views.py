@@ -56,7 +56,7 @@ class Ensemble(Wrapper):
 
     def _blend(self, y: Measurement, with_phase: bool) -> Estimate:
         """The magnitude from all windows and strips, with any error, and if asked the k-space."""
-        shape = (*y.kspace.shape[:3], *y.image_shape)
+        shape = (*y.kspace.shape[:2], y.frames, *y.image_shape)
         image = y.kspace.real.new_zeros(shape[0], *shape[2:])
         total_weight = torch.zeros_like(image)
         extras: dict[str, Tensor] = {}
@@ -82,8 +82,8 @@ class Ensemble(Wrapper):
         return Estimate((image[:, None],), kspace, extras={name: x / total_weight for name, x in extras.items()})
 
     def _windows(self, y: Measurement) -> list[tuple[slice, Tensor]]:
-        frames = y.kspace.shape[2]
-        count = 1 if y.neighbours else self.pipeline.windows
+        frames = y.frames
+        count = 1 if y.neighbours or y.is_slab else self.pipeline.windows
         return spans(slice(0, frames), frames, count, self.pipeline.overlap_frames)
 
     def _strips(self, y: Measurement) -> list[tuple[slice, Tensor]]:
@@ -118,7 +118,8 @@ def spans(wanted: slice, size: int, count: int, margin: int) -> list[tuple[slice
 
 
 def _part(y: Measurement, frames: slice, rows: slice) -> Measurement:
-    y = in_frames(y, lambda x: x[..., frames, :, :])
+    if frames != slice(0, y.frames):
+        y = in_frames(y, lambda x: x[..., frames, :, :])
     return y if rows == slice(0, y.image_shape[READOUT]) else stages.rows(y, rows)
 
 

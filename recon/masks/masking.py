@@ -17,10 +17,10 @@ from recon.masks import challenges, kt, points  # noqa: F401  (Importing them re
 from recon.masks.banks import banks_near, files_of, from_files
 from recon.masks.lines import MASKS, MaskFunction, Pattern, centre_lines
 from recon.masks.sampling import can_calibrate, find_calibration
-from recon.masks.trajectories import TRAJECTORIES
+from recon.masks.trajectories import SPOKES_3D, TRAJECTORIES, spokes_3d
 from recon.physics.encoding.base import Encoding
 from recon.physics.encoding.cartesian import CARTESIAN
-from recon.physics.encoding.non_cartesian import Trajectory
+from recon.physics.encoding.volumetric import along
 from recon.registry import canonical, is_import_path, path_of
 from recon.structures import Volume
 
@@ -30,6 +30,7 @@ TRIAL_SHAPE = (16, 96)
 STORED = "file"  # the masks that each data file holds
 LEARNED = "learned"  # the masks that a model's sampler chooses
 OF_A_RUN = (STORED, LEARNED)
+OFF_GRID: dict[str, Callable[..., np.ndarray]] = {**TRAJECTORIES, SPOKES_3D: spokes_3d}
 WITH_A_DISC = ("gaussian_2d", "poisson", "radial", "spiral", "kt_radial", "calgary", "skm_tea", "cmrxrecon_kt_radial")
 
 
@@ -41,13 +42,13 @@ def is_mask_file(kind: str) -> bool:
     return (
         kind.lower().endswith(".npy")
         or "/" in kind
-        or (kind not in MASKS and kind not in (*TRAJECTORIES, *OF_A_RUN) and os.path.isdir(kind))
+        or (kind not in MASKS and kind not in (*OFF_GRID, *OF_A_RUN) and os.path.isdir(kind))
     )
 
 
 def mask_function(kind: str) -> Callable[..., Any]:
-    if canonical(kind) in TRAJECTORIES:
-        return TRAJECTORIES[canonical(kind)]
+    if canonical(kind) in OFF_GRID:
+        return OFF_GRID[canonical(kind)]
     if canonical(kind) == STORED:
         return _stored
     if canonical(kind) == LEARNED:
@@ -55,7 +56,7 @@ def mask_function(kind: str) -> Callable[..., Any]:
     if is_mask_file(kind):
         return partial(from_files, kind)
     if not is_import_path(kind) and canonical(kind) not in MASKS:
-        raise ReconError(f"unknown mask {kind!r}; {suggest(kind, [*MASKS.names, *TRAJECTORIES, *OF_A_RUN])}")
+        raise ReconError(f"unknown mask {kind!r}; {suggest(kind, [*MASKS.names, *OFF_GRID, *OF_A_RUN])}")
     return MASKS.get(kind)
 
 
@@ -87,7 +88,11 @@ class Masking:
 
     @property
     def is_off_grid(self) -> bool:
-        return canonical(self.type) in TRAJECTORIES
+        return canonical(self.type) in OFF_GRID
+
+    @property
+    def is_volumetric(self) -> bool:
+        return canonical(self.type) == SPOKES_3D
 
     @property
     def is_learned(self) -> bool:
@@ -132,9 +137,10 @@ class Masking:
         """How a fully sampled volume is scanned again: its encoding, its masks and their calibration region."""
         if not self.is_off_grid:
             return CARTESIAN, *self.of_volume(volume, seed, grid)
-        points = torch.from_numpy(self.draw_trajectory(seed, grid, volume.frames))[None]
+        shape = (volume.frames, *grid) if self.is_volumetric else grid
+        points = torch.from_numpy(self.draw_trajectory(seed, shape, volume.frames))[None]
         masks = np.ones((1, points.shape[3], 1), bool)
-        return Trajectory(grid, points), masks, ~masks[0]
+        return along(points, shape), masks, ~masks[0]
 
     def of_volume(self, volume: Volume, seed: int | list[int], grid: tuple[int, int]) -> Pattern:
         """Like `draw_frames`, with the masks and the calibration region that a volume may bring."""
@@ -171,11 +177,13 @@ class Masking:
             _, region = patterns[0]
         return masks | region if acceleration > 1 else np.ones_like(masks), region
 
-    def draw_trajectory(self, seed: int | list[int], shape: tuple[int, int], frames: int) -> np.ndarray:
-        """[2, frames, shot, sample], in cycles per field of view."""
+    def draw_trajectory(self, seed: int | list[int], shape: tuple[int, ...], frames: int) -> np.ndarray:
+        """[2, frames, shot, sample] in cycles per field of view, or for a volume [3, 1, shot, sample]."""
         rng = RandomState(seed)
         acceleration, fraction = self.pairs[rng.randint(len(self.pairs))]
-        disc = mask_function(self.type)(rng, shape, acceleration, self._share(fraction, shape), frames)
+        if self.is_volumetric:
+            return (spokes_3d(rng, shape, acceleration).T * shape / 2).T[:, None].astype(np.float32)
+        disc = mask_function(self.type)(rng, shape, acceleration, self._share(fraction, (shape[0], shape[1])), frames)
         return np.stack([disc.real * shape[0] / 2, disc.imag * shape[1] / 2]).astype(np.float32)
 
     def draw(self, seed: int | list[int], shape: tuple[int, int]) -> Pattern:
@@ -226,12 +234,16 @@ def draw_trajectory(
 ) -> np.ndarray:
     """Like `draw`, for a trajectory (shots, samples, 2) in cycles per field of view, or (frames, shots, samples, 2).
 
-    `kind` is golden_angle, uniform_spokes or spiral_arms.
+    `kind` is golden_angle, uniform_spokes or spiral_arms. `spokes_3d` takes a `shape` that ends in (D, H, W), and gives
+    (shots, samples, 3).
     """
-    if canonical(kind) not in TRAJECTORIES:
-        raise ReconError(f"unknown trajectory {kind!r}; {suggest(kind, TRAJECTORIES)}")
+    if canonical(kind) not in OFF_GRID:
+        raise ReconError(f"unknown trajectory {kind!r}; {suggest(kind, OFF_GRID)}")
     masking = _checked(kind, shape, acceleration, centre_fraction)
-    trajectory = np.moveaxis(masking.draw_trajectory(_seed(seed), (shape[-2], shape[-1]), frames or 1), 0, -1)
+    if masking.is_volumetric and (len(shape) < 3 or frames):
+        raise ReconError(f"{kind} needs a shape (D, H, W), and takes no frames")
+    space = tuple(shape[-3 if masking.is_volumetric else -2 :])
+    trajectory = np.moveaxis(masking.draw_trajectory(_seed(seed), space, frames or 1), 0, -1)
     return np.ascontiguousarray(trajectory if frames else trajectory[0])
 
 
@@ -240,7 +252,7 @@ def _seed(seed: int | str) -> int | list[int]:
 
 
 def _checked(kind: str, shape: Sequence[int], acceleration: float, centre_fraction: float | None) -> Masking:
-    least = LEAST_OFF_GRID if canonical(kind) in TRAJECTORIES else 1
+    least = LEAST_OFF_GRID if canonical(kind) in OFF_GRID else 1
     if len(shape) < 2 or acceleration < least:
         raise ReconError(
             f"a mask needs a shape (H, W) and an acceleration of {least} or more, not {shape} and {acceleration}"

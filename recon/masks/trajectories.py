@@ -1,6 +1,6 @@
 """Spokes and spirals, as sampling patterns for data that is fully sampled on a grid.
 
-Each function returns [frame, shot, sample] points as complex numbers in the unit disc. Their readouts are oversampled
+Each 2-D function returns [frame, shot, sample] points as complex numbers in the unit disc. Readouts are oversampled
 twice. Each frame goes on where the last has stopped, so that neighbouring frames fill each other's gaps.
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import RandomState
 
 GOLDEN_SHARE = (5**0.5 - 1) / 2
+GOLDEN_MEANS = (0.46557123187676797, 0.6823278038280193)
 FEWEST_SHOTS = 3
 Trajectory = Callable[[RandomState, tuple[int, int], float, float, int], np.ndarray]
 
@@ -60,3 +61,16 @@ def spiral_arms(
 
 
 TRAJECTORIES: dict[str, Trajectory] = {each.__name__: each for each in (golden_angle, uniform_spokes, spiral_arms)}
+SPOKES_3D = "spokes_3d"
+
+
+def spokes_3d(rng: RandomState, shape: tuple[int, ...], acceleration: float) -> np.ndarray:
+    """[3, shot, sample] points in the unit ball, under the two golden means (Chan et al., Magn Reson Med 61:354, 2009).
+
+    The spokes are as many as the lines of a Cartesian scan of that acceleration, along the longest side.
+    """
+    side = max(shape)
+    numbers = np.arange(max(round(np.prod(shape) / side / acceleration), FEWEST_SHOTS))
+    height, turn = (rng.uniform(size=(2, 1)) + np.outer(GOLDEN_MEANS, numbers)) % 1
+    around = np.sqrt(1 - height**2) * np.exp(2j * np.pi * turn)
+    return np.stack([height, around.real, around.imag])[..., None] * np.arange(-side, side) / side

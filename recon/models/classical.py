@@ -5,14 +5,15 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from recon import stages
 from recon.coils.espirit_maps import espirit
 from recon.models.base import require_positive
-from recon.physics import Measurement, fftc
-from recon.physics.measurement import is_complete
+from recon.physics import Measurement, fftc, rss
+from recon.physics.measurement import is_complete, maps_of
+from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Needs
 
 GRID = 96  # The maps of a larger image are interpolated from so many points a side.
+SLAB_GRID = 32
 
 
 class Classical(nn.Module):
@@ -37,7 +38,9 @@ class Classical(nn.Module):
     def forward(self, y: Measurement) -> Estimate:
         if is_complete(y):
             return Estimate((y.coil_images,), kspace=y.kspace, maps=y.maps)
-        y = stages.maps(y, partial(espirit, sets=self.sets, soft=True, grid=GRID))
+        y = espirit_maps(y, partial(espirit, sets=self.sets, soft=True, grid=SLAB_GRID if y.is_slab else GRID))
+        if y.encoding.couples_planes:  # The coil images of a whole volume would take much memory, and add only noise.
+            return Estimate((self.solve(y) * rss(maps_of(y), 2),), maps=y.maps)
         coil_images = self.with_samples(y, y.expand(self.solve(y)))
         return Estimate((coil_images,), kspace=fftc(coil_images), maps=y.maps)
 

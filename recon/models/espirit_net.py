@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recon import coils, stages
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels, to_complex
 from recon.models.blocks.filters import local_mean
@@ -24,6 +23,7 @@ from recon.physics import Measurement, conjugate_gradient, fftc, rss
 from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import TIME
 from recon.physics.measurement import is_complete, maps_of
+from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Needs
 
 SETS = 2  # The second set of maps explains a body that folds over.
@@ -146,9 +146,9 @@ class EspiritNet(nn.Module):
 
     def unroll(self, y: Measurement, acquired: Tensor, bias_for: Callable[[Tensor], Tensor] | None = None) -> Unrolled:
         """`bias_for` takes the level of the misfit to a bias of the proposer."""
-        y = with_two_sets(stages.maps(y, coils.soft_espirit))
+        y = with_two_sets(espirit_maps(y))
         cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
-        x = proposal = _cg_sense(y, steps=2 * self.cg_steps)
+        x = proposal = cg_sense(y, steps=2 * self.cg_steps)
         memory = to_channels(x.real.new_zeros(len(x), *x.shape[2:], MEMORY), dim=-1)
         images = [x]
 
@@ -157,17 +157,26 @@ class EspiritNet(nn.Module):
                 with torch.no_grad():
                     y = y.with_maps(corrected_maps(y, x))
                     misfit = misfit_level(y.residual(y.expand(x)), acquired)
-                    context = context_of(y, misfit, acquired)
+                    context = context_of(strengths_of(y), misfit, acquired)
                 bias = bias_for(misfit) if bias_for else None
-            phase = nonzero(local_mean(x.detach()).sgn())  # Without its local phase, an image is nearly real.
-            moved = UPDATE_GAIN * (x - proposal)
-            inputs = torch.cat([to_channels(x * phase.conj(), moved * phase.conj(), dim=1), context, memory], 1)
-            outputs = self.proposer(inputs, self.proposer.gains_of(stage), bias).float()
-            update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
-            proposal = x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN
-            x = _fit(y, proposal, phase, freedom_of(freedom, x), cg_steps)
+            proposal, phase, freedom, memory = self.propose(stage, x, proposal, torch.cat([context, memory], 1), bias)
+            x = fit(y, proposal, phase, freedom_of(freedom, x), cg_steps)
             images.append(x)
         return Unrolled(y, images, proposal, freedom, features=torch.cat([context[:, SETS:], memory], 1))
+
+    def propose(
+        self, stage: int, x: Tensor, proposal: Tensor, known: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """From the last image and proposal to the next proposal, its local phase, and the freedom and the memory.
+
+        `known` is the context and the memory, which like the last two results are channels.
+        """
+        phase = nonzero(local_mean(x.detach()).sgn())  # Without its local phase, an image is nearly real.
+        moved = UPDATE_GAIN * (x - proposal)
+        inputs = torch.cat([to_channels(x * phase.conj(), moved * phase.conj(), dim=1), known], 1)
+        outputs = self.proposer(inputs, self.proposer.gains_of(stage), bias).float()
+        update, freedom, memory = outputs.split([2 * SETS, 2 * SETS, MEMORY], 1)
+        return x + to_complex(update, x, dim=1) * phase / UPDATE_GAIN, phase, freedom, memory
 
     def with_noise_floor(self, coil_images: Tensor, noise: Tensor, missing: Tensor, features: Tensor) -> Tensor:
         """The RSS image, with the floor that the missing samples would give it.
@@ -193,7 +202,7 @@ def with_two_sets(y: Measurement) -> Measurement:
     return y.with_maps(F.pad(maps, (0, 0) * 4 + (0, SETS - maps.shape[1])))
 
 
-def _cg_sense(y: Measurement, steps: int) -> Tensor:
+def cg_sense(y: Measurement, steps: int) -> Tensor:
     return conjugate_gradient(lambda x: y.normal(x) + START_RIDGE * x, y.adjoint(y.kspace), steps)
 
 
@@ -202,13 +211,13 @@ def misfit_level(residual: Tensor, acquired: Tensor) -> Tensor:
     return local_mean(rss(residual)[:, None]) / acquired.sqrt()
 
 
-def context_of(y: Measurement, noise: Tensor, acquired: Tensor) -> Tensor:
-    return to_channels(strengths_of(y), (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
+def context_of(strengths: Tensor, noise: Tensor, acquired: Tensor) -> Tensor:
+    return to_channels(strengths, (NOISE_GAIN * noise).log1p(), acquired.expand_as(noise), dim=1)
 
 
 def strengths_of(y: Measurement) -> Tensor:
     """Of each set of maps, in each frame."""
-    return rss(maps_of(y), 2).expand(-1, -1, y.kspace.shape[2], -1, -1)
+    return rss(maps_of(y), 2).expand(-1, -1, y.frames, -1, -1)
 
 
 def _gaussians(size: int, like: Tensor) -> Tensor:
@@ -253,7 +262,7 @@ def freedom_of(channels: Tensor, x: Tensor) -> Tensor:
     return (2 * pairs + 1).sigmoid()
 
 
-def _fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) -> Tensor:
+def fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) -> Tensor:
     """z + W u for the u that minimises ‖A(z + W u) − y‖² + STIFFNESS (1 − W²) u².
 
     W scales the parts of u along and across `phase` by `freedom`, which also preconditions the solve.

@@ -3,6 +3,8 @@
 What it adds starts without effect, so that training can go on from the weights of an `espirit_net`.
 """
 
+from functools import partial, reduce
+
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +24,7 @@ from recon.models.espirit_net import (
     with_acquired,
 )
 from recon.physics import Measurement, fftc, rss
-from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
+from recon.physics.encoding.fourier import PHASE, PLANE, READOUT, SPACE
 from recon.physics.measurement import is_complete, maps_of
 from recon.physics.padding import with_padding_acquired
 from recon.structures import Estimate, Needs
@@ -85,19 +87,25 @@ class EspiritNet2(EspiritNet):
             grain = grain_of(y, acquired)
             hints = hints_of(y, grain, acquired, band)
 
-        def bias_for(misfit: Tensor) -> Tensor:
-            return self.hints(torch.cat([hints, to_channels(on_log_scale(misfit))], 1))
-
-        unrolled = self.unroll(y, acquired, bias_for)
-        features = torch.cat([hints, unrolled.features], 1)
+        unrolled = self.unroll(y, acquired, bias_for=partial(self.bias_of, hints))
         coil_images, misfit = with_acquired(unrolled, acquired)
+        image, error = self.image_and_error(unrolled, coil_images, misfit, grain, hints, missing)
+        return Estimate((image,), kspace=fftc(coil_images), maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
+
+    def bias_of(self, hints: Tensor, misfit: Tensor) -> Tensor:
+        return self.hints(torch.cat([hints, to_channels(on_log_scale(misfit))], 1))
+
+    def image_and_error(
+        self, unrolled: Unrolled, coil_images: Tensor, misfit: Tensor, grain: Tensor, hints: Tensor, missing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        features = torch.cat([hints, unrolled.features], 1)
         # The image itself takes up about one coil's worth of the noise, which so is not in the misfit.
         share = 2 * (self.absorbed(features).float() - 1).sigmoid().reshape(misfit.shape)
-        absorbed = share * _typical(grain) / y.kspace.shape[1] ** 0.5
+        absorbed = share * _typical(grain) / coil_images.shape[1] ** 0.5
         noise = rss(torch.cat([misfit, absorbed], 1))[:, None]
         image = self.with_noise_floor(coil_images, noise, missing, unrolled.features)
-        error = missing.sqrt() * self.error(*evidence(unrolled, coil_images, noise, features)).reshape(image.shape)
-        return Estimate((image,), kspace=fftc(coil_images), maps=unrolled.y.maps, extras={ERROR: error[:, 0]})
+        error = self.error(*evidence(unrolled, coil_images, noise, features)).reshape(image.shape)
+        return image, missing.sqrt() * error
 
 
 def fully_sampled(y: Measurement) -> Estimate | None:
@@ -130,13 +138,14 @@ def _typical(grain: Tensor) -> Tensor:
 
 def hints_of(y: Measurement, grain: Tensor, acquired: Tensor, band: Tensor) -> Tensor:
     """What the image does not show of its scan, as channels."""
-    rows, columns = (torch.arange(size, device=grain.device) - size // 2 for size in y.image_shape)
-    squared_radius = rows[:, None] ** 2 + columns**2
+    space = SPACE if y.encoding.couples_planes else PLANE
+    axes = (torch.arange(grain.shape[dim], device=grain.device) - grain.shape[dim] // 2 for dim in space)
+    squared_radius = reduce(lambda outer, axis: outer[..., None] + axis, (axis**2 for axis in axes))
     shares = []
     for width in BLOB_WIDTHS:
         blob = (-squared_radius / (2 * width**2)).clamp(min=-30).exp().expand_as(grain)
         seen = y.project(blob.to(y.kspace.dtype)).real
-        shares.append((blob * seen).sum(PLANE, keepdim=True) / blob.square().sum(PLANE, keepdim=True))
+        shares.append((blob * seen).sum(space, keepdim=True) / blob.square().sum(space, keepdim=True))
     coils = torch.full_like(band, 2 / y.kspace.shape[1] ** 0.5)
     values = on_log_scale(grain), on_log_scale(_typical(grain)), acquired.log() + 1, coils, 2 - 2 * band
     return to_channels(*(x.expand_as(grain) for x in (*values, *(4 * share - 2 for share in shares))))

@@ -1,11 +1,13 @@
 """The architectures of the checkpoints that ship, which lie beside this file under the same names."""
 
+from dataclasses import replace
 from functools import partial
 
 from recon.models.base import MODELS
 from recon.models.espirit_net import EspiritNet
 from recon.models.espirit_net_2 import EspiritNet2
 from recon.models.series_net import SeriesNet
+from recon.models.volume_pass import reconstruct_volume
 from recon.physics import Measurement
 from recon.physics.encoding.fourier import TIME
 from recon.structures import Estimate
@@ -30,21 +32,22 @@ def weights_for(name: str, model_name: str) -> str:
 
 @MODELS.register(NEWEST)
 class Pretrained(EspiritNet2):
-    """The network for single slices, which hands frames and echoes on to the one for series."""
+    """The network for single slices, which also takes volumes, and hands frames and echoes on to the one for series."""
 
-    needs = SeriesNet.needs
+    needs = replace(SeriesNet.needs, depth="optional")
 
     def __init__(self, stages: int = 7, channels: int = 24, cg_steps: int = 5) -> None:
         super().__init__(stages, channels, cg_steps)
         self.series = SeriesNet(stages, channels, cg_steps)
 
     def forward(self, y: Measurement) -> Estimate:
+        if y.is_slab:
+            return reconstruct_volume(self, y)
         return self.series(y) if _frames_help_each_other(y) else super().forward(y)
 
 
 def _frames_help_each_other(y: Measurement) -> bool:
     """A few that all have the same lines do not."""
-    frames = y.kspace.shape[TIME]
-    if frames == 1:
+    if y.frames == 1:
         return False
-    return frames >= FEWEST_ALIKE or y.encoding.has_shots or bool(y.mask.diff(dim=TIME).any())
+    return y.frames >= FEWEST_ALIKE or y.encoding.has_shots or bool(y.mask.diff(dim=TIME).any())

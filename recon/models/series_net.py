@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from recon import coils, stages
+from recon.errors import ReconError
 from recon.models.base import MODELS, require_positive
 from recon.models.blocks.channels import to_channels
 from recon.models.blocks.error_net import ErrorNet, on_log_scale
@@ -35,6 +36,7 @@ from recon.models.espirit_net import (
     context_of,
     corrected_maps,
     misfit_level,
+    strengths_of,
     with_acquired,
     with_two_sets,
 )
@@ -97,6 +99,8 @@ class SeriesNet(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, y: Measurement) -> Estimate:
+        if y.is_slab:
+            raise ReconError("this model is for frames and echoes, and not for the planes of a volume; take pretrained")
         y, band = with_padding_acquired(y)
         if estimate := fully_sampled(y):
             return estimate
@@ -125,7 +129,7 @@ class SeriesNet(nn.Module):
                 with torch.no_grad():
                     y = y.with_maps(corrected_maps(y, x, are_shared=True))
                     misfit = misfit_level(y.residual(y.expand(x)), acquired)
-                    context = context_of(y, misfit, acquired)
+                    context = context_of(strengths_of(y), misfit, acquired)
                     known = torch.cat([hints, to_channels(on_log_scale(misfit))], 1)
             phase = carrier(x.detach())
             parts = to_parts(x, phase)

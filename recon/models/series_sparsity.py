@@ -13,9 +13,9 @@ from recon.models.base import MODELS, require_positive
 from recon.models.blocks.filters import local_mean
 from recon.models.classical import Classical
 from recon.physics import Measurement, conjugate_gradient
-from recon.physics.algebra import image_scale, nonzero
+from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import TIME
-from recon.physics.measurement import gridded, is_complete
+from recon.physics.measurement import brightness, is_complete
 from recon.priors.solver import Prox
 from recon.structures import Estimate
 
@@ -42,7 +42,7 @@ class SeriesMethod(Classical):
         return coil_images - y.acquired_share * y.residual(coil_images)
 
     def minimise(self, y: Measurement, prox: Prox, start: Tensor | None = None) -> Tensor:
-        noise = y.noise_level / nonzero(image_scale(gridded(y)))
+        noise = y.noise_level / nonzero(brightness(y))
         weight = self.weight * (1 + noise / TYPICAL_NOISE)
         return priors.fista(y, prox, weight, self.steps, start=_still_image(y) if start is None else start)
 

@@ -4,7 +4,7 @@ from torch import nn
 
 from recon.models.base import MODELS
 from recon.physics import Measurement
-from recon.physics.measurement import gridded
+from recon.physics.measurement import coil_images_of, gridded
 from recon.structures import Estimate, Needs
 
 
@@ -15,4 +15,6 @@ class ZeroFilled(nn.Module):
     needs = Needs(input="kspace", frame_by_frame=True)
 
     def forward(self, y: Measurement) -> Estimate:
+        if y.encoding.couples_planes:  # This spares two copies of a whole volume's coil images.
+            return Estimate((coil_images_of(y),))
         return Estimate((y.coil_images,), kspace=gridded(y))

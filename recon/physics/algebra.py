@@ -1,7 +1,7 @@
 """Norms, scales and solvers for batches of images and k-space."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from recon.physics import numerics
 from recon.physics.cropping import Window, cut
 from recon.physics.encoding.fourier import ifftc
-from recon.physics.tiling import split
+from recon.physics.tiling import is_large, split
 
 
 def nonzero(x: Tensor) -> Tensor:
@@ -28,7 +28,9 @@ def rss(x: Tensor, dim: int = 1) -> Tensor:
     Its gradient at zero is zero, where that of a plain square root is NaN.
     """
     # This is several times faster than linalg.vector_norm, which takes the modulus of every entry.
-    if x.is_complex():
+    if is_large(x) and x.shape[dim] > 1:
+        power = reduce(torch.add, (rss(each, dim).square() for each in x.split(1, dim)))
+    elif x.is_complex():
         parts = torch.view_as_real(x.resolve_conj()).square().sum(dim % x.ndim)
         power = parts[..., 0] + parts[..., 1]
     else:
@@ -46,10 +48,15 @@ def image_scale(kspace: Tensor) -> Tensor:
 
     It ignores the empty part of the field of view, the matrix size and the number of coils.
     """
-    parts = torch.view_as_real(kspace).flatten(1)
+    return brightness_of_images(kspace, to_images=partial(torch.fft.ifft2, norm="ortho"))
+
+
+def brightness_of_images(x: Tensor, to_images: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+    """The same of coil images, or of what a linear function takes to those."""
+    parts = torch.view_as_real(x).flatten(1)
     peak = parts.amax(1).maximum(-parts.amin(1))
-    factor = per_sample(nonzero(peak).reciprocal(), kspace)  # This keeps the fourth powers within float32.
-    images = (torch.fft.ifft2(some_coils * factor, norm="ortho") for some_coils in split(kspace, 1))
+    factor = per_sample(nonzero(peak).reciprocal(), x)  # This keeps the fourth powers within float32.
+    images = (to_images(some_coils * factor) for some_coils in split(x, 1))
     energy = reduce(torch.add, (rss(each).flatten(1).square() for each in images))
     return peak * (energy.square().sum(1) / nonzero(energy.sum(1))).sqrt()
 

@@ -1,8 +1,9 @@
 """A scan's samples with the operators of its forward model, and the functions that work on them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -11,13 +12,13 @@ from torch.utils import _pytree as pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from recon.errors import ReconError, first_line
-from recon.physics.algebra import per_sample
+from recon.physics.algebra import brightness_of_images, image_scale, per_sample
 from recon.physics.cropping import Window, cut
 from recon.physics.encoding.base import Encoding, mapped
 from recon.physics.encoding.cartesian import CARTESIAN
 from recon.physics.encoding.fourier import READOUT
 from recon.physics.noise import Draws, noise_level
-from recon.physics.tiling import is_tuned_for, split
+from recon.physics.tiling import is_large, is_tuned_for, split
 
 Value = TypeVar("Value")
 HOLD_TENSORS = ("kspace", "mask", "calibration", "maps", "scale", "encoding", "padding", "echo_times")
@@ -53,6 +54,7 @@ class Measurement:
     - `maps`: [batch, set, coil, time, readout, phase], of unit norm over the coils. Time may be 1.
     - `window`: the rows and columns of the image that will be kept, as two slices. None keeps all.
     - `neighbours`: the time axis holds adjacent slices or frames, of which only the middle one will be kept.
+    - `is_slab`: the time axis holds the neighbouring planes of a volume, which are all kept.
     - `scale`: [batch], what the k-space was divided by. It is zero for an empty slice.
     - `maps_are_estimated`: the maps come from the data itself, so their phase has no meaning of its own.
     - `encoding`: what takes coil images to samples: the centred FFT, unless it is another `recon.physics.Encoding`.
@@ -81,6 +83,7 @@ class Measurement:
     padding: Tensor | None = None
     seeds: tuple[int, ...] = ()
     echo_times: Tensor | None = None
+    is_slab: bool = False
 
     def __post_init__(self) -> None:
         _check_axes("kspace", self.kspace, 3 + getattr(self.encoding, "dimensions", 2))
@@ -130,6 +133,11 @@ class Measurement:
     def image_shape(self) -> tuple[int, ...]:
         """The (readout, phase) size of an image."""
         return self.encoding.image_shape(self.kspace)
+
+    @property
+    def frames(self) -> int:
+        """The length of an image's time axis. Under a 3-D trajectory, that of `kspace` is 1."""
+        return self.encoding.frames(self.kspace)
 
     @property
     def non_cartesian(self) -> Encoding | None:
@@ -216,7 +224,8 @@ class Measurement:
 
     @_once
     def _conjugate_maps(self) -> Tensor:
-        return maps_of(self).conj().resolve_conj()
+        maps = maps_of(self).conj()
+        return maps if is_large(maps) else maps.resolve_conj()
 
     @_once
     def _adjoint(self) -> Tensor:
@@ -283,9 +292,38 @@ def in_frames(y: Measurement, take: Callable[[Tensor], Tensor]) -> Measurement:
     return derived(y, kspace=take(y.kspace), encoding=mapped(in_time, y.encoding), **changes)
 
 
+def single_frames(y: Measurement) -> list[Measurement]:
+    return [in_frames(y, partial(torch.narrow, dim=-3, start=frame, length=1)) for frame in range(y.frames)]
+
+
 def gridded(y: Measurement) -> Tensor:
     """The k-space of the zero-filled coil images, which is on the image's grid whatever the encoding."""
     return y.kspace if y.encoding.is_fft else y.fft(y._coil_images)
+
+
+def brightness(y: Measurement) -> Tensor:
+    """[batch]: the `image_scale` of the zero-filled image."""
+    return image_scale(y.kspace) if y.encoding.is_fft else brightness_of_images(y._coil_images)
+
+
+def scaled(y: Measurement, factor: Tensor, **changes: Any) -> Measurement:
+    """With its data times a factor. Coil images that took a NUFFT are not made again."""
+    if "_coil_images_value" in vars(y) and not y.encoding.is_fft:
+        changes["_coil_images_value"] = y._coil_images * factor
+    calibration = None if y.calibration is None else y.calibration * factor
+    return derived(y, kspace=y.kspace * factor, calibration=calibration, **changes)
+
+
+def coil_images_of(y: Measurement) -> Tensor:
+    """`y.coil_images` without a copy, for a caller that leaves them as they are."""
+    return y._coil_images
+
+
+def residuals(y: Measurement, x: Tensor) -> Iterator[Tensor]:
+    """`y.residual(y.expand(x))`, a few coils at a time."""
+    maps = split(maps_of(y), 2, y.encoding.memory)
+    for own, acquired in zip(maps, y._coil_images.split([each.shape[2] for each in maps], 1), strict=True):
+        yield y.project(_expand(own, x)) - acquired
 
 
 def cascade_step(coil_images: Tensor, y: Measurement, rate: Tensor, update: Tensor) -> Tensor:

@@ -9,12 +9,17 @@ from torch.nn import functional as F
 
 TILE_BYTES = 2**20
 MIN_BAND_ROWS = 8  # No convolution may reach further than this.
+LARGE = 2**24  # A tensor with more entries, such as the coil images of a volume, is not copied for the sake of speed.
 Bands = Sequence[Tensor]  # [N, C, H, W] images, cut into runs of rows
 
 
 def is_tuned_for(x: Tensor) -> bool:
     """Whether to take the ways that are tuned for a CPU. Other devices and the compiler prefer few large operations."""
     return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def is_large(x: Tensor) -> bool:
+    return is_tuned_for(x) and x.numel() > LARGE
 
 
 def split(x: Tensor, dim: int, growth: float = 1, least: int = 1) -> Sequence[Tensor]:

@@ -22,23 +22,23 @@ def _low_and_high(x: Tensor, step: int, dim: int) -> tuple[Tensor, Tensor]:
     return x + shifted, x - shifted
 
 
-def shrink_wavelets(x: Tensor, threshold: Tensor, levels: int = LEVELS) -> Tensor:
-    """Soft thresholding of orthonormal Haar coefficients, averaged over every shift of the image.
+def shrink_wavelets(x: Tensor, threshold: Tensor, levels: int = LEVELS, dims: tuple[int, ...] = PLANE) -> Tensor:
+    """Soft thresholding of orthonormal Haar coefficients along the axes `dims`, averaged over every shift of the image.
 
     That is the undecimated transform. It leaves no blocks, and takes any size.
     """
-    return _shrink_from(x, threshold, step=1, levels=levels)
+    return _shrink_from(x, threshold, dims, step=1, levels=levels)
 
 
-def _shrink_from(x: Tensor, threshold: Tensor, step: int, levels: int) -> Tensor:
+def _shrink_from(x: Tensor, threshold: Tensor, dims: tuple[int, ...], step: int, levels: int) -> Tensor:
     if not levels:
         return x
     bands = [x]
-    for dim in PLANE:
+    for dim in dims:
         bands = [half for band in bands for half in _low_and_high(band, step, dim)]
-    limit = 2 * threshold  # The sums above are twice the orthonormal coefficients.
+    limit = 2 ** (len(dims) / 2) * threshold  # Each axis has left its sums √2 times the orthonormal coefficients.
     bands[1:] = [soft_threshold(band, limit) for band in bands[1:]]
-    bands[0] = _shrink_from(bands[0], limit, 2 * step, levels - 1)
-    for dim in reversed(PLANE):
+    bands[0] = _shrink_from(bands[0], limit, dims, 2 * step, levels - 1)
+    for dim in reversed(dims):
         bands = [low + high + (low - high).roll(step, dim) for low, high in zip(bands[::2], bands[1::2], strict=True)]
-    return bands[0] / 16  # Each of the four passes, there and back along both axes, doubled it.
+    return bands[0] / 4 ** len(dims)  # Each pass, there and back along each axis, doubled it.

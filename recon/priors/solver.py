@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 
 from recon.physics import Measurement
-from recon.physics.algebra import image_scale, per_sample
-from recon.physics.measurement import gridded
+from recon.physics.algebra import per_sample
+from recon.physics.measurement import brightness
 
 Prox = Callable[[Tensor, Tensor], Tensor]
 
@@ -19,7 +19,7 @@ def fista(y: Measurement, prox: Prox, weight: float | Tensor, steps: int, start:
     """
     norm = y.encoding.norm()
     step = 1 / (norm.amax(2, keepdim=True) if isinstance(norm, Tensor) else norm)  # A prior may link the frames.
-    strength = step * per_sample(weight * image_scale(gridded(y)), y.kspace)
+    strength = step * per_sample(weight * brightness(y), y.kspace)
     x = v = y.adjoint(y.kspace) if start is None else start
     t = 1.0
     for _ in range(steps):

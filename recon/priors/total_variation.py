@@ -11,19 +11,19 @@ MOST_GAP = 2  # A series is a cycle if its ends differ by at most so many of its
 
 
 class TotalVariation:
-    """The proximal operator of `space` × the isotropic variation in the plane + `time` × Σ |xₜ₊₁ − xₜ|.
+    """The proximal operator of `space` × the isotropic variation along `dims` + `time` × Σ |xₜ₊₁ − xₜ|.
 
     It takes a few `steps` that go on from those of the last call, so make a new one for each solve. The last frame is
     linked to the first where the two are alike: in a cine, but not after a contrast agent.
     """
 
-    def __init__(self, space: float = 1, time: float = 0, steps: int = 4) -> None:
-        self.terms = [(weight, dims) for weight, dims in ((space, PLANE), (time, (TIME,))) if weight]
+    def __init__(self, space: float = 1, time: float = 0, steps: int = 4, dims: tuple[int, ...] = PLANE) -> None:
+        self.terms = [(weight, axes) for weight, axes in ((space, dims), (time, (TIME,))) if weight]
         self.steps = steps
         self.duals: dict[int, Tensor] = {}
 
     def __call__(self, x: Tensor, strength: Tensor) -> Tensor:
-        limits = [strength * weight * (_links(x) if TIME in dims else 1) for weight, dims in self.terms]
+        limits = [strength * weight * (_links(x) if dims == (TIME,) else 1) for weight, dims in self.terms]
         duals = self.duals = self.duals or {dim: torch.zeros_like(x) for _, dims in self.terms for dim in dims}
         rate = 1 / (2 * len(duals) + 1)  # The steps converge below 1 / (2 axes).
         for _ in range(self.steps):

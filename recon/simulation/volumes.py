@@ -8,6 +8,7 @@ from numpy.random import default_rng
 
 from recon.physics import fftc
 from recon.runtime.digests import derive_seed
+from recon.simulation.coil_rings import ring_maps
 from recon.simulation.phantom import Canvas, chest, head
 from recon.simulation.receiver import LoopArray, complex_noise, loop_fields, phasor
 from recon.simulation.scanner import scanner_volume
@@ -51,16 +52,24 @@ def image_phase(canvas: Canvas) -> np.ndarray:
 
 
 def acquire(
-    magnitude: np.ndarray, seed: int, z: float, coils: int, oversampling: int = 1, noise: float | None = None
+    magnitude: np.ndarray,
+    seed: int,
+    z: float,
+    coils: int,
+    oversampling: int = 1,
+    noise: float | None = None,
+    is_3d: bool = False,
 ) -> Slice:
     """Fully sampled k-space of slice `z` (−1 to 1), and its RSS target. `magnitude` may start with a time axis.
 
-    Slices with one seed share their coils, phase and noise level. `oversampling` lengthens the readout.
+    Slices with one seed share their coils, phase and noise level. `oversampling` lengthens the readout. The coils of a
+    scan that `is_3d` change from slice to slice.
     """
     rng = default_rng(seed)
     canvas = Canvas.whole(rng, magnitude.shape, z)
     rows = magnitude.shape[-2]
-    images = coil_maps(canvas, coils)[:, None] * (magnitude * phasor(image_phase(canvas)))
+    maps = ring_maps(canvas, coils) if is_3d else coil_maps(canvas, coils)
+    images = maps[:, None] * (magnitude * phasor(image_phase(canvas)))
     extra_rows = rows * (oversampling - 1)
     top = extra_rows // 2
     images = np.pad(images, ((0, 0), (0, 0), (top, extra_rows - top), (0, 0))).astype(np.complex64)
@@ -91,7 +100,7 @@ def _read(kind: str, name: str, shape: tuple[int, ...], index: int) -> Slice:
     if kind == "varied":
         return varied_slice(derive_seed(name, index), z, coils, rows, columns)
     magnitudes, _ = _painted(kind, name, shape, index)
-    return acquire(magnitudes, derive_seed(name), z, coils)
+    return acquire(magnitudes, derive_seed(name), z, coils, is_3d=kind == "volume")
 
 
 def _tissues(kind: str, name: str, shape: tuple[int, ...], index: int) -> np.ndarray:
@@ -102,7 +111,7 @@ def _volume(kind: str, name: str, shape: tuple[int, ...]) -> Volume:
     return Volume(
         shape=shape,
         origin=Origin(name=name, path=None),
-        header=Header(crop=(shape[-2], shape[-1])),
+        header=Header(crop=(shape[-2], shape[-1]), is_3d=kind == "volume"),
         reader=Reader(
             slice=partial(_read, kind, name, shape),
             tissues=None if kind == "varied" else partial(_tissues, kind, name, shape),

@@ -31,6 +31,7 @@ def acquire(sample: Sample, with_kspace: bool, calibrates_on_held_out: bool) -> 
         maps=None if sample.maps is None else coils.normalise(centre_crop(sample.maps, sample.grid)),
         window=overlap(centre(full, sample.crop), centre(full, sample.grid)),
         neighbours=sample.neighbours,
+        is_slab=sample.is_slab,
         padding=sample.padding,
         seeds=sample.seeds,
         echo_times=sample.echo_times,

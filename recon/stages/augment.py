@@ -80,7 +80,10 @@ class Augmentation:
             warp = torch.tensor(self._warp(rng, chance, sample.kspace.shape[-2:]), dtype=torch.float32)
             sample = replace(sample, warp=warp[None])
         if self.noise:
-            draws = torch.from_numpy(rng.standard_normal((*sample.kspace.shape[:3], *sample.grid, 2), np.float32))
+            frames = sample.encoding.frames(sample.kspace)
+            draws = torch.from_numpy(
+                rng.standard_normal((*sample.kspace.shape[:2], frames, *sample.grid, 2), np.float32)
+            )
             sample = replace(sample, noise=torch.view_as_complex(draws * rng.uniform(0, self.noise / 2**0.5)))
         return sample
 

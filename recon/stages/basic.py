@@ -1,20 +1,23 @@
 """The stages that are public. Each works on a batch, on its device."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from recon import coils
+from recon.coils.planes import maps_by_plane
 from recon.errors import ReconError, suggest
 from recon.physics import Measurement
-from recon.physics.algebra import image_scale, nonzero, per_sample
+from recon.physics.algebra import nonzero, per_sample
 from recon.physics.cropping import Rows, centre, crop_kspace, overlap, take_rows
 from recon.physics.encoding.base import Encoding
-from recon.physics.encoding.fourier import PHASE
+from recon.physics.encoding.fourier import DEPTH, PHASE
 from recon.physics.encoding.non_cartesian import Trajectory
-from recon.physics.measurement import calibration_of, derived, gridded
+from recon.physics.measurement import brightness, calibration_of, derived, gridded, scaled, single_frames
+from recon.physics.tiling import join
 
 
 def crop(kspace: Tensor, size: Sequence[int]) -> Tensor:
@@ -52,7 +55,11 @@ def acquired(samples: Tensor, pattern: Tensor, encoding: Encoding) -> Measuremen
 
 def calibrated(y: Measurement, region: Tensor) -> Measurement:
     """The measurement with calibration data from its own samples, unless it has some already."""
-    return y if y.calibration is not None else derived(y, calibration=y.encoding.calibration(gridded(y), region))
+    if y.calibration is not None:
+        return y
+    would_pool_planes = y.is_slab and y.encoding.has_shots and not y.encoding.couples_planes
+    parts = single_frames(y) if would_pool_planes else [y]
+    return derived(y, calibration=join((each.encoding.calibration(gridded(each), region) for each in parts), DEPTH))
 
 
 def mix_coils(y: Measurement, matrix: Tensor) -> Measurement:
@@ -67,16 +74,15 @@ def scale(y: Measurement, method: str = "image", quantile: float = 0.99) -> Meas
     The `method` is `image` (the brightness of the zero-filled image), `kspace` (this `quantile` of the moduli, as in
     DIRECT) or `none`.
     """
-    methods: dict[str, Callable[[Tensor], Tensor]] = {
-        "image": image_scale,
-        "kspace": lambda kspace: _quantile_of_moduli(kspace, quantile),
-        "none": lambda kspace: torch.ones(len(kspace), device=kspace.device),
+    methods: dict[str, Callable[[], Tensor]] = {
+        "image": lambda: brightness(y),
+        "kspace": lambda: _quantile_of_moduli(gridded(y), quantile),
+        "none": lambda: torch.ones(len(y.kspace), device=y.kspace.device),
     }
     if method not in methods:
         raise ReconError(f"unknown scaling {method!r}; {suggest(method, methods)}")
-    divisor = methods[method](gridded(y))
-    factor = per_sample(nonzero(divisor).reciprocal(), y.kspace)
-    return _with_each_kspace(y, lambda kspace: kspace * factor, scale=y.unscale(divisor))
+    divisor = methods[method]()
+    return scaled(y, per_sample(nonzero(divisor).reciprocal(), y.kspace), scale=y.unscale(divisor))
 
 
 def rows(y: Measurement, kept: Rows) -> Measurement:
@@ -105,6 +111,11 @@ def maps(y: Measurement, estimator: Callable[[Tensor], Tensor] = coils.calibrati
         return y
     y = calibrated(y, y.mask) if y.encoding.has_shots else y
     return derived(y, maps=estimator(calibration_of(y)), maps_are_estimated=True)
+
+
+def espirit_maps(y: Measurement, estimator: Callable[[Tensor], Tensor] = coils.soft_espirit) -> Measurement:
+    """`maps`, for an `estimator` that pools the frames. The planes of a slab each get their own."""
+    return maps(y, partial(maps_by_plane, estimator, shape=y.image_shape) if y.is_slab else estimator)
 
 
 def _with_each_kspace(y: Measurement, function: Callable[[Tensor], Tensor], **changes: Any) -> Measurement:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from recon import coils
 from recon.physics import Measurement, conjugate_gradient, fftc, ifftc
 from recon.physics.algebra import nonzero, per_sample
 from recon.physics.measurement import calibration_of, derived
+from recon.stages.basic import espirit_maps
 
 REACH = 8  # So many lines on each side of the peak are filled.
 MOST_ACCELERATION = 4.5  # Beyond this, or without more coils than that, SENSE would make the centre up.
@@ -29,7 +29,7 @@ def with_filled_centre(y: Measurement) -> Measurement:
     if not can_be_filled.any():
         return y
 
-    sense = y if y.maps is not None else y.with_maps(coils.soft_espirit(calibration_of(y)))
+    sense = espirit_maps(y)
     prior = _prior(sense)
     x = prior * conjugate_gradient(
         lambda u: prior * sense.normal(prior * u) + RIDGE * u, prior * sense.adjoint(y.kspace), STEPS

@@ -10,12 +10,15 @@ from recon import coils, stages
 from recon.coils.calibration import series_calibration
 from recon.coils.nlinv import estimated_calibration
 from recon.errors import ReconError
-from recon.physics.algebra import image_scale, nonzero, per_sample
+from recon.physics import Measurement
+from recon.physics.algebra import nonzero, per_sample
 from recon.physics.cropping import crop_kspace, take_rows
-from recon.physics.measurement import derived, gridded
+from recon.physics.encoding.fourier import DEPTH
+from recon.physics.measurement import brightness, derived, single_frames
+from recon.physics.tiling import join
 from recon.stages import shortcuts
 from recon.stages.acquisition import acquire
-from recon.stages.basic import calibrated
+from recon.stages.basic import calibrated, espirit_maps
 from recon.stages.centre import with_filled_centre
 from recon.stages.targets import as_seen, moved
 from recon.structures import Example, Needs, Pipeline, Sample
@@ -25,17 +28,28 @@ def make_example(sample: Sample, pipeline: Pipeline, needs: Needs, with_kspace: 
     """All of it runs batched on the sample's device. `with_kspace` keeps the full k-space, for a loss."""
     # Maps that a network refines are nearly the calibration data itself, and would give held-out samples away.
     example = acquire(sample, with_kspace, calibrates_on_held_out=bool(pipeline.espirit) or not needs.refines_maps)
+    _check_depth(example.y, pipeline, needs)
     example = _compressed(example, pipeline)
     example = _scaled(example, pipeline, sample.noise)
     example = shortcuts.with_fewer_coils(example, sample, pipeline, needs)
     example = _with_estimated_calibration(example, sample)
     example = _with_series_calibration(example, sample, needs)
+    example = shortcuts.with_maps_of_volume(example, needs)
     example = _with_espirit_maps(example, sample, pipeline, needs)  # They need the whole readout.
     example = _with_filled_centre(example, sample, needs)
     example = _on_fewer_rows(example, sample, pipeline, needs)
     example = _with_calibration_and_maps(example, sample, pipeline, needs)
     example = _without_held_out(example, sample)
     return replace(example, targets=as_seen(example.targets, example.y))
+
+
+def _check_depth(y: Measurement, pipeline: Pipeline, needs: Needs) -> None:
+    was_trained_so = pipeline.slab_planes == 1 and "slab_planes" in pipeline.inherited
+    if needs.depth == "required" and y.frames == 1 and not was_trained_so:
+        raise ReconError(
+            "the model's 3-D denoiser would see one plane of it; it needs several frames, slices or echoes, as "
+            "INPUT.JOINT and INPUT.SLAB_PLANES choose them, or else take a 2-D denoiser"
+        )
 
 
 def _compressed(example: Example, pipeline: Pipeline) -> Example:
@@ -62,7 +76,7 @@ def _scaled(example: Example, pipeline: Pipeline, noise: Tensor | None) -> Examp
     if known is not None:
         known = known * per_sample(nonzero(scale).reciprocal(), known)
     if noise is not None:
-        strength = per_sample(image_scale(gridded(y)), y.kspace)
+        strength = per_sample(brightness(y), y.kspace)
         noise = noise[:, : y.kspace.shape[1]]  # Compression may have left fewer coils.
         y = derived(y, kspace=y.kspace + y.encoding.sampled(noise) * y.mask * strength)
     if y.neighbours:  # An empty slice stays empty, whatever lies beside it.
@@ -99,13 +113,15 @@ def _with_estimated_calibration(example: Example, sample: Sample) -> Example:
     y = example.y
     if not sample.lacks_calibration or sample.pooled is not None:
         return example
-    return replace(example, y=derived(y, calibration=estimated_calibration(y.kspace, y.mask.bool())))
+    parts = single_frames(y) if y.is_slab else [y]
+    calibration = join((estimated_calibration(each.kspace, each.mask.bool()) for each in parts), DEPTH)
+    return replace(example, y=derived(y, calibration=calibration))
 
 
 def _with_series_calibration(example: Example, sample: Sample, needs: Needs) -> Example:
     y = example.y
     is_given = y.calibration is not None and not sample.lacks_calibration
-    if not needs.series or y.kspace.shape[2] == 1 or is_given or not y.encoding.is_fft:
+    if not needs.series or y.frames == 1 or y.is_slab or is_given or not y.encoding.is_fft:
         return example
     calibration = series_calibration(y.kspace, y.mask.bool(), sample.calibration_mask, pooled=y.calibration)
     return replace(example, y=derived(y, calibration=calibration))
@@ -116,7 +132,7 @@ def _with_espirit_maps(example: Example, sample: Sample, pipeline: Pipeline, nee
     if not is_wanted or shortcuts.lacks_nothing(example.y, pipeline, needs):
         return example
     estimator = partial(coils.espirit, sets=pipeline.espirit) if pipeline.espirit else coils.soft_espirit
-    return replace(example, y=stages.maps(calibrated(example.y, sample.calibration_mask), estimator))
+    return replace(example, y=espirit_maps(calibrated(example.y, sample.calibration_mask), estimator))
 
 
 def _with_filled_centre(example: Example, sample: Sample, needs: Needs) -> Example:

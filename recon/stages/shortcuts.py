@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,9 +12,11 @@ from recon import coils, stages
 from recon.physics import Measurement, ifftc, rss
 from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PHASE, READOUT
-from recon.physics.measurement import derived, is_complete
+from recon.physics.encoding.volumetric import NonCartesian3D
+from recon.physics.measurement import coil_images_of, derived, is_complete
 from recon.physics.noise import grid_radius, outer_covariance
 from recon.physics.padding import with_padding_acquired
+from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
 from recon.structures.names import ERROR, UNCERTAINTY
 
@@ -27,6 +30,7 @@ QUIET = 0.1  # which is at this quantile,
 ROUNDING = 1e-8  # beside this share of the image's mean power.
 OUTER_SHARE = 0.25  # The noise is estimated on this outermost share of the acquired samples.
 MODEL_ERROR = 0.1  # What no coil map explains acts like white noise of this share of the image.
+VOLUME_GRID = 32  # The maps of a volume's planes are interpolated from so many points a side.
 MARGIN = 8  # So many rows on each side of the output stay, for the networks to see.
 
 
@@ -155,6 +159,15 @@ def _whitening(y: Measurement, samples: Tensor, covariance: Tensor) -> Tensor:
     ridge = (covariance.diagonal().real.sum() + MODEL_ERROR**2 * image_power) / count
     matrix = coils.whitening_matrix(covariance + ridge * torch.eye(count).to(covariance))
     return matrix * norm / rss(coils.mix(samples, matrix).flatten(), 0)
+
+
+def with_maps_of_volume(example: Example, needs: Needs) -> Example:
+    """Under a 3-D trajectory nothing folds over, so one set will do. Its calibration data is the centre alone."""
+    y = example.y
+    if not needs.shortcuts or not isinstance(y.encoding, NonCartesian3D):
+        return example
+    y = derived(y, calibration=y.encoding.central_planes(coil_images_of(y)))
+    return replace(example, y=espirit_maps(y, partial(coils.espirit, soft=True, grid=VOLUME_GRID)))
 
 
 def with_fewer_rows(example: Example, pipeline: Pipeline, needs: Needs) -> Example:

@@ -16,7 +16,7 @@ def moved(targets: Mapping[str, Tensor], move: Callable[[Tensor], Tensor]) -> di
 
 def as_seen(targets: Mapping[str, Tensor], y: Measurement) -> dict[str, Tensor]:
     """From the labels of a Sample, on the grid of `y`, to those of an Example."""
-    frames = 1 if y.neighbours else y.kspace.shape[2]
+    frames = 1 if y.neighbours else y.frames
     kept = moved(targets, y.crop)
     seen = {name: x.long() if TASKS[name].labels_pixels else _classes_in_sight(x) for name, x in kept.items()}
     return {name: x.expand(-1, frames, *x.shape[2:]) for name, x in seen.items()}

@@ -65,6 +65,12 @@ class Geometry:
         matrix[:3] = np.column_stack([*common, self.origins[0]])
         return TO_RAS @ matrix
 
+    def across(self, axis: int) -> "Geometry":
+        """How a cut through the stack is turned, where it has one index along the slices, the rows or the columns."""
+        order = [axis, *(other for other in range(3) if other != axis)]
+        directions = None if self.directions is None else self.directions[:, order]
+        return replace(self, spacing=tuple(self.spacing[each] for each in order), directions=directions)
+
     def as_viewed(self, index: int, image: np.ndarray) -> tuple[np.ndarray, "Geometry"]:
         """A slice [..., rows, columns] turned the way that radiologists view it, with its own geometry."""
         if self.origins is None or self.directions is None:

@@ -19,6 +19,9 @@ class Needs:
     - `frame_by_frame`: it treats each frame on its own. Outside training it then gets one at a time, which bounds the
       memory, with calibration data from all of them.
     - `series`: it couples the frames. Its calibration data comes from all of them, and it gets echoes as frames.
+    - `depth`: whether it looks across the planes of a slab, which then lie on the time axis. If that is `optional`, it
+      gets slabs of 3-D scans outside training. If it is `required`, it gets those of any stack without frames, and
+      never one plane.
     - `window`: outside training it gets at most N frames at a time, which overlap. That bounds the memory. 0 is all.
     - `losses`: terms of its own with their weights, which join LOSS.NAMES wherever there is a target.
     - `own_objective`: training calls its `objective(example)` for a loss [batch], and neither `forward` nor LOSS.NAMES.
@@ -37,3 +40,4 @@ class Needs:
     shortcuts: bool = False
     series: bool = False
     window: int = 0
+    depth: Literal["none", "optional", "required"] = "none"

@@ -28,6 +28,7 @@ class Pipeline:
     scaling_quantile: float = DEFAULT["scaling_quantile"]
     remove_oversampling: bool = DEFAULT["remove_oversampling"]
     joint: str = DEFAULT["joint"]
+    slab_planes: int = DEFAULT["slab_planes"]
     precision: str = DEFAULT["precision"]
     windows: int = DEFAULT["windows"]
     overlap_frames: int = DEFAULT["overlap_frames"]

@@ -1,6 +1,8 @@
 """The images of a whole volume."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -30,3 +32,9 @@ class Reconstruction:
     @property
     def image(self) -> Tensor:
         return self.images["image"]
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Reconstruction":
+        """With a function applied to each tensor that starts with [slice, time]."""
+        kinds = ("images", "outputs", "targets", "fully_sampled_outputs")
+        changes: Any = {kind: {name: function(x) for name, x in getattr(self, kind).items()} for kind in kinds}
+        return replace(self, **changes)

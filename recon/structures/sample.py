@@ -35,6 +35,7 @@ class Sample:
     strip_position: Tensor | None = None  # [batch], uniform in [0, 1)
     strip_rows: int = 0  # how many readout rows to train on; 0 is all
     neighbours: bool = False  # as in Measurement; the target is of the middle frame alone
+    is_slab: bool = False  # as in Measurement
     held_out: Tensor | None = None  # bool [batch, 1, 1 or time, *grid]: the part of `mask` that only the loss sees
     warp: Tensor | None = None  # [batch, 2, 3]: for each pixel of the augmented image, where it comes from
     noise: Tensor | None = None  # [batch, coil, time, *grid], to add to k-space in units of the scale
@@ -61,6 +62,7 @@ class Sample:
             layout_of(self.encoding),
             self.strip_rows,
             self.neighbours,
+            self.is_slab,
             self.lacks_calibration,
             shapes,
         )
@@ -77,7 +79,7 @@ class Sample:
     def frames(self, count: int, position: float) -> "Sample":
         """So many consecutive frames. `position` goes from 0, the first, towards 1, the last."""
         total = self.kspace.shape[2]
-        if self.neighbours or not 0 < count < total:
+        if self.neighbours or self.is_slab or not 0 < count < total:
             return self
         start = int(position * (total - count + 1))
         return self.in_time(lambda x: x.narrow(-3, start, count))

@@ -48,6 +48,14 @@ def test_a_method_for_series_gives_what_it_gives_on_the_cpu(name, run):
     assert scores(ours)["mean"] == pytest.approx(scores(expected)["mean"], rel=1e-2)
 
 
+@pytest.mark.parametrize("name", ["l1_wavelet", "tv", "pretrained", "modl"])
+def test_slabs_give_what_they_give_on_the_cpu(name, run):
+    words = [*words_for(name), "SIMULATED.KIND=volume", "SIMULATED.SLICES=6", "INPUT.SLAB_PLANES=4"]
+    words += ["MODEL.ARGS.denoiser=unet_3d"] if name == "modl" else []
+    ours, expected = run(*words), run(*words, "DEVICE=cpu", out="cpu")
+    assert scores(ours)["mean"] == pytest.approx(scores(expected)["mean"], rel=1e-2)
+
+
 def test_every_model_runs_under_two_ranks(run, device, tmp_path):
     if torch.get_device_module(device).device_count() < 2:
         pytest.skip("it needs two GPUs")
@@ -66,6 +74,7 @@ FEATURES = {
     "self-supervision": ["SSDU.ENABLE=True"],
     "augmentation and strips": ["AUG.ENABLE=True", "AUG.PROBABILITY=1", "AUG.NOISE=0.1", "DATA.TRAIN_STRIP_ROWS=8"],
     "spokes": ["MASK.TYPE=golden_angle"],
+    "3-D spokes": ["MASK.TYPE=spokes_3d"],
     "geometric compression": ["SIMULATED.COILS=[4]", "INPUT.COMPRESS=2", "INPUT.COMPRESSION=geometric"],
     "the unshifted FFT": ["INPUT.FFT=unshifted"],
     "views and the error": ["TEST.AUGMENT_TEST=True", "TEST.NUM_SPATIAL_CROPS=2", "TEST.ESTIMATE_ERROR=True"],

@@ -220,9 +220,10 @@ def test_a_stack_of_stars(image_of, tool, tmp_path):
     write_cfl(tmp_path / "t", trajectory.reshape(6, 53, 64, 3).T.reshape(3, 64, 53, *[1] * 10, 6))
     for words in (["b.npz"], ["k.cfl", "--trajectory", "t"]):
         assert relative_error(image_of(*words, *GRIDDING), profile[:, None, None] * IMAGE) < 0.05
-    trajectory[:53, :, :2] = SPOKES[::-1]
+    trajectory[:53, :, :2] = SPOKES[::-1]  # Partitions that differ in their shots make it a 3-D trajectory.
+    kspace[:, :53] = along[0] * KSPACE[:, ::-1]
     np.savez("b.npz", kspace=kspace, trajectory=trajectory)
-    assert "3-D trajectory" in tool("check", "b.npz", fails=True)
+    assert relative_error(image_of("b.npz", *GRIDDING), IMAGE[0][..., None] * profile) < 0.05
 
 
 def test_pulseq_spokes_with_two_echoes(image_of, tmp_path):

@@ -85,7 +85,7 @@ def test_no_3d_convolution_runs_in_half_precision_on_the_cpu(denoiser, low_memor
     with Watch():
         gradients(
             make("vsharp", "MODEL.ARGS.denoiser", denoiser, "MODEL.LOW_MEMORY", low_memory),
-            sample(helpers.kspace()),
+            sample(helpers.kspace()).in_time(lambda x: torch.cat([x, x], -3)),
             "bf16",
         )
     assert types == {("convolution", torch.float32), ("convolution_backward", torch.float32)}

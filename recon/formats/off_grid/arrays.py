@@ -9,9 +9,10 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats import bart
 from recon.formats.off_grid import units
-from recon.formats.off_grid.shots import Shots, partition_numbers, unstacked
+from recon.formats.off_grid.shots import Shots, as_volume, is_even_stack, partition_numbers, unstacked
 from recon.formats.options import ReadOptions
 
+SIDES = {2: "ROWS COLUMNS", 3: "PLANES ROWS COLUMNS"}
 LAYOUTS = "(coils, shots, samples), with any slices before the coils and any frames after them"
 
 
@@ -29,37 +30,47 @@ def shots_of(kspace: Any, trajectory: np.ndarray, matrix: Sequence[float], optio
         )
     trajectory = trajectory.astype(float)
     units.reach_of(trajectory)
-    in_plane = trajectory[..., :2]
-    mended: tuple[str, ...] = ()
-    if not matrix and not options.trajectory_units:
-        in_plane, mended = units.by_spacing(in_plane)
-    in_plane, size = _in_cycles(in_plane, tuple(matrix), options)
-    shots = Shots(kspace, in_plane, np.ones(in_plane.shape[:-1], bool), size, mended)
-    if trajectory.shape[-1] == 2 or not np.ptp(trajectory[..., 2]):
-        return shots
-    if np.ptp(trajectory[..., 2], axis=(1, 2, 3)).max() == 0:  # BART keeps the partitions of a stack on its slice axis.
+    heights = trajectory[..., 2:]
+    if not heights.size or not np.ptp(heights):
+        return _in_cycles(kspace, trajectory[..., :2], tuple(matrix), options)
+    if np.ptp(heights, axis=(1, 2, 3)).max() == 0:  # BART keeps the partitions of a stack on its slice axis.
         side_by_side = np.moveaxis(np.asarray(kspace), 0, 2).reshape(1, kspace.shape[1], frames, -1, points[1])
         joined = np.moveaxis(trajectory, 0, 1).reshape(1, trajectory.shape[1], -1, *trajectory.shape[3:])
         return shots_of(side_by_side, joined, matrix, options)
-    return unstacked(shots, partition_numbers(trajectory[0, 0, ..., 2]))
+
+    offsets = None if len(matrix) == 3 else partition_numbers(heights[0, 0, ..., 0])
+    if offsets is None:
+        return _in_cycles(kspace, trajectory, tuple(matrix), options)
+    shots = _in_cycles(kspace, trajectory[..., :2], tuple(matrix), options)
+    if is_even_stack(shots, offsets):
+        return unstacked(shots, offsets)
+    return as_volume(shots, offsets, size=2 * max(-offsets.min(), offsets.max() + 1))
 
 
-def _in_cycles(
-    trajectory: np.ndarray, matrix: tuple[float, ...], options: ReadOptions
-) -> tuple[np.ndarray, tuple[int, int]]:
-    if matrix and (len(matrix) != 2 or min(matrix) < 2 or any(side % 1 for side in matrix)):
-        raise ReconError(f"its matrix must be (rows, columns), not {matrix}")
-    size = (int(matrix[0]), int(matrix[1])) if matrix else None
+def _in_cycles(kspace: Any, trajectory: np.ndarray, matrix: tuple[float, ...], options: ReadOptions) -> Shots:
+    axes = trajectory.shape[-1]
+    if matrix and (len(matrix) != axes or min(matrix) < 2 or any(side % 1 for side in matrix)):
+        raise ReconError(f"its matrix must be {SIDES[axes]} for a {axes}-D trajectory, not {matrix}")
+    size = tuple(map(int, matrix))
+    mended: tuple[str, ...] = ()
     if not options.trajectory_units:
+        trajectory, mended = (trajectory, ()) if size else units.by_spacing(trajectory)
         units.check_cycles(trajectory, size)
     elif options.trajectory_units != "cycles":
-        if size is None:
-            raise ReconError(f"a trajectory in the unit {options.trajectory_units} needs --matrix ROWS COLUMNS")
-        metres = np.multiply(size, options.voxel_size[1:]) / 1000 if options.voxel_size else None
+        if not size:
+            raise ReconError(f"a trajectory in the unit {options.trajectory_units} needs --matrix {SIDES[axes]}")
+        metres = np.multiply(size, options.voxel_size[-axes:]) / 1000 if options.voxel_size else None
         trajectory = units.in_cycles(trajectory, units.factors(np.array(size), metres), options.trajectory_units)
-    rows, columns = (2 * np.ceil(np.abs(trajectory).reshape(-1, 2).max(0) - 0.25)).clip(2, 2**20).astype(int).tolist()
-    is_round = abs(rows - columns) < max(rows, columns) / 8  # Few spokes need not reach the edge along both axes.
-    return trajectory, size or ((max(rows, columns),) * 2 if is_round else (rows, columns))
+    if axes == 3 and units.may_be_weights(trajectory[..., 2].reshape(-1, trajectory.shape[-2])):
+        raise ReconError("the third component of its trajectory looks like density weights; leave it out")
+    return Shots(kspace, trajectory, np.ones(trajectory.shape[:-1], bool), size or _reached(trajectory), mended)
+
+
+def _reached(trajectory: np.ndarray) -> tuple[int, ...]:
+    """The matrix that it resolves. Few spokes need not reach the edge along every axis."""
+    reach = np.abs(trajectory).reshape(-1, trajectory.shape[-1]).max(0)
+    sides = (2 * np.ceil(reach - 0.25)).clip(2, 2**20).astype(int)
+    return tuple(np.where(sides.max() - sides < sides.max() / 8, sides.max(), sides).tolist())
 
 
 def trajectory_in_our_order(stored: np.ndarray) -> np.ndarray:
@@ -72,9 +83,11 @@ def trajectory_in_our_order(stored: np.ndarray) -> np.ndarray:
     if stored.ndim and stored.shape[-1] not in (2, 3) and len(stored) in (2, 3):
         stored = np.moveaxis(stored, 0, -1)
     if stored.dtype.kind not in "fiu" or stored.ndim not in (3, 4) or stored.shape[-1] not in (2, 3) or not stored.size:
-        raise ReconError(f"its trajectory must be numbers of the shape (shots, samples, 2), not {stored.shape}")
+        raise ReconError(f"its trajectory must be numbers of the shape (shots, samples, 2 or 3), not {stored.shape}")
     trajectory = np.array(stored, float, ndmin=5)
-    radius = np.linalg.norm(trajectory[0, 0, ..., :2], axis=-1)
+    points = trajectory[0, 0]
+    is_stack = not all(np.ptp(points[..., 2:], axis=axis).any() for axis in (0, 1))
+    radius = np.linalg.norm(points[..., :2] if is_stack else points, axis=-1)
     changes_between_shots = np.ptp(radius, axis=0).mean() > 2 * np.ptp(radius, axis=1).mean()
     return trajectory.swapaxes(2, 3) if changes_between_shots else trajectory
 

@@ -5,6 +5,7 @@ guess at the trajectory and the box makes the samples more or less likely, as a 
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -17,18 +18,19 @@ BOXES = (1, 1.25, 1.5, 2)  # in fields of view
 NOISE_LEVELS = np.geomspace(1e-6, 1, 25)  # relative to the signal
 STRAIGHT = 0.999  # the least cosine between the ends of a spoke and its course
 MOST_DELAY = 2
+ENTRIES = {2: [[0, 2], [2, 1]], 3: [[0, 3, 4], [3, 1, 5], [4, 5, 2]]}  # of a symmetric matrix, with its diagonal first
 WORTHWHILE = 0.1  # A finding must lower the cost by this, which is as much as a tenth less misfit.
 
 
 @dataclass(frozen=True)
 class Centre:
-    points: np.ndarray  # [point, 2]
-    directions: np.ndarray  # [point, 2]: of the readout, if the shots are spokes, and else zero
+    points: np.ndarray  # [point, component], of which there are two or three
+    directions: np.ndarray  # [point, component]: of the readout, if the shots are spokes, and else zero
     samples: np.ndarray  # real [point, 2 × coil]
 
     @staticmethod
     def of(kspace: np.ndarray, trajectory: np.ndarray, acquired: np.ndarray) -> "Centre":
-        """From [coil, shot, sample] data, its [shot, sample, 2] trajectory, and its [shot, sample] mask."""
+        """From [coil, shot, sample] data, its [shot, sample, component] trajectory, and its [shot, sample] mask."""
         shots = np.flatnonzero(acquired.any(1))
         shots = shots[np.linspace(0, len(shots) - 1, min(len(shots), MOST_SHOTS)).round().astype(int)]
         path = trajectory[shots].astype(float)
@@ -47,8 +49,7 @@ class Centre:
         return replace(self, points=self.points + self.directions @ delays)
 
     def _correlation(self, box: np.ndarray) -> np.ndarray:
-        across, down = (_sinc_of_distances(side * k) for side, k in zip(box, self.points.T, strict=True))
-        return across * down
+        return reduce(np.multiply, (_sinc_of_distances(side * k) for side, k in zip(box, self.points.T, strict=True)))
 
     def fit(self, box: np.ndarray) -> tuple[float, float]:
         """The least cost, which is minus the log-likelihood for each point, and the noise level that gives it."""
@@ -75,7 +76,7 @@ def _sinc_of_distances(k: np.ndarray) -> np.ndarray:
 
 
 def spoke_directions(trajectory: np.ndarray, acquired: np.ndarray) -> np.ndarray:
-    """[..., shot, 2] from [..., shot, sample, 2]: the unit vector of each readout, or zeros unless all are spokes."""
+    """From [..., shot, sample, component]: the unit vector of each readout, or zeros unless all are spokes."""
     steps = np.diff(trajectory, axis=-2) * (acquired[..., 1:] & acquired[..., :-1])[..., None]
     way = steps.sum(-2)
     length = np.linalg.norm(way, axis=-1, keepdims=True)
@@ -87,35 +88,43 @@ def spoke_directions(trajectory: np.ndarray, acquired: np.ndarray) -> np.ndarray
 
 def find_box(centre: Centre) -> np.ndarray:
     """The sides of the smallest box that holds the object."""
-    costs = {side: centre.fit(np.array([side, side]))[0] for side in BOXES}
+    axes = centre.points.shape[1]
+    costs = {side: centre.fit(np.full(axes, side))[0] for side in BOXES}
     good_enough = min(costs.values()) + WORTHWHILE
     largest = min(side for side, cost in costs.items() if cost <= good_enough)
-    boxes = [np.array(box) for box in product((1, largest), repeat=2)]
+    boxes = [np.array(box) for box in product((1, largest), repeat=axes)]
     return next(box for box in boxes if box.min() == largest or centre.fit(box)[0] <= good_enough)
 
 
 def find_delays(centre: Centre, box: np.ndarray) -> np.ndarray:
-    """The symmetric 2×2 matrix S by which a spoke of the direction n lies S n off (Peters et al., MRM 50:1, 2003)."""
+    """The symmetric matrix S by which a spoke of the direction n lies S n off (Peters et al., MRM 50:1, 2003)."""
     from scipy.optimize import minimize  # It is slow to import.
 
+    axes = len(box)
+    none = np.zeros((axes, axes))
+
     def matrix(entries: np.ndarray) -> np.ndarray:
-        return entries[[[0, 2], [2, 1]]]
+        return entries[np.array(ENTRIES[axes])]
 
     if not centre.directions.any():
-        return np.zeros((2, 2))
+        return none
     undelayed, noise = centre.fit(box)
     if noise <= NOISE_LEVELS[0]:  # The shots agree exactly.
-        return np.zeros((2, 2))
+        return none
     trials = np.arange(-MOST_DELAY, MOST_DELAY + 0.1, 0.25)
-    common = min(trials, key=lambda delay: centre.delayed(delay * np.eye(2)).cost(box, noise))
-    entries = np.array([common, common, 0])
+    common = min(trials, key=lambda delay: centre.delayed(delay * np.eye(axes)).cost(box, noise))
+    entries = np.pad(np.full(axes, common), (0, axes * (axes - 1) // 2))
     for step in (0.15, 0.03):  # The noise level falls as the delays get better.
         _, noise = centre.delayed(matrix(entries)).fit(box)
         entries = minimize(
             lambda entries, noise=noise: centre.delayed(matrix(entries)).cost(box, noise),
             entries,
             method="Nelder-Mead",
-            options={"initial_simplex": entries + step * np.eye(4, 3), "xatol": step / 8, "fatol": np.inf},
+            options={
+                "initial_simplex": entries + step * np.eye(len(entries) + 1, len(entries)),
+                "xatol": step / 8,
+                "fatol": np.inf,
+            },
         ).x
     is_worthwhile = centre.delayed(matrix(entries)).fit(box)[0] < undelayed - WORTHWHILE
-    return matrix(entries) if is_worthwhile else np.zeros((2, 2))
+    return matrix(entries) if is_worthwhile else none

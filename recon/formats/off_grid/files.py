@@ -63,8 +63,8 @@ def _stated_matrix(path: Path, container: str) -> tuple[float, ...]:
     if container not in WITH_NAMES or "matrix" not in arrays.variable_names(path, container):
         return ()
     matrix = np.ravel(arrays.read_variable(path, container, "matrix"))
-    if matrix.dtype.kind not in "fiu" or matrix.size != 2 or not np.isfinite(matrix).all():
-        raise ReconError("its variable matrix must be two numbers, the rows and the columns; or give --matrix")
+    if matrix.dtype.kind not in "fiu" or matrix.size not in (2, 3) or not np.isfinite(matrix).all():
+        raise ReconError("its variable matrix must be two numbers, or three for a volume; or give --matrix")
     return tuple(matrix.tolist())
 
 

@@ -13,6 +13,7 @@ from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_shape
 from recon.physics import ifftc
 from recon.structures import Header, Origin, Sampling
+from recon.structures.header import unnamed_stacks
 
 SAME_PLACE = 0.05  # in cycles per field of view
 GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
@@ -23,9 +24,6 @@ MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong
 MAX_SIDE = 2048
 MOST_PIXELS_FOR_A_SAMPLE = 100  # of a slice with all its frames, in a matrix that is not small
 SMALL_MATRIX = 256**2
-THREE_D = (
-    "has a 3-D trajectory that is no stack of equal stars or spirals; only those and 2-D ones can be reconstructed"
-)
 INSIST = "if they do belong together, give --content kspace (DATA.ARRAY.CONTENT)"
 MISPLACED_PEAK = f"its strongest samples are not at the centre of its trajectory, which so is another; {INSIST}"
 DISAGREEMENT = (
@@ -37,36 +35,46 @@ DISAGREEMENT = (
 @dataclass(frozen=True)
 class Shots:
     kspace: Any  # [slice, coil, time, shot, sample], as an array or a tensor
-    trajectory: np.ndarray  # [1 or slice, 1 or time, shot, sample, 2], in cycles across the matrix
+    trajectory: np.ndarray  # [1 or slice, 1 or time, shot, sample, component], in cycles across the matrix
     acquired: np.ndarray  # bool [1 or slice, 1 or time, shot, sample]
-    matrix: tuple[int, int]
+    matrix: tuple[int, ...]  # two sides or three, one for each component
     mended: tuple[str, ...] = ()
 
 
-def partition_numbers(kz: np.ndarray) -> np.ndarray:
-    """From the [shot, sample] third component of a trajectory, in any unit, to each shot's offset from the centre."""
+def partition_numbers(kz: np.ndarray) -> np.ndarray | None:
+    """From the [shot, sample] third component of a trajectory, in any unit, to each shot's offset from the centre.
+
+    It is None unless the shots lie in evenly spaced planes.
+    """
     levels = np.unique(kz[:, 0].round(5))
     step = np.median(gaps) if len(gaps := np.diff(levels)[np.diff(levels) > np.ptp(levels) / 2000]) else 1
     numbers = (kz - levels[0]) / step
     if np.abs(numbers - numbers[:, :1].round()).max() > SAME_PLACE:
-        raise ReconError(THREE_D)
+        return None
     return (numbers[:, 0].round() + np.floor(levels[0] / step + 0.6)).astype(int)
 
 
-def unstacked(shots: Shots, offsets: np.ndarray, size: int = 0) -> Shots:
-    """A stack as slices. `offsets` are the partitions of the shots, and `size` how many the header states."""
-    low, high = int(offsets.min()), int(offsets.max())
-    counts = np.bincount(offsets - low)
-    if not counts.all():
-        raise ReconError("is a stack that is undersampled across its partitions, which recon cannot reconstruct")
+def is_even_stack(shots: Shots, offsets: np.ndarray) -> bool:
+    """Whether its partitions, which `offsets` give for each shot, have no gaps and share their shots."""
+    counts = np.bincount(offsets - offsets.min())
     if np.ptp(counts):
-        raise ReconError(THREE_D)
-    order = np.argsort(offsets, kind="stable").reshape(len(counts), -1)  # [partition, shot]
-    trajectory = shots.trajectory[:, :, order]
-    if np.abs(trajectory - trajectory[:, :, :1]).max() > SAME_PLACE:
-        raise ReconError(THREE_D)
+        return False
+    trajectory = shots.trajectory[:, :, np.argsort(offsets, kind="stable").reshape(len(counts), -1)]
+    return bool(np.abs(trajectory - trajectory[:, :, :1]).max() <= SAME_PLACE)
 
-    size = max(size, len(counts), 2 * max(-low, high))
+
+def as_volume(shots: Shots, heights: np.ndarray, size: int) -> Shots:
+    """Any other stack, with the height of each shot in cycles across `size` pixels as its third component."""
+    third = np.broadcast_to(heights[:, None, None], (*shots.acquired.shape, 1))
+    return replace(shots, trajectory=np.concatenate([shots.trajectory, third], -1), matrix=(*shots.matrix, size))
+
+
+def unstacked(shots: Shots, offsets: np.ndarray, size: int = 0) -> Shots:
+    """An even stack as slices. `offsets` are the partitions of the shots, and `size` how many the header states."""
+    low, high = int(offsets.min()), int(offsets.max())
+    order = np.argsort(offsets, kind="stable").reshape(high - low + 1, -1)  # [partition, shot]
+    trajectory = shots.trajectory[:, :, order]
+    size = max(size, len(order), 2 * max(-low, high))
     stacks, coils, frames, _, samples = shots.kspace.shape
     check_shape((stacks * size, coils, frames, order.shape[1], samples))
     kspace = np.zeros((stacks, size, coils, frames, order.shape[1], samples), np.complex64)
@@ -113,8 +121,8 @@ def _strongest_frame(shots: Shots) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _examined(shots: Shots) -> tuple[np.ndarray, np.ndarray, str]:
     """The box that holds the object, the gradient delays, and any fault."""
-    box = np.ones(2)
-    delays = np.zeros((2, 2))
+    box = np.ones(len(shots.matrix))
+    delays = np.zeros((len(box), len(box)))
     kspace, trajectory, acquired = _strongest_frame(shots)
     if not kspace.any() or not np.isfinite(kspace).all():  # Whoever reads that slice reports it.
         return box, delays, ""
@@ -136,25 +144,49 @@ def _examined(shots: Shots) -> tuple[np.ndarray, np.ndarray, str]:
     return box, delays, DISAGREEMENT if noise > MOST_NOISE else ""
 
 
-def _plane(matrix: tuple[int, int], box: np.ndarray) -> tuple[int, int]:
+def _plane(matrix: tuple[int, ...], box: np.ndarray) -> tuple[int, ...]:
     beyond = np.where(box > 1, np.minimum(box - 1 + MARGIN, 1), 0)
-    rows, columns = (matrix + np.ceil(beyond * matrix / GRID_MULTIPLE) * GRID_MULTIPLE).astype(int).tolist()
-    return rows, columns
+    return tuple((matrix + np.ceil(beyond * matrix / GRID_MULTIPLE) * GRID_MULTIPLE).astype(int).tolist())
 
 
 def _check_matrix(shots: Shots) -> None:
-    rows, columns = shots.matrix
+    matrix = shots.matrix
     samples = math.prod(shots.kspace.shape[2:])
-    if max(rows, columns) > MAX_SIDE or rows * columns > max(MOST_PIXELS_FOR_A_SAMPLE * samples, SMALL_MATRIX):
+    if max(matrix) > MAX_SIDE or math.prod(matrix) > max(MOST_PIXELS_FOR_A_SAMPLE * samples, SMALL_MATRIX):
         raise ReconError(
-            f"a matrix of {rows} x {columns} for {samples:,} samples is past the limit of {MAX_SIDE} pixels a side or "
-            f"{MOST_PIXELS_FOR_A_SAMPLE} pixels for each sample; check --matrix and --trajectory-units"
+            f"a matrix of {' x '.join(map(str, matrix))} for {samples:,} samples is past the limit of {MAX_SIDE} "
+            f"pixels a side or {MOST_PIXELS_FOR_A_SAMPLE} pixels for each sample; check --matrix and --trajectory-units"
         )
+
+
+def _as_moments(scan: LoadedScan, planes: int) -> LoadedScan:
+    """Each frame of a volume becomes a slice, since its planes take the place of the frames."""
+    assert scan.mask is not None
+    assert scan.trajectory is not None
+    stacks, _, frames = scan.kspace.shape[:3]
+
+    def by_moment(x: Any) -> Any:
+        if (len(x), x.shape[2]) == (1, 1):
+            return x
+        whole = (
+            x
+            if (len(x), x.shape[2]) == (stacks, frames)
+            else np.broadcast_to(x, (stacks, x.shape[1], frames, *x.shape[3:]))
+        )
+        return whole.swapaxes(1, 2).reshape(stacks * frames, x.shape[1], 1, *x.shape[3:])
+
+    return replace(
+        scan,
+        kspace=by_moment(scan.kspace),
+        trajectory=by_moment(scan.trajectory),
+        mask=by_moment(scan.mask[:, None])[:, 0],
+    ).with_header(stacks=unnamed_stacks(stacks), is_3d=True, slab_planes=planes)
 
 
 def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> LoadedScan:
     """Its plane holds the whole object, unless it `keeps_matrix`, and its crop is the matrix."""
-    check_shape(shots.kspace.shape)
+    is_volume = len(shots.matrix) == 3
+    check_shape(shots.kspace.shape, is_volume)
     _check_matrix(shots)
     is_within = (np.abs(shots.trajectory) <= np.array(shots.matrix) / 2 + 0.5).all(-1)
     shots = replace(shots, acquired=shots.acquired & is_within)
@@ -178,14 +210,15 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     if options.shots_per_frame and (last := shots.acquired[0, -1].any(-1).sum()) != options.shots_per_frame:
         description += f", and {last} in the last frame"
     if delays.any():
-        description += ", delayed by {:+.2f} and {:+.2f} cycles".format(*delays.diagonal())
-    return LoadedScan(
+        description += f", delayed by {' and '.join(f'{delay:+.2f}' for delay in delays.diagonal())} cycles"
+    scan = LoadedScan(
         kspace=shots.kspace,
         gain=float(stretch.prod() ** -0.5),  # The transform's scale goes with its grid, and the image's must not.
         mask=shots.acquired,
         trajectory=np.moveaxis(shots.trajectory * stretch, -1, 1).astype(np.float32),
         plane=plane,
-        header=Header(crop=shots.matrix),
+        header=Header(crop=(shots.matrix[-2], shots.matrix[-1])),
         sampling=Sampling(undersampled=True, shots=description),
         origin=Origin(mended=shots.mended),
     )
+    return _as_moments(scan, planes=shots.matrix[0]) if is_volume else scan

@@ -11,15 +11,15 @@ WIDEST_STEP_PER_METRE = 20  # That is a field of view of 5 cm.
 
 
 def reach_of(trajectory: np.ndarray) -> float:
-    """How far [..., 2] points go along either axis."""
+    """How far [..., component] points go along any axis."""
     if not np.isfinite(trajectory).all() or not trajectory.any():
         raise ReconError("its trajectory is all zero, or holds NaN or infinity")
     return float(np.abs(trajectory).max())
 
 
 def factors(pixels: np.ndarray, metres: np.ndarray | None) -> dict[str, np.ndarray]:
-    """For each unit, what takes the two components to cycles across a field of view of so many pixels and metres."""
-    known = {"cycles": np.ones(2), "normalised": pixels, "radians": pixels / (2 * np.pi)}
+    """For each unit, what takes the components to cycles across a field of view of so many pixels and metres."""
+    known = {"cycles": np.ones(len(pixels)), "normalised": pixels, "radians": pixels / (2 * np.pi)}
     return known if metres is None else known | {"per_metre": metres}
 
 
@@ -41,7 +41,7 @@ def told_by_matrix(trajectory: np.ndarray, known: dict[str, np.ndarray], pixels:
 
 
 def by_spacing(trajectory: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """[..., sample, 2] points in cycles, where their spacing shows that they are in 1/m. It says what it did."""
+    """[..., sample, component] points in cycles, where their spacing shows them to be in 1/m, and what it did."""
     steps = np.abs(np.diff(trajectory, axis=-2)).max(-1, initial=0)
     step = float(np.quantile(steps, 0.9)) if steps.size else 0
     if step <= WIDEST_STEP:
@@ -56,7 +56,13 @@ def by_spacing(trajectory: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     )
 
 
-def check_cycles(trajectory: np.ndarray, matrix: tuple[int, int] | None) -> None:
+def may_be_weights(third: np.ndarray) -> bool:
+    """Whether a third component [shot, sample] is never negative, and goes about as high in every shot."""
+    tops = third.max(1)
+    return bool(third.min() >= 0 and np.ptp(tops) <= tops.max() / 2)
+
+
+def check_cycles(trajectory: np.ndarray, matrix: tuple[int, ...]) -> None:
     """A trajectory without a header is in cycles, unless its numbers speak against that."""
     reach = reach_of(trajectory)
     if reach < 1.05 * np.pi:

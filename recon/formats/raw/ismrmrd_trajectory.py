@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats.off_grid import units
-from recon.formats.off_grid.shots import THREE_D, partition_numbers
+from recon.formats.off_grid.shots import partition_numbers
 from recon.formats.options import ReadOptions
 from recon.formats.raw.ismrmrd_file import Acquisitions
 from recon.formats.raw.lines import Kind, Matrix, RawScan
@@ -24,7 +24,7 @@ def stored(acquisitions: Acquisitions, index: int, kept: slice = slice(None)) ->
     if values.size != shape[0] * shape[1] or not np.isfinite(values).all():
         return None
     trajectory = values.reshape(shape)[kept, :3].astype(float)
-    return trajectory if len(trajectory) > 1 and np.ptp(trajectory[:, :2], axis=0).any() else None
+    return trajectory if len(trajectory) > 1 and np.ptp(trajectory, axis=0).any() else None
 
 
 def is_off_grid(acquisitions: Acquisitions, indices: np.ndarray, trusts_counters: bool) -> bool:
@@ -48,46 +48,51 @@ def in_cycles(raw: RawScan, header: XmlHeader, options: ReadOptions) -> RawScan:
     trajectories = [line.trajectory for line in lines if line.trajectory is not None]
     if len(trajectories) < len(lines) or len({each.shape[1] for each in trajectories}) > 1:
         raise ReconError("some of its lines carry a trajectory, and others none or another kind")
-    matrix, known, pixels = _image_and_units(raw.matrix, header)
-    in_plane = np.concatenate(trajectories)[:, :2]
-    unit = options.trajectory_units or units.told_by_matrix(in_plane, known, pixels)
+    partitions = _partitions(trajectories)
+    axes = 3 if partitions is None else 2
+    matrix, known, pixels = _image_and_units(raw.matrix, header, "xyz"[:axes])
+    unit = options.trajectory_units or units.told_by_matrix(np.concatenate(trajectories)[:, :axes], known, pixels)
 
-    partitions = _partitions(trajectories) or [line.offset[1] for line in lines]
+    partitions = [0] * len(lines) if partitions is None else partitions or [line.offset[1] for line in lines]
     raw.lines = raw.of_kind(Kind.NOISE) + [
-        replace(line, trajectory=units.in_cycles(trajectory[:, :2], known, unit), offset=(0, partition))
+        replace(line, trajectory=units.in_cycles(trajectory[:, :axes], known, unit), offset=(0, partition))
         for line, trajectory, partition in zip(lines, trajectories, partitions, strict=True)
     ]
     raw.matrix = matrix
     return raw
 
 
-def _image_and_units(stated: Matrix, header: XmlHeader) -> tuple[Matrix, dict[str, np.ndarray], np.ndarray]:
+def _image_and_units(stated: Matrix, header: XmlHeader, axes: str) -> tuple[Matrix, dict[str, np.ndarray], np.ndarray]:
     """The matrix of the image, the factors of the units, and how many pixels the trajectory should resolve.
 
     The encoded space's y often counts the shots, so only its x is trusted.
     """
     encoded = header.count("encodedSpace/matrixSize/x") or 0
-    size = np.array([header.count(f"reconSpace/matrixSize/{axis}") or encoded for axis in "xy"])
-    millimetres = np.array([header.number(f"reconSpace/fieldOfView_mm/{axis}") or 0 for axis in "xy"])
+    size = np.array([header.count(f"reconSpace/matrixSize/{axis}") or encoded for axis in axes])
+    millimetres = np.array([header.number(f"reconSpace/fieldOfView_mm/{axis}") or 0 for axis in axes])
+    if size.min() < 2:
+        raise ReconError(f"has a {len(axes)}-D trajectory, but its header states an image of {size.tolist()} pixels")
     # The image may be interpolated. Of the grid's points along x, so many were encoded within its field of view.
     pixels = size * min(encoded / stated.grid[0], 1)
     known = units.factors(pixels, millimetres / 1000 if millimetres.all() else None)
     if stated.image[0] < stated.grid[0]:
-        known["cycles of the encoded space"] = np.full(2, stated.image[0] / stated.grid[0])
+        known["cycles of the encoded space"] = np.full(len(axes), stated.image[0] / stated.grid[0])
 
-    voxel_size = stated.voxel_size and (*(millimetres / size).tolist(), stated.voxel_size[2])
-    matrix = Matrix(
-        grid=(*size.tolist(), stated.grid[2]), image=(*size.tolist(), stated.image[2]), voxel_size=voxel_size
-    )
+    rest = slice(len(axes), None)
+    voxel_size = stated.voxel_size and (*(millimetres / size).tolist(), *stated.voxel_size[rest])
+    sides = size.tolist()
+    matrix = Matrix(grid=(*sides, *stated.grid[rest]), image=(*sides, *stated.image[rest]), voxel_size=voxel_size)
     return matrix, known, pixels
 
 
-def _partitions(trajectories: list[np.ndarray]) -> list[int]:
-    """By a third number that is constant along each shot. One that changes and is never negative is a weight."""
+def _partitions(trajectories: list[np.ndarray]) -> list[int] | None:
+    """By a third number that is constant along each shot. It is None where that number is a third axis of space."""
     if trajectories[0].shape[1] < 3:
         return []
     ends = np.array([(each[:, 2].min(), each[:, 2].max()) for each in trajectories])
-    changes_along_shots = np.ptp(ends, axis=1).max() > STRAIGHT * np.ptp(ends)
-    if changes_along_shots and (ends.min() < 0 or np.ptp(ends[:, 1]) > ends.max() / 2):
-        raise ReconError(THREE_D)
-    return [] if changes_along_shots or not np.ptp(ends) else partition_numbers(ends).tolist()
+    if np.ptp(ends, axis=1).max() > STRAIGHT * np.ptp(ends):
+        return [] if units.may_be_weights(ends) else None
+    if not np.ptp(ends):
+        return []
+    numbers = partition_numbers(ends)
+    return None if numbers is None else numbers.tolist()

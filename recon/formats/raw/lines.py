@@ -49,7 +49,7 @@ class Line:
     pose: Pose
     kind: Kind = Kind.IMAGE
     is_reference: bool = False  # It is flagged for calibration alone.
-    trajectory: np.ndarray | None = None  # [sample, 2] for a shot off the grid, in cycles across the image
+    trajectory: np.ndarray | None = None  # [sample, 2 or 3] for a shot off the grid, in cycles across the image
     is_reversed: bool = False  # It was acquired from its last sample to its first.
     average: int = 0
     place: int = 0  # by which its reader finds its samples in the file

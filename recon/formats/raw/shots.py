@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.off_grid.shots import Shots, to_scan, unstacked
+from recon.formats.off_grid.shots import Shots, as_volume, is_even_stack, to_scan, unstacked
 from recon.formats.options import ReadOptions
 from recon.formats.raw import placement
 from recon.formats.raw.assembly import count_coils, described
@@ -16,7 +16,7 @@ from recon.physics.cropping import centre_span
 
 
 def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan:
-    """Averages are further shots. The partitions of a stack become slices."""
+    """Averages are further shots. The partitions of an even stack become slices."""
     raw = raw.in_memory()
     lines = [line for line in raw.of_kind(Kind.IMAGE) if line.trajectory is not None]
     coils = count_coils(lines)
@@ -30,29 +30,37 @@ def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan
         raise ReconError("is incomplete: some of its slices, frames or repetitions have no lines")
     images = [[by_image[stack, counter, frame] for frame in frames] for stack in series for counter in poses]
 
-    rows, columns, _ = raw.matrix.image
-    shots = _padded(images, coils, (rows, columns), path)
+    matrix = raw.matrix
+    assert lines[0].trajectory is not None
+    shots = _padded(images, coils, matrix.image[: lines[0].trajectory.shape[1]], path)
     places = list(poses.values())
     offsets = np.array([line.offset[1] for line in images[0][0]])
     if np.ptp(offsets):
         if any([line.offset[1] for line in image] != offsets.tolist() for stack in images for image in stack):
             raise ReconError("is a stack whose images differ in the order of their partitions")
-        shots, places = _slices_of_stack(shots, offsets, places, raw.matrix)
+        if is_even_stack(shots, offsets):
+            shots, places = _slices_of_stack(shots, offsets, places, matrix)
+        else:
+            shots = as_volume(shots, offsets * matrix.image[2] / matrix.grid[2], matrix.image[2])
+    if len(shots.matrix) == 3 and len(places) > 1:
+        raise ReconError("has a 3-D trajectory for each of several slabs; only one slab can be reconstructed")
 
     scan = to_scan(shots, options)
     assert scan.plane is not None
-    plane = Matrix(grid=(*scan.plane, 1), image=(*scan.plane, 1), voxel_size=raw.matrix.voxel_size)
-    return described(scan.with_header(geometry=placement.geometry_of(places, plane)), raw, series, coils)
+    grid = (*scan.plane, 1)[:3]
+    planes = scan.header.slab_planes or grid[0]
+    solved = Matrix(grid=grid, image=(planes, *grid[1:]), voxel_size=matrix.voxel_size)
+    return described(scan.with_header(geometry=placement.geometry_of(places, solved)), raw, series, coils)
 
 
-def _padded(images: list[list[list[Line]]], coils: int, matrix: tuple[int, int], path: Path) -> Shots:
+def _padded(images: list[list[list[Line]]], coils: int, matrix: tuple[int, ...], path: Path) -> Shots:
     """From the lines of each slice and frame. These may differ in their number and their length."""
     count = max(len(image) for frames in images for image in frames)
     length = max(line.data.shape[1] for frames in images for image in frames for line in image)
     shape = (len(images), len(images[0]), count, length)
     check_allocation((coils, *shape), path)
     kspace = np.zeros((shape[0], coils, *shape[1:]), np.complex64)
-    trajectory = np.zeros((*shape, 2), np.float32)
+    trajectory = np.zeros((*shape, len(matrix)), np.float32)
     acquired = np.zeros(shape, bool)
     for index, frame in np.ndindex(shape[:2]):
         for shot, line in enumerate(images[index][frame]):

@@ -78,10 +78,15 @@ def networks(count: int, name: Denoiser, inputs: int, outputs: int, channels: in
     return nn.ModuleList(network(name, inputs, outputs, channels, depth) for _ in range(count))
 
 
+def has_three_axes(net: nn.Module) -> bool:
+    """Whether it takes [N, channels, time, H, W], which it tells by a `stride` of three numbers."""
+    stride = getattr(net, "stride", ())
+    return isinstance(stride, tuple) and len(stride) == 3
+
+
 def denoise_all(net: nn.Module, *images: Tensor) -> tuple[Tensor, ...]:
     """Like `denoise`, for a network that returns several images."""
-    is_temporal = len(getattr(net, "stride", ())) == 3
-    channels = to_channels(*images, axes=3 if is_temporal else 2)
+    channels = to_channels(*images, axes=3 if has_three_axes(net) else 2)
     # Only the U-Nets can be tiled, for batch normalisation must see all the images together.
     pieces = (
         split(channels, 0, growth=net.width / channels.shape[1] / TILES_AT_ONCE)

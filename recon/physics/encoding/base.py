@@ -27,6 +27,7 @@ class Encoding:
 
     is_fft: ClassVar[bool] = False  # whether the samples are k-space itself
     has_shots: ClassVar[bool] = False  # whether they end in [shot, sample], and not in the axes of the image
+    couples_planes: ClassVar[bool] = False  # whether each sample sees all the planes of a slab, as under 3-D spokes
     memory: ClassVar[int] = 1  # that `gram` takes, in coil images
 
     def __init_subclass__(cls) -> None:
@@ -43,6 +44,10 @@ class Encoding:
     def image_shape(self, samples: Tensor) -> tuple[int, ...]:
         """The size of the image of these samples, on its two or three axes of space."""
         return tuple(samples.shape[3:])
+
+    def frames(self, samples: Tensor) -> int:
+        """The length of the image's time axis."""
+        return samples.shape[2]
 
     def under(self, mask: Tensor, samples: Tensor) -> tuple["Encoding", Tensor]:
         """The encoding for what a mask acquires, and a scanner's samples as it needs them. Either may be weighted."""

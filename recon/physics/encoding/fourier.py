@@ -10,6 +10,8 @@ TIME = -3
 READOUT = -2
 PHASE = -1
 PLANE = (READOUT, PHASE)
+DEPTH = TIME  # The planes of a slab lie where frames do.
+SPACE = (DEPTH, *PLANE)
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 

@@ -3,10 +3,11 @@
 With the weights inside, EᴴE is nearly a projection, as it is under a mask. So models need not know the difference.
 """
 
+import cmath
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import ClassVar
 
 import torch
@@ -15,45 +16,50 @@ from torch import Tensor
 from recon.physics.algebra import conjugate_gradient, per_sample
 from recon.physics.encoding.base import Encoding, Operator
 from recon.physics.encoding.fourier import PLANE
-from recon.physics.encoding.nufft import Transform
+from recon.physics.encoding.nufft import TRANSFORMS, Transform
 from recon.physics.tiling import is_tuned_for
 
-WEIGHT_STEPS = 8
+WEIGHT_STEPS = {2: 8, 3: 4}  # by the axes of space. Each step takes seconds on a volume.
 POWER_STEPS = 15
 NORM_MARGIN = 1.15  # The power method approaches the norm from below.
 GRIDDED_REACH = (5, 12)  # The least and the most cells that the calibration block reaches from the centre.
 DENSE = 0.85  # It ends where the samples cover less than this share of the cells.
 GRIDDING_STEPS = 10
+UNIT_BALL = {2: math.pi, 3: 4 / 3 * math.pi}  # its volume
 
 
-def _doubled(shape: tuple[int, int]) -> tuple[int, int]:
+def _doubled(shape: Sequence[int]) -> tuple[int, ...]:
     """The size of the image that holds every distance between two pixels."""
-    return 2 * shape[0], 2 * shape[1]
+    return tuple(2 * size for size in shape)
+
+
+def _space(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(range(-len(shape), 0))
 
 
 @torch.no_grad()
-def _weights(points: Tensor, acquired: Tensor, shape: tuple[int, int]) -> Tensor:
-    """For [group, point, 2] points, of which the [group, point] `acquired` count.
+def _weights(points: Tensor, acquired: Tensor, shape: Sequence[int]) -> Tensor:
+    """For [group, point, component] points, of which the [group, point] `acquired` count.
 
     Pipe and Menon's iteration (Magn Reson Med 41:179, 1999), under the kernel |FFᴴ|² of the field of view. So a sample
     that stands alone weighs 1, and those that crowd share that.
     """
-    transform = Transform(2 * points, _doubled(shape), width=4, oversampling=1.25)
-    rows, columns = (1 - (torch.arange(2 * size, device=points.device) - size).abs() / size for size in shape)
-    overlap = 4 * torch.outer(rows, columns)
+    transform = TRANSFORMS[len(shape)](2 * points, _doubled(shape), width=4, oversampling=1.25)
+    triangles = (2 - 2 * (torch.arange(2 * size, device=points.device) - size).abs() / size for size in shape)
+    overlap = reduce(lambda outer, triangle: outer[..., None] * triangle, triangles)
     weights = acquired.to(points.dtype)[:, None]
-    for _ in range(WEIGHT_STEPS):
+    for _ in range(WEIGHT_STEPS[len(shape)]):
         density = transform.forward(overlap * transform.adjoint(weights + 0j)).real
         weights = torch.where(weights > 0, weights / density.maximum(weights), 0)
     return weights[:, 0]
 
 
-def density_weights(trajectory: Tensor, shape: tuple[int, int]) -> Tensor:
-    """The share (shots, samples) of a cell of k-space that each sample of a trajectory (shots, samples, 2) stands for.
+def density_weights(trajectory: Tensor, shape: Sequence[int]) -> Tensor:
+    """The share (shots, samples) of a cell of k-space that each sample of a 2-D or 3-D trajectory stands for.
 
     `nufft_adjoint(weights * samples, trajectory, shape)` is then the gridded image. No weight exceeds 1.
     """
-    points = trajectory.reshape(1, -1, 2)
+    points = trajectory.reshape(1, -1, len(shape))
     return _weights(points, torch.ones_like(points[..., 0]), shape).reshape(trajectory.shape[:-1])
 
 
@@ -72,7 +78,7 @@ def _per_frame(apply: Callable[[Tensor], Tensor], x: Tensor, trajectory: Tensor)
 class Trajectory(Encoding):
     """The NUFFT: what a scanner records along a path. Its samples are [batch, coil, time, shot, sample]."""
 
-    shape: tuple[int, int]  # of the image
+    shape: tuple[int, ...]  # of the image
     trajectory: Tensor  # [batch, 2, 1 or time, shot, sample], in cycles per field of view
     has_shots: ClassVar[bool] = True
 
@@ -100,22 +106,23 @@ class NonCartesian(Trajectory):
     kernel: Tensor  # real [batch, 1, time, 2 H, 2 W]: the spectrum of `gram`, in the FFT's order and with its scale
     memory: ClassVar[int] = 4  # Its FFTs have twice the size.
 
-    @staticmethod
-    def of(trajectory: Tensor, mask: Tensor, shape: tuple[int, int]) -> "NonCartesian":
+    @classmethod
+    def of(cls, trajectory: Tensor, mask: Tensor, shape: tuple[int, ...]) -> "NonCartesian":
         """`mask` tells the acquired shots or samples, and broadcasts to [batch, 1, time, shot, sample]."""
         trajectory, acquired = torch.broadcast_tensors(trajectory, mask)
-        batch, _, frames, shots, samples = trajectory.shape
+        batch, axes, frames, shots, samples = trajectory.shape
         points = _points(trajectory)
-        weights = _weights(points, _points(acquired)[..., 0], shape)
+        weights = _weights(points, _points(acquired[:, :1])[..., 0], shape)
 
         # EᴴE convolves with the image of the weights, which an FFT of twice the size does without wrapping around.
-        spread = Transform(2 * points, _doubled(shape)).adjoint(weights[:, None] + 0j)
-        kernel = torch.fft.fft2(torch.fft.ifftshift(spread, PLANE)).real / (2 * math.prod(shape) ** 1.5)
-        return NonCartesian(
+        spread = TRANSFORMS[axes](2 * points, _doubled(shape)).adjoint(weights[:, None] + 0j)
+        spectrum = torch.fft.fftn(torch.fft.ifftshift(spread, _space(shape)), dim=_space(shape))
+        kernel = spectrum.real / (2 ** (axes / 2) * math.prod(shape) ** 1.5)
+        return cls(
             shape=shape,
             trajectory=trajectory,
             weights=weights.reshape(batch, 1, frames, shots, samples),
-            kernel=kernel.reshape(batch, 1, frames, *kernel.shape[-2:]),
+            kernel=kernel.reshape(batch, 1, -1, *kernel.shape[-2:]),
         )
 
     def forward(self, coil_images: Tensor) -> Tensor:
@@ -125,7 +132,7 @@ class NonCartesian(Trajectory):
         return super().adjoint(samples * self.weights.sqrt())
 
     def gram(self, mask: Tensor, samples: Tensor) -> Operator:
-        return partial(_toeplitz, self.kernel)
+        return partial(self.convolve, self.kernel)
 
     @torch.no_grad()
     def norm(self) -> Tensor:
@@ -133,55 +140,69 @@ class NonCartesian(Trajectory):
         generator = torch.Generator().manual_seed(0)
         x = torch.randn(self.shape, dtype=torch.complex64, generator=generator).to(self.kernel.device)
         for _ in range(POWER_STEPS):
-            x = _toeplitz(self.kernel, x)
-            length = torch.linalg.vector_norm(x, dim=PLANE, keepdim=True)
+            x = self.convolve(self.kernel, x)
+            length = torch.linalg.vector_norm(x, dim=_space(self.shape), keepdim=True)
             x = x / length.clamp(min=1e-30)
         return (NORM_MARGIN * length).clamp(min=1)
 
     def calibration(self, kspace: Tensor, region: Tensor) -> Tensor:
         """Every shot crosses the centre. So the centre of all frames together is gridded, as far as they are dense."""
-        pooled = partial(_toeplitz, self.kernel.mean(2, keepdim=True))
+        pooled = partial(self.convolve, self.kernel.mean(2, keepdim=True))
         images = conjugate_gradient(pooled, self.ifft(kspace.mean(2, keepdim=True)), GRIDDING_STEPS)
+        return self.fft(images) * self.dense_block(self.shape)
 
+    def dense_block(self, shape: Sequence[int]) -> Tensor:
+        """A mask for each sample, on k-space of that shape: the central block that the shots cover densely."""
         least, most = GRIDDED_REACH
-        radii = torch.arange(least + 1, most + 1, device=images.device)
+        device = self.weights.device
+        radii = torch.arange(least + 1, most + 1, device=device)
         is_within = self.trajectory.square().sum(1).flatten(1)[..., None] < radii**2
-        covered = (self.weights.flatten(1)[..., None] * is_within).sum(1) / (torch.pi * radii**2)
-        reach = per_sample(least + (covered > DENSE).sum(1), images)
-        rows, columns = ((torch.arange(size, device=images.device) - size // 2 + 0.5).abs() for size in self.shape)
-        return self.fft(images) * (rows[:, None].maximum(columns) < reach)
+        covered = (self.weights.flatten(1)[..., None] * is_within).sum(1) / (
+            UNIT_BALL[len(shape)] * radii ** len(shape)
+        )
+        reach = least + (covered > DENSE).sum(1)
+        axes = ((torch.arange(size, device=device) - size // 2 + 0.5).abs() for size in shape)
+        return reduce(lambda outer, axis: outer[..., None].maximum(axis), axes) < per_sample(reach, self.weights)
 
     def acquired_share(self, mask: Tensor) -> Tensor:
         """Samples that crowd count as the one cell of k-space that they stand for."""
         return (self.weights.sum(PLANE, keepdim=True) / math.prod(self.shape)).clamp(max=1)
 
     def radius(self, samples: Tensor) -> Tensor:
-        down, across = self.trajectory.split(1, 1)
-        return torch.hypot(2 * down / self.shape[0], 2 * across / self.shape[1])
+        components = zip(self.trajectory.split(1, 1), self.shape, strict=True)
+        return reduce(torch.hypot, (2 * k / size for k, size in components))
 
     def visited_cells(self, mask: Tensor) -> Tensor:
-        height, width = self.shape
-        rows, columns = ((self.trajectory[:, d].round().long() + n // 2) % n for d, n in enumerate(self.shape))
         weights = self.weights[:, 0].flatten(2)
-        cells = weights.new_zeros(*weights.shape[:2], height * width)
-        return cells.scatter_add_(2, (rows * width + columns).flatten(2), weights).unflatten(2, self.shape) > 0
+        places = torch.zeros_like(weights, dtype=torch.long)
+        for k, size in zip(self.trajectory.flatten(3).unbind(1), self.shape, strict=True):
+            places = places * size + (k.round().long() + size // 2) % size
+        cells = weights.new_zeros(*weights.shape[:2], math.prod(self.shape)).scatter_add_(2, places, weights)
+        return cells.reshape(len(cells), -1, *self.shape[-2:]) > 0
+
+    def turned(self, mask: Tensor, angle: float) -> "NonCartesian":
+        """With the trajectory turned in the plane."""
+        *_, rows, columns = self.shape
+        *others, down, across = self.trajectory.unbind(1)
+        points = torch.complex(down / rows, across / columns) * cmath.exp(1j * angle)
+        return self.of(torch.stack([*others, points.real * rows, points.imag * columns], 1), mask, self.shape)
 
     def flipped(self, samples: Tensor, mask: Tensor, dim: int) -> tuple[Encoding, Tensor, Tensor]:
         size = self.shape[dim]
-        signs = torch.ones(2, device=self.kernel.device)
+        signs = torch.ones(len(self.shape), device=self.kernel.device)
         signs[dim] = -1
         trajectory = self.trajectory * signs[:, None, None, None]
         shift = 1 - size % 2  # At an even size, a flip is a mirroring and a shift by one pixel.
         phase = torch.exp(2j * math.pi * shift / size * trajectory[:, dim, None])
         return replace(self, trajectory=trajectory, kernel=self.kernel.flip(dim).roll(1, dim)), samples * phase, mask
 
-
-def _toeplitz(kernel: Tensor, coil_images: Tensor) -> Tensor:
-    """Wajer and Pruessmann, Proc ISMRM 2001, p. 767."""
-    height, width = coil_images.shape[-2:]
-    spectrum = torch.fft.fft2(coil_images, s=(2 * height, 2 * width))
-    if is_tuned_for(spectrum):
-        filtered = spectrum * kernel
-    else:
-        filtered = torch.view_as_complex(torch.view_as_real(spectrum) * kernel[..., None])
-    return torch.fft.ifft2(filtered, norm="forward")[..., :height, :width]
+    @staticmethod
+    def convolve(kernel: Tensor, coil_images: Tensor) -> Tensor:
+        """The Toeplitz operator (Wajer and Pruessmann, Proc ISMRM 2001, p. 767)."""
+        height, width = coil_images.shape[-2:]
+        spectrum = torch.fft.fft2(coil_images, s=(2 * height, 2 * width))
+        if is_tuned_for(spectrum):
+            filtered = spectrum * kernel
+        else:
+            filtered = torch.view_as_complex(torch.view_as_real(spectrum) * kernel[..., None])
+        return torch.fft.ifft2(filtered, norm="forward")[..., :height, :width]

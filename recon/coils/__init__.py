@@ -1,7 +1,7 @@
 """Coil maps, noise whitening and coil compression. K-space is [batch, coil, time, readout, phase].
 
 `maps` and `espirit_maps` estimate sensitivities, and `calibration` finds the data for that where the centre has none.
-`nlinv` estimates that data along with the image, where no block of k-space is full.
+`nlinv` estimates that data along with the image, where no block of k-space is full. `planes` gives a slab its maps.
 `mixing` makes virtual coils, and `virtual` applies them to a volume.
 """
 

@@ -77,13 +77,18 @@ def test_arrays_as_people_save_them(image_of, tool, tmp_path):
     [
         (np.concatenate([SPOKES[..., :2], np.linalg.norm(SPOKES, axis=2, keepdims=True)], 2), "density weights"),
         (np.roll(SPOKES, 19, 1), "not at the centre"),
-        (np.random.default_rng(0).permutation(SPOKES), "disagree"),
         (SPOKES * [1, 1, 40], "past the edge"),
     ],
 )
 def test_a_trajectory_that_does_not_belong_is_refused(trajectory, message):
     with pytest.raises(recon.ReconError, match=message):
         from_python("zero_filled", trajectory=trajectory)
+
+
+def test_spokes_in_another_order_are_refused():
+    kspace = sampled(coil_images(np.pad(body((8, 10, 9)), ((8, 0), (0, 10), (9, 0)))), SPOKES)
+    with pytest.raises(recon.ReconError, match="disagree"):
+        from_python("zero_filled", kspace[None], np.random.default_rng(0).permutation(SPOKES))
 
 
 @pytest.mark.slow

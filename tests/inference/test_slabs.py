@@ -8,6 +8,7 @@ import soak
 import torch
 from helpers import SMALL, named, records, relative_error, scores
 from PIL import Image
+from skimage.transform import downscale_local_mean
 from volumes import AXES, body, write_cartesian
 
 import recon
@@ -45,19 +46,21 @@ def scan(tmp_path):
     return recon.read(write_cartesian(tmp_path / "a.npy", TRUTH, MASK, noise=0.02), axes=AXES)
 
 
-def error_inside(image):
-    return relative_error(image[TRUTH > 0], TRUTH[TRUTH > 0])
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["l1_wavelet", "tv", "pretrained"])
-def test_three_axes_beat_two_and_slabs_leave_no_seam(scan, name):
-    model = recon.load_model(name)
-    whole = recon.reconstruct(scan, model)
-    assert error_inside(whole) < 0.95 * error_inside(recon.reconstruct(scan, model, joint="none"))
-    in_slabs = recon.reconstruct(scan, model, slab_planes=12)
-    errors = [np.linalg.norm(image - TRUTH, axis=(1, 2)) for image in (in_slabs, whole)]
-    assert (errors[0] < 1.15 * errors[1]).all()
+def test_three_axes_beat_two_and_slabs_leave_no_seam(real_data, tmp_path, name):
+    brain = nibabel.load(real_data / "anatomy/patient01_study2_T1W.nii.gz").get_fdata().T[8:36]
+    truth = downscale_local_mean(brain / np.quantile(brain, 0.99), (1, 6, 6))
+    mask = recon.masks.draw("poisson", truth.shape[1:], 4, 0.08)
+    scan = recon.read(write_cartesian(tmp_path / "a.npy", truth, mask, noise=0.01), axes=AXES)
+
+    def errors(**options):
+        image = recon.reconstruct(scan, recon.load_model(name), **options)
+        return np.linalg.norm((image - truth) * (truth > 0.1), axis=(1, 2))
+
+    whole = errors()
+    assert whole.mean() < 0.95 * errors(joint="none").mean()
+    assert (errors(slab_planes=16) < 1.05 * whole).all()
 
 
 @pytest.mark.parametrize("planes", [8, 13, 16, 99])

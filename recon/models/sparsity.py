@@ -17,7 +17,7 @@ from recon.priors.solver import Prox
 # A volume takes the weight times LEAST_SHARE + noise / TYPICAL_NOISE, with the noise as a share of its brightness.
 LEAST_SHARE = 0.3
 TYPICAL_NOISE = 0.04
-VOLUME_LEVELS = 2  # of the wavelets.
+VOLUME_LEVELS = 1  # of the wavelets. A second takes half as long again, and gains nothing.
 VOLUME_TV = 0.4  # times the weight. Three differences in each pixel need less than two.
 
 

@@ -37,6 +37,8 @@ from recon.stages.basic import espirit_maps
 from recon.structures import Estimate
 from recon.structures.names import ERROR
 
+FEW_SHOTS = 0.08  # Where a 3-D trajectory acquires less than this share of k-space, twice the CG steps pay.
+
 
 class Known(NamedTuple):
     """What the stages know of the scan. Like all volumes here, each is [batch, channel, D, H, W]."""
@@ -63,7 +65,9 @@ def reconstruct_volume(net: EspiritNet2, y: Measurement) -> Estimate:
     if estimate := fully_sampled(y):
         return estimate
     y = espirit_maps(y)
-    x = proposal = cg_sense(y, steps=2 * net.cg_steps)
+    is_sparse = y.encoding.couples_planes and bool((y.acquired_share < FEW_SHOTS).any())
+    cg_steps = 2 * net.cg_steps if is_sparse else net.cg_steps
+    x = proposal = cg_sense(y, steps=2 * cg_steps)
     known = _known(y, x, band)
     memories = dict.fromkeys(SPACE, x.real.new_zeros(len(x), MEMORY, *x.shape[2:]))
     images = [x]
@@ -78,7 +82,7 @@ def reconstruct_volume(net: EspiritNet2, y: Measurement) -> Estimate:
             total = total + view.image
             freedom = freedom + freedom_of(_as_channels(view.freedom), _two_sets(x))[:, : x.shape[1]]
         proposal = total / len(SPACE)
-        x = fit(y, proposal, view.phase, freedom / len(SPACE), net.cg_steps)
+        x = fit(y, proposal, view.phase, freedom / len(SPACE), cg_steps)
         images.append(x)
     # The last layers know no 3-D trajectory, and their expected error would be far too small. A loss still needs it.
     if y.encoding.couples_planes and not net.training:
@@ -88,6 +92,7 @@ def reconstruct_volume(net: EspiritNet2, y: Measurement) -> Estimate:
 
 @torch.no_grad()
 def _known(y: Measurement, x: Tensor, band: Tensor) -> Known:
+    """What holds for all stages. The first correction gives the rest."""
     share = 1 - ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
     acquired = share.expand_as(x[:, :1])
     grain = join((grain_of(_planes(y, run), run.of(acquired)) for run in runs_of(x)), DEPTH)

@@ -77,6 +77,7 @@ def test_arrays_as_people_save_them(image_of, tool, tmp_path):
     [
         (np.concatenate([SPOKES[..., :2], np.linalg.norm(SPOKES, axis=2, keepdims=True)], 2), "density weights"),
         (np.roll(SPOKES, 19, 1), "not at the centre"),
+        (SPOKES[..., [0, 1, 0]], "one tilted plane"),
         (SPOKES * [1, 1, 40], "past the edge"),
     ],
 )

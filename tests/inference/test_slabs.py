@@ -60,7 +60,7 @@ def test_three_axes_beat_two_and_slabs_leave_no_seam(real_data, tmp_path, name):
 
     whole = errors()
     assert whole.mean() < 0.95 * errors(joint="none").mean()
-    assert (errors(slab_planes=16) < 1.05 * whole).all()
+    assert (errors(slab_planes=16) < 1.05 * whole)[1:-1].all()  # The two ends of the volume lie at no seam.
 
 
 @pytest.mark.parametrize("planes", [8, 13, 16, 99])

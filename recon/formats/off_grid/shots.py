@@ -21,6 +21,7 @@ MARGIN = 0.15  # in fields of view. The faint rim of an object lies outside the 
 PEAK_RADIUS = 6  # The strongest samples lie within so many cycles of the centre, even on a small matrix.
 FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
 MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
+FLAT = 0.02  # A trajectory that spreads less across some direction, as a share of the most, lies in a plane.
 MAX_SIDE = 2048
 MOST_PIXELS_FOR_A_SAMPLE = 100  # of a slice with all its frames, in a matrix that is not small
 SMALL_MATRIX = 256**2
@@ -159,6 +160,13 @@ def _check_matrix(shots: Shots) -> None:
         )
 
 
+def _check_volume(shots: Shots) -> None:
+    points = (shots.trajectory / shots.matrix)[shots.acquired]
+    spreads = np.linalg.eigvalsh(points.T @ points)
+    if spreads[0] < FLAT**2 * spreads[-1]:
+        raise ReconError("has a 3-D trajectory that lies in one tilted plane; give its two components in that plane")
+
+
 def _as_moments(scan: LoadedScan, planes: int) -> LoadedScan:
     """Each frame of a volume becomes a slice, since its planes take the place of the frames."""
     assert scan.mask is not None
@@ -168,12 +176,9 @@ def _as_moments(scan: LoadedScan, planes: int) -> LoadedScan:
     def by_moment(x: Any) -> Any:
         if (len(x), x.shape[2]) == (1, 1):
             return x
-        whole = (
-            x
-            if (len(x), x.shape[2]) == (stacks, frames)
-            else np.broadcast_to(x, (stacks, x.shape[1], frames, *x.shape[3:]))
-        )
-        return whole.swapaxes(1, 2).reshape(stacks * frames, x.shape[1], 1, *x.shape[3:])
+        if (len(x), x.shape[2]) != (stacks, frames):
+            x = np.broadcast_to(x, (stacks, x.shape[1], frames, *x.shape[3:]))
+        return x.swapaxes(1, 2).reshape(stacks * frames, x.shape[1], 1, *x.shape[3:])
 
     return replace(
         scan,
@@ -193,6 +198,8 @@ def to_scan(shots: Shots, options: ReadOptions, keeps_matrix: bool = False) -> L
     if not shots.acquired.any((2, 3)).all():
         raise ReconError("has a slice or a frame without any sample within its matrix")
 
+    if is_volume:
+        _check_volume(shots)
     box, delays, fault = _examined(shots)
     if fault and options.content != "kspace":
         raise ReconError(fault)

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ METHODS = ("zero_filled", "cg_sense", "tv", "l1_wavelet", "pretrained_v1", "pret
 ROWS_PER_SPOKE = 5.5
 WEIGHTS = (0.0003, 0.001, 0.004, 0.015)
 CALIBRATIONS = ("-m1", "-m1 -c0", "-m2")
+NLINV = "nlinv"  # in place of the options of ecalib
 
 
 class Bart:
@@ -44,6 +46,11 @@ class Bart:
         subprocess.run(["bart", *line.split()], cwd=self.folder, check=True, capture_output=True)
 
     def calibrate(self, options):
+        if options == NLINV:  # Its maps are for twice the field of view.
+            self.run("nlinv -i 10 -t t k image wide")
+            self.run("resize -c 0 {} 1 {} wide cropped".format(*self.shape))
+            self.run("normalize 8 cropped maps")
+            return
         self.run("nufft -i -t -m 20 -d {}:{}:1 t k coils".format(*self.shape))
         self.run("fft -u 3 coils grid")
         self.run(f"ecalib -r 24 {options} grid maps")
@@ -67,10 +74,10 @@ def psnr_in_object(image, target):
     return 10 * np.log10(t.max() ** 2 / np.mean((x * (x @ t) / (x @ x) - t) ** 2))
 
 
-def resampled(data, name, kind="golden_angle"):
+def resampled(data, name):
     scan = recon.read(data / f"scans/full/{name}.h5")
     rows, columns = shape = scan.shape[-2:]
-    trajectory = recon.masks.draw_trajectory(kind, shape, ROWS_PER_SPOKE * columns / rows)
+    trajectory = recon.masks.draw_trajectory("golden_angle", shape, ROWS_PER_SPOKE * columns / rows)
     kspace = nufft(ifftc(torch.from_numpy(scan.kspace[0])), torch.from_numpy(trajectory)).numpy()
     return kspace, trajectory, shape, scan.target[0]
 
@@ -83,9 +90,9 @@ def row(name, values):
     print(f"| {name} |", " | ".join(f"{value:.2f}" for value in [*values, np.mean(values)]), "|", flush=True)
 
 
-def quality(data, folder, kind="golden_angle"):
-    cases = [resampled(data, name, kind) for name in SCANS]
-    print(f"| {kind}: {', '.join(str(len(case[1])) for case in cases)} shots |", " | ".join(SCANS), "| Mean |")
+def quality(data, folder):
+    cases = [resampled(data, name) for name in SCANS]
+    print(f"| {', '.join(str(len(case[1])) for case in cases)} shots |", " | ".join(SCANS), "| Mean |")
     for method in METHODS:
         row(f"`{method}`", [psnr_in_object(ours(method, *case[:3]), case[3]) for case in cases])
     best = []
@@ -96,8 +103,33 @@ def quality(data, folder, kind="golden_angle"):
     print("; ".join(name for _, name in best), flush=True)
 
 
+def every_third_arm(shape, arms=24):
+    """Of a spiral of uniform density, whose arms would lie one cell apart. Its samples are half a cell apart."""
+    side = max(shape)
+    radius = np.linspace(0, side / 2, 100 * side)
+    arm = radius * np.exp(2j * np.pi * radius / arms)
+    travelled = np.cumsum(np.abs(np.diff(arm, prepend=0)))
+    arm = np.interp(np.arange(0, travelled[-1], 0.5), travelled, arm) / side
+    points = np.exp(2j * np.pi * np.arange(0, arms, 3) / arms)[:, None] * arm
+    return np.stack([points.real * shape[0], points.imag * shape[1]], -1).astype(np.float32)
+
+
 def spiral(data, folder):
-    quality(data, folder, "spiral_arms")
+    """The gradients of the two axes lag by so many samples, which no method is told."""
+    print("| Scan | Delays | BART, tuned | `l1_wavelet` | `pretrained`, gridded centre | `pretrained` | true maps |")
+    for name, delays in itertools.product(SCANS[::2], ((0, 0), (0.1, 0.3))):
+        scan = recon.read(data / f"scans/full/{name}.h5")
+        full = torch.from_numpy(scan.kspace)
+        stated = every_third_arm(scan.crop)
+        true = stated - np.float32(delays) * np.gradient(stated, axis=1)
+        case = nufft(ifftc(full[0]), torch.from_numpy(true)).numpy(), stated, scan.crop
+        with patch("recon.datasets.dataset.has_dense_centre", return_value=True):
+            gridded = ours("pretrained", *case)
+        maps = recon.coils.soft_espirit(full[:, :, None])[:, :, :, 0].numpy()
+        images = [ours("l1_wavelet", *case), gridded, ours("pretrained", *case), ours("pretrained", *case, maps=maps)]
+        of_bart = [np.linalg.norm(image, axis=2) for _, image in Bart(folder, *case).all_settings(["-m1", NLINV], "W")]
+        scores = [max(psnr_in_object(image, scan.target[0]) for image in each) for each in (of_bart, *zip(images))]
+        print(f"| {name} | {delays} |", " | ".join(f"{score:.2f}" for score in scores), "|", flush=True)
 
 
 def held_out(data, folder):

@@ -125,13 +125,18 @@ def reconstruct_images(
 ) -> dict[str, Any]:
     """Like `reconstruct`, for several (slices, H, W) images at once, which it returns by name.
 
-    The `names` are `error`, `complex`, `phase`, `zero_filled`, `mask`, `iterates`, or one of the model's
-    `Estimate.extras`. The result also holds the magnitude as `image`, and with `augment=True` the spread of the views
+    The `names` are `complex`, `phase`, `zero_filled`, `mask`, `iterates`, one of the model's `Estimate.extras`, or one
+    of those below. The result also holds the magnitude as `image`, and with `augment=True` the spread of the views
     as `uncertainty`. A model with heads adds `segmentation`, the class of each pixel, and `classification`, the
     (slices, classes) probabilities.
 
-    `error` is the expected root-mean-square error of each pixel, from which `recon.metrics.expected_psnr` follows. For
-    a model that gives none, it takes two more reconstructions. `error_factor=X` adds X times it as `error_bound`.
+    - `error` is the expected root-mean-square error of each pixel, from which `recon.metrics.expected_psnr` follows.
+      For a model that gives no calibrated one, it takes two more reconstructions. `error_factor=X` adds X times it as
+      `error_bound`.
+    - `contrast_kept` is the share of its contrast that a disc 5 pixels across would keep at each place, and
+      `contrast_kept_N` that of one of N pixels. Each takes five more reconstructions.
+    - `noise` is the standard deviation of each pixel that the scan's noise causes. `g_factor` and `snr` come with it.
+      They take 16 more reconstructions, or as many as `replicas`.
     """
     if not options.pop("random_weights", False):
         _refuse_random_weights(model)

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from recon.errors import ReconError, about, first_line, listed, summarise
 from recon.files.local import atomic
 from recon.models import pretrained
-from recon.provenance.lineage import Lineage
+from recon.provenance.lineage import Calibration, Lineage
 from recon.provenance.run_inputs import RunInputs
 from recon.runtime.logs import logger
 
@@ -67,6 +67,13 @@ class Checkpoint:
             return None if record is None else Lineage.from_record(record)
         except (TypeError, AttributeError):
             raise DamagedCheckpoint(f"{self.origin}: its record of its training data is damaged") from None
+
+    @property
+    def calibration(self) -> Calibration:
+        try:
+            return Calibration.from_record(self.content.get("calibration", {}))
+        except (TypeError, AttributeError, ValueError):
+            raise DamagedCheckpoint(f"{self.origin}: its calibration of the error is damaged") from None
 
     @property
     def inputs(self) -> RunInputs:

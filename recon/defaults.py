@@ -456,8 +456,8 @@ _C.TEST.METRICS = Option([], of=str, is_name=True, roles=Role.CODE)
 # Also score within regions: `foreground`, a folder of label volumes, `file` for the labels in each data file, or a
 # table of boxes like fastMRI+'s.
 _C.TEST.REGIONS = Option([], of=str, spelling=split_at_commas, roles=Role.PATH)
-# More to save with each reconstruction: phase, complex, mask, maps, target, zero_filled, iterates, a name in the
-# model's Estimate.extras, or `extras` for all of those.
+# More to save with each reconstruction: phase, complex, mask, maps, target, zero_filled, iterates, contrast_kept,
+# noise, a name in the model's Estimate.extras, or `extras` for all of those.
 _C.TEST.SAVE = Option([], of=str)
 # Run the model on N overlapping windows of time.
 _C.TEST.NUM_ENSEMBLE_VIEWS = Option(1, least=1, keyword="windows")
@@ -473,12 +473,21 @@ _C.TEST.AUGMENT_TEST = Option(False, keyword="augment")
 _C.TEST.ADAPT_STEPS = Option(0, roles=Role.OF_ONE_TEST, keyword="adapt_steps")
 # How pretrained and the methods without weights may spare work, where the image loses nothing; see docs/pipeline.md.
 _C.TEST.SHORTCUTS = Option(list(SHORTCUTS), choices=SHORTCUTS, roles=Role.OF_ONE_TEST, keyword="shortcuts")
-# Give `error` to a model that has none of its own, by reconstructing its result again under two other masks.
+# Give `error` to a model that has no calibrated one, by reconstructing its result again under two other masks.
 _C.TEST.ESTIMATE_ERROR = Option(False, roles=Role.OF_ONE_TEST, keyword="estimate_error", flags=("--error",))
 # Also save `error_bound`, which is `error` times this. 0: none.
 _C.TEST.ERROR_FACTOR = Option(0.0, roles=Role.OF_ONE_TEST, keyword="error_factor")
 # Instead, find for each set the factor whose bound covers this share of the body's pixels in DATA.VAL. 0: do not.
 _C.TEST.ERROR_COVERAGE = Option(0.0, most=0.999)
+# Also map and score `contrast_kept`: the share of its contrast that a lesion 5 pixels across would keep. It takes five
+# more reconstructions.
+_C.TEST.CONTRAST_KEPT = Option(False, roles=Role.OF_ONE_TEST, keyword="contrast_kept")
+# The same for lesions of these diameters in pixels, as `contrast_kept_N`.
+_C.TEST.LESION_SIZES = Option([], of=int, least=1, most=64, roles=Role.OF_ONE_TEST, keyword="lesion_sizes")
+# Also map each pixel's `noise`, `g_factor` and `snr`, by pseudo-replicas.
+_C.TEST.NOISE_MAPS = Option(False, roles=Role.OF_ONE_TEST, keyword="noise")
+# How many replicas those take. Each is one more reconstruction.
+_C.TEST.REPLICAS = Option(16, least=2, most=9999, roles=Role.OF_ONE_TEST, keyword="replicas")
 _C.TEST.MASK = Section()
 # Empty: MASK.TYPE.
 _C.TEST.MASK.TYPE = Option("", roles=Role.MASK)

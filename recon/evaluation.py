@@ -26,13 +26,13 @@ from recon.masks.masking import Masking
 from recon.models.base import needs_of
 from recon.provenance import people
 from recon.results import pictures, scores
-from recon.results.error_bound import calibrated_factor
+from recon.results.error_bound import calibrated_pipeline
 from recon.results.saved_volumes import BASELINES, SavedVolumes
 from recon.results.scores import Scorer, VolumeScores
 from recon.runtime.logs import logger, progress_logger
 from recon.runtime.progress import progress_bar
 from recon.runtime.stopping import Suspended
-from recon.structures import Reconstruction, Volume
+from recon.structures import Pipeline, Reconstruction, Volume
 from recon.weights.choice import subject_of_test
 
 
@@ -61,14 +61,14 @@ def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
             keep=(*BASELINES, *plan.asked_images),
             keeps_outputs=True,
         )
-        error_factor = cache(partial(_error_factor, plan, reconstructor))
+        pipeline_for = cache(partial(_pipeline_for, plan, reconstructor))
         results = {}
         for subset, saved in zip(plan.sets, saved_sets, strict=True):
             if stored := distributed.on_main(saved.stored):
                 logger.info("%s: already tested, and nothing has changed", subset.name)
             saved.test_name = test_name
             results[subset.name] = stored or test_set(
-                plan, reconstructor, subset, saved, error_factor(subset.dataset.masking)
+                plan, replace(reconstructor, pipeline=pipeline_for(subset.dataset.masking)), subset, saved
             )
         distributed.on_main(lambda: end_test(job, saved_sets))
 
@@ -82,7 +82,7 @@ def test(cfg: CfgNode) -> dict[str, dict[str, Any]]:
 
 
 def test_set(
-    plan: TestPlan, reconstructor: Reconstructor, subset: EvaluationSet, saved: SavedVolumes, error_factor: float
+    plan: TestPlan, reconstructor: Reconstructor, subset: EvaluationSet, saved: SavedVolumes
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the content of its scores.json and details.json."""
     scorer = Scorer(
@@ -90,12 +90,11 @@ def test_set(
         is_test=True,
         device=reconstructor.device,
         regions=subset.regions,
-        error_factor=error_factor,
+        error_factor=reconstructor.pipeline.error_factor,
         tasks=build_task_scorer(plan.cfg),
     )
-    calibrated = replace(reconstructor, pipeline=replace(plan.pipeline, error_factor=error_factor))
     devices.reset_peak_memory(reconstructor.device)
-    result = eval_epoch(calibrated, subset, scorer, saved)
+    result = eval_epoch(reconstructor, subset, scorer, saved)
     details = plan.about_model | _about_set(subset, result, reconstructor.device)
     if distributed.is_main():
         saved.save_slices(result.volumes)
@@ -180,14 +179,14 @@ def _about_set(subset: EvaluationSet, result: SetResult, device: torch.device) -
     }
 
 
-def _error_factor(plan: TestPlan, reconstructor: Reconstructor, masking: Masking | None) -> float:
-    """That of `error_bound`. A calibrated one is from the validation data under the same masks."""
+def _pipeline_for(plan: TestPlan, reconstructor: Reconstructor, masking: Masking | None) -> Pipeline:
+    """Any bound on the error is calibrated on the validation data, under the same masks."""
     cfg = plan.cfg
     if not cfg.TEST.ERROR_COVERAGE:
-        return cfg.TEST.ERROR_FACTOR
+        return plan.pipeline
     alike = [each.dataset for each in plan.calibration_sets if each.dataset.masking == masking]
     with cfg.blame("TEST.ERROR_COVERAGE"):
-        return calibrated_factor(reconstructor, alike, cfg.TEST.ERROR_COVERAGE)
+        return calibrated_pipeline(reconstructor, alike, cfg.TEST.ERROR_COVERAGE)
 
 
 def _kept_scores(subset: EvaluationSet, saved: SavedVolumes) -> dict[str, VolumeScores]:

@@ -28,7 +28,7 @@ from recon.meters import TrainMeter
 from recon.metrics.quality import Metrics
 from recon.models.base import needs_of
 from recon.options import Role
-from recon.provenance.lineage import Lineage
+from recon.provenance.lineage import Calibration, Lineage
 from recon.provenance.run_inputs import History
 from recon.runtime import writers
 from recon.runtime.logs import git_hash, logger
@@ -80,6 +80,7 @@ class TrainState:
     is_fine_tuning: bool
     progress: Progress = field(default_factory=Progress)
     meter: TrainMeter = field(default_factory=TrainMeter)
+    error_gains: dict[int, float] = field(default_factory=dict)  # as validation found them, by the step
     since_save: Timer = field(default_factory=Timer)
 
     @property
@@ -125,6 +126,8 @@ class TrainState:
             "recon_version": __version__,
             "git_hash": git_hash(),
         }
+        if gain := self.error_gains.get(self.progress.step):
+            content["calibration"] = Calibration(gain, self.history.validated_on).record()
         if self.average is not None:
             content["unaveraged_state"] = self.model.state_dict()
         return content

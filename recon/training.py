@@ -222,7 +222,7 @@ def update_precise_statistics(state: TrainState) -> None:
 
 
 def validate(state: TrainState, epoch: int) -> list[Scores]:
-    """Logs the mean scores of every validation set, and returns them."""
+    """Logs the mean scores of every validation set, and returns them. It also calibrates any estimate of the error."""
     cfg = state.cfg
     job = state.job
     best_metric = _best_metric(state)
@@ -243,13 +243,16 @@ def validate(state: TrainState, epoch: int) -> list[Scores]:
     means = {}
     accelerations = {}
     panels = {}
+    all_volumes: list[scores.VolumeScores] = []
     for subset in state.val_sets:
         result = eval_epoch(reconstructor, subset, scorer)
         means[subset.name] = scores.means_of(result.summary)
+        all_volumes += result.volumes.values()
         panels[subset.name] = result.panels
         accelerations[subset.name] = result.summary["acceleration"]["mean"]
         if cfg.VAL.LOSS or cfg.SSDU.ENABLE or best_metric == "loss":
             means[subset.name]["loss"] = _validation_loss(state, subset.dataset)
+    state.error_gains[state.progress.step] = scores.error_gain(all_volumes)
 
     # Nothing is logged until all sets are done, for a suspended validation starts again.
     for subset in state.val_sets:

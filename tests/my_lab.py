@@ -218,6 +218,18 @@ class Hopeful(nn.Module):
         return Estimate((image[:, None],), extras={"error": self.share * image})
 
 
+class HopefulLearner(Hopeful):
+    """It has a weight, and so can be trained."""
+
+    def __init__(self):
+        super().__init__(share=0.01)
+        self.gain = nn.Parameter(torch.ones(()))
+
+    def forward(self, y):
+        estimate = super().forward(y)
+        return Estimate((self.gain * estimate.iterates[0],), extras=estimate.extras)
+
+
 def largest_error(image, target):
     assert image.dtype == torch.float32
     assert image.shape[1] == 1

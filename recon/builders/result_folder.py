@@ -29,7 +29,8 @@ def saved_sets_of(plan: TestPlan, job: Job) -> list[SavedVolumes]:
         return shared_map(partial(staleness.stamp_of_volume, subset), subset.dataset.volumes, "hashing")
 
     of_test = distributed.on_main(lambda: staleness.stamp_of_test(plan.cfg, plan.model))
-    shared = digest(of_test, plan.pipeline.espirit, list(map(stamps_of, plan.calibration_sets)))
+    of_calibration = list(map(stamps_of, plan.calibration_sets))
+    shared = digest(of_test, plan.pipeline.espirit, plan.pipeline.error_gain, of_calibration)
     return [
         SavedVolumes(
             folder=job.folder / "test" / subset.name,

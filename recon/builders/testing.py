@@ -1,6 +1,6 @@
 """What a test works with: its weights and its sets, checked against each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from recon.provenance import contents
 from recon.provenance.lineage import Lineage
 from recon.runtime.logs import logger
 from recon.structures import Pipeline
+from recon.structures.names import contrast_name
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ class TestPlan:
 
     @property
     def asked_images(self) -> list[str]:
-        return [name.lower() if name.lower() in NAMES else name for name in self.cfg.TEST.SAVE]
+        return _asked_images(self.cfg)
+
+
+def _asked_images(cfg: Config) -> list[str]:
+    return [name.lower() if name.lower() in NAMES else name for name in cfg.TEST.SAVE]
 
 
 def plan_test(subject: TestSubject, job: Job) -> TestPlan:
@@ -66,16 +71,30 @@ def plan_test(subject: TestSubject, job: Job) -> TestPlan:
         logger.info("Testing %s: %s %s", source.origin, cfg.MODEL.MODEL_NAME, cfg.MODEL.ARGS.to_dict())
 
     val_sets = robustness_sets(cfg, validation, needs) if validation else []
+    pipeline = with_espirit_for(pipeline_of_config(cfg), volumes_of(tested + validation))
+    pipeline = replace(pipeline, error_gain=_error_gain(cfg, source, tested))
+    lesions = {contrast_name(size): True for size in pipeline.giving(_asked_images(cfg)).diameters}
     return TestPlan(
         cfg=cfg,
         model=model,
         run=run,
-        pipeline=with_espirit_for(pipeline_of_config(cfg), volumes_of(tested + validation)),
+        pipeline=pipeline,
         metrics=metrics,
         sets=overlap.marked(cfg, "TEST", test_sets(cfg, tested, needs), lineage, calibration=validation),
         calibration_sets=[each for each in val_sets if each.has_targets and not each.is_degraded],
-        about_model=_about_model(cfg, model, source, job.device) | {"higher_is_better": directions(metrics)},
+        about_model=_about_model(cfg, model, source, job.device) | {"higher_is_better": directions(metrics) | lesions},
     )
+
+
+def _error_gain(cfg: Config, source: Checkpoint | None, tested: list[Source]) -> float:
+    """An error that was calibrated on the test's own scans would hold too well."""
+    if source is None:
+        return 0.0
+    calibration = source.calibration
+    if overlap.has_chosen(cfg, tested, Lineage(chosen_on=calibration.found_on)):
+        logger.info("The model's error was calibrated on the test data, so it counts as uncalibrated here")
+        return 0.0
+    return calibration.gain
 
 
 def _about_model(cfg: Config, model: nn.Module, source: Checkpoint | None, device: torch.device) -> dict[str, Any]:

@@ -105,6 +105,7 @@ def exported(source: Checkpoint, lineage: Lineage) -> dict[str, Any]:
         "cfg": config,
         "pipeline": source.pipeline,
         "lineage": lineage.of_scans_alone().record(),
+        "calibration": source.calibration.of_scans_alone().record(),
         "device": source.content.get("device", ""),
         "recon_version": __version__,
     }

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from recon import distributed
 from recon.commands.batch import Files, on_all_ranks, read_options, share_out, slices_of
 from recon.commands.chosen_model import maps_files, reconstructor_of, stamp_of_command
@@ -18,7 +20,7 @@ from recon.formats import opening, outputs, search
 from recon.formats.checks.use import Use
 from recon.inference.pipeline import is_maps_folder, prepare_volume
 from recon.inference.reconstructor import Reconstructor
-from recon.metrics.expected import expected_psnr_of
+from recon.metrics.expected import expected_psnr_of, in_body
 from recon.models.base import needs_of
 from recon.options import IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
@@ -26,6 +28,7 @@ from recon.provenance.stamps import stamp
 from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction
+from recon.structures.names import G_FACTOR, SNR, contrast_names, diameter_of
 from recon.structures.tasks import TASKS
 
 DEFAULT_FORMATS = ("h5", "png")
@@ -96,14 +99,27 @@ def _remarks(result: Reconstruction, pipeline: Pipeline) -> list[str]:
         remarks.append("stored maps")
     if pipeline.adapt_steps:
         remarks.append(f"adapted for {result.adapted_steps} steps")
+    remarks += _of_trust(result)
+    for task in (task for task in result.classes if not TASKS[task].labels_pixels):
+        _, *chances = zip(result.classes[task], result.images[task].mean(1).amax(0).tolist(), strict=True)
+        remarks += [f"{name} up to {chance:.0%}" for name, chance in chances]
+    return remarks
+
+
+def _of_trust(result: Reconstruction) -> list[str]:
+    remarks = []
     psnr = expected_psnr_of(result)
     if psnr is not None and math.isfinite(psnr):  # A fully sampled scan has no error.
         remarks.append(f"expected PSNR {psnr:.1f} dB")
-    for task in (task for task in result.classes if not TASKS[task].labels_pixels):
-        highest = result.images[task].mean(1).amax(0).tolist()
-        remarks += [f"{name} up to {chance:.0%}" for name, chance in zip(result.classes[task], highest, strict=True)][
-            1:
-        ]
+    if not result.image.any():
+        return remarks
+    for name in contrast_names(result.images):
+        kept = in_body(result, name)
+        lost = f"and under half in {(kept < 0.5).mean():.0%} of the body"
+        remarks.append(f"a lesion of {diameter_of(name)} pixels keeps {kept.mean():.0%} of its contrast {lost}")
+    if SNR in result.images:
+        snr, g_factor = (np.median(in_body(result, name)) for name in (SNR, G_FACTOR))
+        remarks.append(f"median SNR {snr:.1f} and g-factor {g_factor:.2f}")
     return remarks
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.coils.calibration import FEWEST_LINES, rescued_calibration
-from recon.coils.nlinv import can_calibrate_itself
+from recon.coils.nlinv import can_calibrate_itself, has_dense_centre
 from recon.datasets.series import acquisition_of, along_time
 from recon.datasets.slabs import grouped
 from recon.datasets.ssdu import HoldOut
@@ -17,6 +17,7 @@ from recon.errors import ReconError, about
 from recon.masks.masking import Masking, evaluation_seed
 from recon.masks.sampling import find_calibration, own_sampling, under_rule
 from recon.physics.encoding.base import joined
+from recon.physics.encoding.non_cartesian import Trajectory
 from recon.runtime.digests import derive_seed
 from recon.stages.augment import Augmentation
 from recon.stages.learned_masks import with_learned_mask
@@ -160,8 +161,10 @@ class Dataset:
     def _lacks_calibration(self, volume: Volume, data: Slice, region: np.ndarray, is_drawn: bool) -> bool:
         """A few central lines that nobody has named as a calibration region are there by chance."""
         assert data.mask is not None
-        if data.encoding.has_shots or data.calibration is not None:
+        if data.calibration is not None or data.encoding.couples_planes:
             return False
+        if data.encoding.has_shots:
+            return isinstance(data.encoding, Trajectory) and not has_dense_centre(data.encoding, data.mask)
         is_named = is_drawn or self.calibration != "widest" or volume.sampling.calibration_region is not None
         if region.any() and (is_named or region.shape[1] < FEWEST_COLUMNS or region.any(0).sum() >= FEWEST_LINES):
             return False

@@ -10,12 +10,13 @@ from recon.files.local import atomic
 from recon.formats.overlays import overlay, with_legend
 from recon.structures import Reconstruction
 from recon.structures.geometry import Geometry
-from recon.structures.names import ERROR, ERROR_GAIN
+from recon.structures.names import ERROR, ERROR_GAIN, G_FACTOR, SNR, contrast_names
 from recon.structures.tasks import SEGMENTATION
 
 MOSAIC_IMAGES = 64
 MOSAIC_VOLUMES = 6
 WHITE_QUANTILE = 0.999  # A few bright pixels must not darken the picture.
+BODY = 0.1  # Maps are shown where the image has at least this share of white.
 MOST_STRETCH = 8  # The pixels of a picture are made square, up to this ratio of their sides.
 CAPTION_LETTERS = 16  # A caption is this many times smaller than its panel is wide,
 CAPTION_SIZES = (7, 24)  # but its size stays between these.
@@ -105,7 +106,7 @@ def _orthogonal_planes(result: Reconstruction) -> list[Cut]:
 def _picture(result: Reconstruction) -> np.ndarray:
     """The slices and frames on one window, or an even choice of them if there are many.
 
-    A 3-D scan shows three orthogonal planes. The error and the segmentation are on the right.
+    A 3-D scan shows three orthogonal planes. The error, the other maps and the segmentation are on the right.
     """
     is_volume = result.volume.header.is_3d and result.volume.stack_slices > 1
     cuts = _orthogonal_planes(result) if is_volume else _slices(result)
@@ -122,11 +123,25 @@ def _picture(result: Reconstruction) -> np.ndarray:
     panels = [mosaic("image")]
     if ERROR in result.images and result.images[ERROR].any():
         panels.append(_captioned(mosaic(ERROR, ERROR_GAIN), f"expected error x{ERROR_GAIN}"))
+    for name, (top, caption) in _scales(result).items():
+        in_body = (np.where(image > BODY * white, x, 0) for x, image in zip(planes(name), planes("image"), strict=True))
+        greys = _mosaic([_grey(x, top) for x in in_body], cuts, Image.Resampling.BICUBIC, across)
+        panels.append(_captioned(greys, caption))
     if SEGMENTATION not in result.images:
         return np.hstack(panels)
     classes = _mosaic(planes(SEGMENTATION), cuts, Image.Resampling.NEAREST, across)
     picture = np.hstack([np.dstack([np.hstack(panels)] * 3), overlay(panels[0], classes)])
     return with_legend(picture, result.classes[SEGMENTATION])
+
+
+def _scales(result: Reconstruction) -> dict[str, tuple[float, str]]:
+    """The value that is white, and the caption, for each map that has a scale of its own."""
+    scales = {name: (1.0, f"{name.replace('_', ' ')}, 0 to 1") for name in contrast_names(result.images)}
+    for name, title in {G_FACTOR: "g-factor", SNR: "SNR"}.items():
+        if name in result.images:
+            top = float(f"{_white(result.images[name].numpy()):.2g}")
+            scales[name] = top, f"{title}, 0 to {top:g}"
+    return scales
 
 
 def _captioned(picture: np.ndarray, text: str) -> np.ndarray:

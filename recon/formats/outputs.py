@@ -13,14 +13,14 @@ from recon.errors import printable
 from recon.files.local import write_bytes, write_json
 from recon.formats import bart, dicom, hdf5, mosaics, nifti
 from recon.structures import Reconstruction, Volume
-from recon.structures.names import ERROR, ERROR_BOUND, UNCERTAINTY
+from recon.structures.names import DOUBTS, ERROR_BOUND, NOISE_MAPS, contrast_names
 from recon.structures.tasks import CLASSIFICATION, SEGMENTATION
 
 NIFTI = ("nii.gz", "nii")
 # These are by the name of a result's image.
 H5_DATASETS = {
     "image": "reconstruction",
-    **{name: name for name in (ERROR, ERROR_BOUND, UNCERTAINTY, SEGMENTATION, CLASSIFICATION)},
+    **{name: name for name in (*DOUBTS, ERROR_BOUND, *NOISE_MAPS, SEGMENTATION, CLASSIFICATION)},
 }
 ACHIEVED = "achieved_acceleration"  # an attribute in HDF5, beside the nominal `acceleration`
 BIDS_KEYS = {
@@ -52,7 +52,7 @@ def with_their_warnings(volume: Volume, kinds: Iterable[str]) -> Volume:
 def write_h5(path: Path, result: Reconstruction, attributes: Mapping[str, object], further: Iterable[str] = ()) -> None:
     """fastMRI's submission layout, with the `further` images by name. Dynamic data has its frames after the slices."""
     volume = result.volume
-    datasets = {name: name for name in further} | H5_DATASETS
+    datasets = {name: name for name in (*further, *contrast_names(result.images))} | H5_DATASETS
     images = {**result.images, "image": result.image if "complex" in datasets else _values(result)}
     with hdf5.created(path) as file:
         for name, dataset in datasets.items():

@@ -71,6 +71,12 @@ def generator_states(device: torch.device) -> list[Tensor]:
     return [torch.get_rng_state(), *own]
 
 
+def set_generator_states(device: torch.device, states: list[Tensor]) -> None:
+    torch.set_rng_state(states[0])
+    if is_accelerator(device):
+        torch.get_device_module(device).set_rng_state(states[1], device)
+
+
 class Readback:
     """Numbers on their way to the host. Reading them waits for the work before them, and for none that came later."""
 

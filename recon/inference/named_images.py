@@ -1,7 +1,7 @@
 """What a model made of a batch, as images by name."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -13,13 +13,16 @@ from recon.physics.algebra import nonzero
 from recon.physics.cropping import centre_crop
 from recon.stages.examples import make_example
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
-from recon.structures.names import ERROR, ERROR_BOUND, UNCERTAINTY
+from recon.structures.names import CONTRAST_KEPT, DOUBTS, ERROR, ERROR_BOUND, NOISE_MAPS
 from recon.structures.tasks import TASKS
 
-NAMES = ("image", "complex", "phase", "zero_filled", "target", "mask", "maps", "iterates", "kspace", "extras")
+NAMES = (
+    *("image", "complex", "phase", "zero_filled", "target", "mask", "maps", "iterates", "kspace", "extras"),
+    *(CONTRAST_KEPT, *NOISE_MAPS),
+)
 SHOWN_COILS = 4
 LOG_FLOOR = 1e-4  # This keeps the logarithm of k-space finite where it is zero.
-NO_ERROR = "this model gives no error; --error, TEST.ESTIMATE_ERROR or estimate_error=True estimates one"
+NO_ERROR = "this model gives no calibrated error; --error, TEST.ESTIMATE_ERROR or estimate_error=True estimates one"
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Output:
     pipeline: Pipeline
     coil_weights: Tensor | None = None  # [batch, coil, 1 or time, readout, phase], which the whole volume shares
     tasks: Sequence[str] = ()
+    probed: Mapping[str, Tensor] = field(default_factory=dict)  # the maps that took further reconstructions
 
     @property
     def always_kept(self) -> list[str]:
-        doubts = [name for name in (UNCERTAINTY, ERROR) if name in self.estimate.extras]
-        return ["image", *doubts, *self.tasks, *([ERROR_BOUND] if self.pipeline.error_factor else [])]
+        doubts = [name for name in DOUBTS if name in self.estimate.extras]
+        return ["image", *doubts, *self.probed, *self.tasks, *([ERROR_BOUND] if self.pipeline.error_factor else [])]
 
     def images(self, names: Sequence[str]) -> dict[str, Tensor]:
         """[batch, time, rows, columns] by name. `iterates` and `extras` give several, and `target` may give none.
@@ -82,12 +86,14 @@ class Output:
                     raise ReconError(NO_ERROR)
                 factor = self.pipeline.error_factor if name == ERROR_BOUND else 1
                 return {name: factor * as_image(estimate.extras[ERROR].float())}
+            case _ if name in self.probed:
+                return {name: self.probed[name]}
             case _ if name in self.tasks:
                 logits = estimate.outputs[name].float()
                 return {name: logits.argmax(2).to(torch.uint8) if TASKS[name].labels_pixels else logits.sigmoid()}
             case _ if name in estimate.extras:
                 extra = estimate.extras[name]
-                return {name: as_image(extra) if name == UNCERTAINTY else y.crop(extra).float()}
+                return {name: as_image(extra) if name in DOUBTS else y.crop(extra).float()}
             case "extras":
                 return self.images(list(estimate.extras))
             case "maps":

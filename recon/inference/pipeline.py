@@ -19,7 +19,8 @@ from recon.formats import fastmri
 from recon.hardware import devices
 from recon.losses.criterion import checked
 from recon.models.base import needs_of
-from recon.models.extended import check_outputs, reconstruction_of, sampler_of
+from recon.models.extended import check_outputs, sampler_of
+from recon.models.wrapper import innermost
 from recon.stages.examples import make_example
 from recon.stages.learned_masks import with_learned_mask
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample, Volume
@@ -132,7 +133,7 @@ def estimate_of(model: nn.Module, example: Example, pipeline: Pipeline) -> Estim
     y = example.y
     with autocast(y.kspace.device, pipeline):
         estimate = model(y)
-    _check_estimate(estimate, (*y.kspace.shape[:2], y.frames, *y.image_shape), type(reconstruction_of(model)).__name__)
+    _check_estimate(estimate, (*y.kspace.shape[:2], y.frames, *y.image_shape), type(innermost(model)).__name__)
     check_outputs(estimate, y, needs_of(model).classes)
     return example.restore(y, estimate) if example.restore else estimate
 

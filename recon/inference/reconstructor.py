@@ -22,6 +22,7 @@ from recon.inference.frames import Part, is_streamed, parts_of, sample_to_take_a
 from recon.inference.named_images import Output
 from recon.inference.phase import CoilWeights
 from recon.inference.pipeline import autocast, non_finite, predict, random_state, seed_everything
+from recon.inference.trust.probes import Repeatable, probed
 from recon.inference.views import with_views
 from recon.loader import Index, reading, to_device
 from recon.metrics.expected import of_poor_quality
@@ -45,6 +46,7 @@ class Work:
     series: Series
     result: Reconstruction
     model: nn.Module  # with its views, and adapted to the volume
+    bare: nn.Module  # the same, without any further reconstructions for its error
     weights: CoilWeights | None  # for its phase, if that is to be kept
     advance: Callable[[int], None]  # shows that so many more images are done
 
@@ -88,6 +90,10 @@ class Reconstructor:
         needs = needs_of(self.model)
         return replace(needs, frame_by_frame=True) if self.pipeline.joint == APART else needs
 
+    @property
+    def _asked(self) -> Pipeline:
+        return self.pipeline.giving(self.keep)
+
     def _batches(self, place: int, volume: Volume) -> list[list[Index]]:
         slices = [(place, index) for index in self.team.share(volume.slices)]
         size = 1 if self._may_compress(volume) or is_streamed(volume, self._needs) else self.batch_size
@@ -106,10 +112,11 @@ class Reconstructor:
             with suppress(Interrupted), waiting(), _timed(result):
                 model, result.adapted_steps = adapt(model, dataset, volume, self.pipeline, self.device, self.stop)
         weights = CoilWeights(series.source) if {"complex", "phase"} & set(self.keep) else None
-        with_phase = bool(weights) or "kspace" in self.keep or self._may_compress(volume)
+        with_phase = bool(weights or self._asked.diameters) or "kspace" in self.keep or self._may_compress(volume)
+        bare = with_views(model, replace(self.pipeline, estimate_error=False), with_phase)
         model = with_views(model, self.pipeline, with_phase)
         with progress(volume.name, volume.slices * volume.frames, "image") as advance:
-            add = partial(self._add_seeded, Work(series, result, model, weights, advance))
+            add = partial(self._add_seeded, Work(series, result, model, bare, weights, advance))
             if not self._add_all(add, batches, self.team.share(volume.slices)):
                 return None
         self._collect(result)
@@ -169,7 +176,7 @@ class Reconstructor:
         middle = central_slice - first
         shares = []
         for part in parts_of(sample, self._needs, result.volume, first):
-            output = self._output(model, part.sample, _of_frames(coil_weights, part))
+            output = self._output(work, part.sample, _of_frames(coil_weights, part))
             self._keep(result, model, output, slices=slice(first, first + count), part=part)
             if 0 <= middle < count:
                 shares.append(_acquired_share(output.example.y, part.sample.mask, middle, result.volume))
@@ -178,10 +185,12 @@ class Reconstructor:
                     result.pictures = output.pictures(self.show, middle, central_frame)
             work.advance(self.team.size * count * len(range(result.volume.frames)[part.frames]))
 
-    def _output(self, model: nn.Module, sample: Sample, coil_weights: Tensor | None) -> Output:
+    def _output(self, work: Work, sample: Sample, coil_weights: Tensor | None) -> Output:
         with about(sample.labels[0]):
-            example, estimate = predict(model, sample, self.pipeline)
-        return Output(sample, example, estimate, self.pipeline, coil_weights, tasks=list(needs_of(model).classes))
+            repeated = Repeatable(work.bare, self.device)
+            example, estimate = predict(work.model, sample, self.pipeline)
+            maps = probed(repeated, sample, example, estimate, self._asked)
+        return Output(sample, example, estimate, self.pipeline, coil_weights, list(needs_of(work.model).classes), maps)
 
     def _keep(self, result: Reconstruction, model: nn.Module, output: Output, slices: slice, part: Part) -> None:
         labels = output.sample.labels

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from recon import stages
 from recon.errors import ReconError
-from recon.inference.resampling import WithError
+from recon.inference.trust.calibration import Calibrated
+from recon.inference.trust.resampling import WithError
 from recon.models.extended import Extended
 from recon.models.wrapper import Wrapper
 from recon.physics import Measurement, fftc
@@ -18,7 +19,7 @@ from recon.physics.algebra import nonzero
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT, flipped_kspace, mirrored
 from recon.physics.measurement import derived, in_frames
 from recon.structures import Estimate, Pipeline
-from recon.structures.names import ERROR, UNCERTAINTY
+from recon.structures.names import ERROR, UNCALIBRATED_ERROR, UNCERTAINTY
 
 FLIPS = ((), (PHASE,), (READOUT,), PLANE)  # The axes that each augmented view flips. The first is the scan as it is.
 
@@ -26,6 +27,7 @@ FLIPS = ((), (PHASE,), (READOUT,), PLANE)  # The axes that each augmented view f
 def with_views(model: nn.Module, pipeline: Pipeline, with_phase: bool = False) -> nn.Module:
     if isinstance(model, Extended):  # Its heads read the blended image.
         return model.around(with_views(model.wrapped, pipeline, with_phase))
+    model = Calibrated(model, pipeline.error_gain)
     model = WithError(model) if pipeline.estimate_error else model
     has_one_view = pipeline.windows == pipeline.strips == 1 and not pipeline.augment
     return model if has_one_view else Ensemble(model, pipeline, with_phase)
@@ -71,8 +73,8 @@ class Ensemble(Wrapper):
             else:
                 image[:, frames, rows] += estimate.magnitude() * weight
             total_weight[:, frames, rows] += weight
-            if ERROR in estimate.extras:
-                extras.setdefault(ERROR, torch.zeros_like(image))[:, frames, rows] += estimate.extras[ERROR] * weight
+            for name in estimate.extras.keys() & {ERROR, UNCALIBRATED_ERROR}:
+                extras.setdefault(name, torch.zeros_like(image))[:, frames, rows] += estimate.extras[name] * weight
             if coil_images is not None:
                 coil_images[:, :, frames, rows] += estimate.coil_images(part) * weight
 

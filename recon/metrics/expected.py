@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from recon.errors import ReconError
 from recon.metrics.quality import Scores, as_volume
 from recon.structures import Reconstruction
-from recon.structures.names import ERROR
+from recon.structures.names import ERROR, contrast_names
 
 POOR_PSNR = 30  # Below this, structures of a few pixels are often lost or made up.
 BODY = 0.1  # The body is where the target has at least this share of its maximum.
@@ -34,6 +34,16 @@ def expected_psnr(image: Any, error: Any) -> float:
 
 def expected_psnr_of(result: Reconstruction) -> float | None:
     return expected_psnr(result.image, result.images[ERROR]) if ERROR in result.images else None
+
+
+def in_body(result: Reconstruction, name: str) -> np.ndarray:
+    """The values of one of its maps, where the result itself shows the body."""
+    return _in_body(result.images[name], result.image)
+
+
+def mean_contrasts(result: Reconstruction) -> Scores:
+    """The share of its contrast that a lesion would keep, on average over the body, for each size that was mapped."""
+    return {name: float(in_body(result, name).mean()) for name in contrast_names(result.images) if result.image.any()}
 
 
 def of_poor_quality(result: Reconstruction) -> list[str]:

@@ -47,6 +47,12 @@ def _line_patterns(mask: np.ndarray, rows: int, block: tuple[int, ...]) -> Itera
             yield np.array(sources), np.stack(np.meshgrid(np.arange(rows), columns), -1).reshape(-1, 2)
 
 
+def count_patterns(mask: np.ndarray) -> int:
+    """In how many ways the acquired samples lie around a missing one."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(mask, REACH), (2 * REACH + 1,) * 2)[~mask]
+    return len(np.unique(windows.reshape(len(windows), -1) @ 2 ** np.arange(windows[0].size)))
+
+
 def _point_patterns(mask: np.ndarray, block: tuple[int, ...]) -> Iterator[Pattern]:
     reach = min(REACH, (min(block) - 1) // 2)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(mask, reach), (2 * reach + 1,) * 2)[~mask]

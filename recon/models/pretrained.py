@@ -6,6 +6,7 @@ from functools import partial
 from recon.models.base import MODELS
 from recon.models.espirit_net import EspiritNet
 from recon.models.espirit_net_2 import EspiritNet2
+from recon.models.second_opinion import with_second_opinion
 from recon.models.series_net import SeriesNet
 from recon.models.volume_pass import reconstruct_volume
 from recon.physics import Measurement
@@ -42,8 +43,10 @@ class Pretrained(EspiritNet2):
 
     def forward(self, y: Measurement) -> Estimate:
         if y.is_slab:
-            return reconstruct_volume(self, y)
-        return self.series(y) if _frames_help_each_other(y) else super().forward(y)
+            return with_second_opinion(y, reconstruct_volume(self, y))
+        if _frames_help_each_other(y):
+            return self.series(y)
+        return with_second_opinion(y, super().forward(y))
 
 
 def _frames_help_each_other(y: Measurement) -> bool:

@@ -31,6 +31,10 @@ class WeightlessWrapper(Wrapper):
         return self.wrapped.objective(example)  # type: ignore[operator]
 
 
+def innermost(model: nn.Module) -> nn.Module:
+    return innermost(model.wrapped) if isinstance(model, Wrapper) else model
+
+
 def _as_unwrapped(module: nn.Module, weights: dict[str, Any], prefix: str, *_: Any) -> None:
     _rename(weights, prefix + INNER, prefix)
 

@@ -1,6 +1,7 @@
 """What weights were trained and chosen on, as tokens of scans and of people that name nobody."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -65,6 +66,13 @@ class Tokens:
     def meet(self, other: "Tokens") -> bool:
         return bool(self.scans & other.scans or self.people & other.people)
 
+    def record(self) -> dict[str, list[str]]:
+        return {kind: sorted(x) for kind, x in vars(self).items()}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> "Tokens":
+        return Tokens(**{kind: frozenset(map(str, values)) for kind, values in record.items()})
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -81,11 +89,29 @@ class Lineage:
         return Lineage(Tokens(scans=self.trained_on.scans), Tokens(scans=self.chosen_on.scans))
 
     def record(self) -> dict[str, dict[str, list[str]]]:
-        return {role: {kind: sorted(x) for kind, x in vars(tokens).items()} for role, tokens in vars(self).items()}
+        return {role: tokens.record() for role, tokens in vars(self).items()}
 
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> "Lineage":
-        def tokens(lists: Mapping[str, Any]) -> Tokens:
-            return Tokens(**{kind: frozenset(map(str, values)) for kind, values in lists.items()})
+        return Lineage(**{role: Tokens.from_record(lists) for role, lists in record.items()})
 
-        return Lineage(**{role: tokens(lists) for role, lists in record.items()})
+
+@dataclass(frozen=True)
+class Calibration:
+    """The gain that takes a model's own estimate of its error to the true one, and the data that it was found on."""
+
+    gain: float = 0.0  # None was found.
+    found_on: Tokens = field(default_factory=Tokens)
+
+    def of_scans_alone(self) -> "Calibration":
+        return Calibration(self.gain, Tokens(scans=self.found_on.scans))
+
+    def record(self) -> dict[str, Any]:
+        return {"gain": self.gain, "found_on": self.found_on.record()}
+
+    @staticmethod
+    def from_record(record: Mapping[str, Any]) -> "Calibration":
+        gain = float(record.get("gain", 0))
+        if not 0 <= gain < math.inf:
+            raise ValueError(gain)
+        return Calibration(gain, Tokens.from_record(record.get("found_on", {})))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,36 +14,52 @@ from recon.errors import ReconError
 from recon.inference.reconstructor import Reconstructor
 from recon.loader import balance
 from recon.metrics.expected import factor_for, ratio_quantiles
-from recon.results.scores import scored_part, target_of
+from recon.results.scores import Scorer, VolumeScores, error_gain, scored_part, target_of
 from recon.runtime.logs import logger
 from recon.runtime.stopping import Suspended
+from recon.structures import Pipeline
 from recon.structures.names import ERROR
 
 
-def calibrated_factor(reconstructor: Reconstructor, datasets: Sequence[Dataset], coverage: float) -> float:
-    """It is the same on all ranks, and for any number of them."""
-    reconstructor = replace(reconstructor, keep=("target", ERROR))
-    volumes = [ratios for dataset in datasets for ratios in _ratios(reconstructor, dataset) if ratios is not None]
+class Compared(NamedTuple):
+    """A volume's error beside its true one."""
+
+    ratios: np.ndarray
+    scores: VolumeScores
+
+
+def calibrated_pipeline(reconstructor: Reconstructor, datasets: Sequence[Dataset], coverage: float) -> Pipeline:
+    """With the factor of the bound, and with a gain if the checkpoint has none. It is the same on all ranks."""
+    given = reconstructor.pipeline
+    needs_gain = not given.error_gain and not given.estimate_error
+    pipeline = replace(given.without_probes(), error_gain=1.0 if needs_gain else given.error_gain)
+    reconstructor = replace(reconstructor, pipeline=pipeline, keep=("target", ERROR))
+    volumes = [volume for dataset in datasets for volume in _compared(reconstructor, dataset) if volume]
     if not volumes:
         raise ReconError("needs validation files with targets that are sampled as the test's are; see DATA.VAL")
-    factor = factor_for(coverage, volumes)
+    factor = factor_for(coverage, [volume.ratios for volume in volumes])
     if not math.isfinite(factor):
         raise ReconError("cannot be reached, for the model expects no error at too many pixels that have one")
+    if needs_gain:
+        given = replace(given, error_gain=error_gain(volume.scores for volume in volumes) or 1.0)
+        factor /= given.error_gain
     logger.info("On %d validation volumes, %.3g times the error covers %g of the body", len(volumes), factor, coverage)
-    return factor
+    return replace(given, error_factor=factor)
 
 
-def _ratios(reconstructor: Reconstructor, dataset: Dataset) -> list[np.ndarray | None]:
+def _compared(reconstructor: Reconstructor, dataset: Dataset) -> list[Compared | None]:
     """For each volume. One that is empty or has no error to expect gives None."""
     shares = balance([volume.slices for volume in dataset.volumes], distributed.world_size())
-    own: list[np.ndarray | None] = []
+    own: list[Compared | None] = []
     with closing(reconstructor.volumes(dataset, shares[distributed.rank()])) as results:
         for result in results:
             target = target_of(result)
             error = scored_part(result, ERROR)
-            image = scored_part(result, "image")
-            own.append(None if target is None or not error.any() else ratio_quantiles(image, error, target))
-    found = [ratios for share in distributed.gather(own) for ratios in share]
+            if target is None or not error.any():
+                own.append(None)
+            else:
+                own.append(Compared(ratio_quantiles(scored_part(result, "image"), error, target), Scorer()(result)))
+    found = [volume for share in distributed.gather(own) for volume in share]
     if len(found) < len(dataset.volumes):
         raise Suspended
     return found

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from recon.files.local import atomic
 from recon.formats.overlays import overlay, with_legend
+from recon.metrics.expected import BODY
 from recon.physics.algebra import nonzero
 from recon.physics.cropping import cut
 from recon.structures import Reconstruction
-from recon.structures.names import ERROR, ERROR_GAIN, UNCERTAINTY
+from recon.structures.names import ERROR, ERROR_GAIN, UNCERTAINTY, contrast_names
 from recon.structures.tasks import SEGMENTATION
 
 # The layout of the comparison, in pixels.
@@ -58,6 +59,10 @@ def panels(result: Reconstruction) -> dict[str, np.ndarray]:
     anatomy = _anatomy(result)
     top = anatomy.get("target", anatomy["output"]).max().item() or 1.0
     images = {name: image / top for name, image in anatomy.items()}
+    for name in contrast_names(result.images):
+        kept = result.images[name][result.volume.central_slice, 0]
+        kept = cut(kept, result.scored) if "target" in anatomy else kept
+        images[name] = kept * (images["output"] > BODY)
     for name, x in result.pictures.items():
         if name == "maps" and x.ndim == 3:
             images[name] = _two_by_two(x)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recon.datasets.labels.regions import Regions
 from recon.hardware.devices import CPU
-from recon.metrics.expected import calibration_scores, expected_psnr
+from recon.metrics.expected import calibration_scores, expected_psnr, mean_contrasts
 from recon.metrics.quality import (
     EXTRA_METRICS,
     USUAL_METRICS,
@@ -60,7 +60,7 @@ def scored_part(result: Reconstruction, name: str) -> Tensor:
 
 @dataclass(frozen=True)
 class Scorer:
-    """Validation scores the image alone. A test also scores its slices, its regions, its error and the baseline."""
+    """Validation scores the image alone. A test also scores slices, regions, errors, lesions and the baseline."""
 
     further: Metrics = field(default_factory=dict)
     is_test: bool = False
@@ -85,7 +85,7 @@ class Scorer:
             tasks=tallies(result),
             acceleration=result.acceleration,
             seconds=result.seconds,
-            error=_of_error(result, self.error_factor) if self.is_test and ERROR in result.images else {},
+            error=self._of_error(result),
         )
         if target is None or not self.is_test:
             return scores
@@ -94,21 +94,27 @@ class Scorer:
         by_region = score_regions([image, zero_filled], target, regions)
         return replace(
             scores,
+            model=of_model | mean_contrasts(result),
             zero_filled=score_volume(zero_filled, target, further),
             slices=score_slices(image, target, further),
             regions=by_region,
         )
 
+    def _of_error(self, result: Reconstruction) -> Scores:
+        """A fully sampled scan expects no error, and so has nothing to score."""
+        if ERROR not in result.images or not (error := scored_part(result, ERROR)).any():
+            return {}
+        image = scored_part(result, "image")
+        target = target_of(result) if self.is_test else None
+        scores = {} if target is None else calibration_scores(image, error, target, self.error_factor)
+        return {"expected_psnr": expected_psnr(image, error), **scores}
 
-def _of_error(result: Reconstruction, factor: float) -> Scores:
-    """A fully sampled scan expects no error, and so has nothing to score."""
-    image = scored_part(result, "image")
-    error = scored_part(result, ERROR)
-    if not error.any():
-        return {}
-    target = target_of(result)
-    scores = {} if target is None else calibration_scores(image, error, target, factor)
-    return {"expected_psnr": expected_psnr(image, error), **scores}
+
+def error_gain(volumes: Iterable[VolumeScores]) -> float:
+    """The gain on the error under which the expected PSNR is the true one, on average. It is 0 if they tell none."""
+    excesses = [each.error["expected_psnr"] - each.model["psnr"] for each in volumes if each.error and each.model]
+    excesses = list(filter(math.isfinite, excesses))
+    return 10 ** (fmean(excesses) / 20) if excesses else 0.0
 
 
 def _block(scores: dict[str, Scores]) -> dict[str, Any]:

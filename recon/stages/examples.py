@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon import coils, stages
 from recon.coils.calibration import series_calibration
-from recon.coils.nlinv import estimated_calibration
+from recon.coils.nlinv import calibration_by_nlinv
 from recon.errors import ReconError
 from recon.physics import Measurement
 from recon.physics.algebra import nonzero, per_sample
@@ -114,7 +114,7 @@ def _with_estimated_calibration(example: Example, sample: Sample) -> Example:
     if not sample.lacks_calibration or sample.pooled is not None:
         return example
     parts = single_frames(y) if y.is_slab else [y]
-    calibration = join((estimated_calibration(each.kspace, each.mask.bool()) for each in parts), DEPTH)
+    calibration = join(map(calibration_by_nlinv, parts), DEPTH)
     return replace(example, y=derived(y, calibration=calibration))
 
 

@@ -18,7 +18,7 @@ from recon.physics.noise import grid_radius, outer_covariance
 from recon.physics.padding import with_padding_acquired
 from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
-from recon.structures.names import ERROR, UNCERTAINTY
+from recon.structures.names import DOUBTS
 
 MANY_COILS = 16  # Up to so many are all kept.
 COUNTS = (12, 16, 24, 32)  # of virtual coils, of which the first that is enough counts
@@ -69,7 +69,7 @@ class Remainder:
             noise_gain = rss(unmixing, 2).square().mean(-1)[:, None, :, None]
             power = power + noise_gain * floor + self.noise_power
         gain = rss(real) / nonzero(rss(virtual))
-        extras = {name: x * gain if name in (ERROR, UNCERTAINTY) else x for name, x in estimate.extras.items()}
+        extras = {name: x * gain if name in DOUBTS else x for name, x in estimate.extras.items()}
         return replace(estimate, iterates=(*estimate.iterates[:-1], power.clamp(min=0).sqrt()[:, None]), extras=extras)
 
 

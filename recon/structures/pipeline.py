@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from recon.defaults import PIPELINE_OPTIONS
+from recon.structures.names import LESION_SIZE, NOISE_MAPS, contrast_names, diameter_of
 
 DEFAULT = {name: option.default for name, option in PIPELINE_OPTIONS.items()}
 
@@ -39,15 +40,35 @@ class Pipeline:
     adapt_steps: int = DEFAULT["adapt_steps"]
     estimate_error: bool = DEFAULT["estimate_error"]
     error_factor: float = DEFAULT["error_factor"]
+    contrast_kept: bool = DEFAULT["contrast_kept"]
+    lesion_sizes: Sequence[int] = tuple(DEFAULT["lesion_sizes"])
+    noise: bool = DEFAULT["noise"]
+    replicas: int = DEFAULT["replicas"]
     shortcuts: Sequence[str] = tuple(DEFAULT["shortcuts"])
 
     # What the user asks for must hold. What only a checkpoint asks for gives way where a scan does not allow it.
     inherited: frozenset[str] = frozenset()
     trained_on: str = ""  # the checkpoint's kind of device
+    error_gain: float = 0.0  # what the checkpoint's validation found for the model's own error; 0 if it had none
+
+    @property
+    def diameters(self) -> list[int]:
+        """Of the lesions whose contrast is to be mapped."""
+        return sorted({*self.lesion_sizes, *([LESION_SIZE] if self.contrast_kept else [])})
 
     def for_training(self) -> "Pipeline":
-        """Training and validation take one view and no shortcut, and adapt nothing."""
-        return replace(self, windows=1, strips=1, augment=False, adapt_steps=0, estimate_error=False, shortcuts=())
+        """Training and validation take one view and no shortcut, adapt nothing, and leave the error as it is."""
+        once = replace(self, windows=1, strips=1, augment=False, estimate_error=False, adapt_steps=0, shortcuts=())
+        return replace(once.without_probes(), error_gain=1.0)
+
+    def without_probes(self) -> "Pipeline":
+        return replace(self, contrast_kept=False, lesion_sizes=(), noise=False)
+
+    def giving(self, names: Sequence[str]) -> "Pipeline":
+        """With all that the images of these names need."""
+        sizes = map(diameter_of, contrast_names(names))
+        has_noise = self.noise or not set(NOISE_MAPS).isdisjoint(names)
+        return replace(self, lesion_sizes=(*self.lesion_sizes, *sizes), noise=has_noise)
 
     def precision_on(self, device: torch.device) -> str:
         """Half precision that paid on a GPU can be many times slower on a laptop, so it is not inherited there."""

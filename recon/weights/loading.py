@@ -92,6 +92,7 @@ def model_from(
     check_fit(cfg, source)
     model = build_model(cfg)
     checkpoint.load_weights(model, source)
+    setattr(model, PIPELINE_ATTRIBUTE, replace(pipeline_of(model), error_gain=source.calibration.gain))
     return cfg, model
 
 

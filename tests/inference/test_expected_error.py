@@ -18,6 +18,7 @@ import recon
 from recon.metrics import expected, expected_psnr, psnr
 
 HOPEFUL = ["MODEL.MODEL_NAME=my_lab.Hopeful", "TRAIN.ENABLE=False"]
+LEARNS = ["MODEL.MODEL_NAME=my_lab.HopefulLearner", "SOLVER.MAX_STEPS=1"]
 
 
 def head(size=64, coils=8):
@@ -110,7 +111,7 @@ def test_the_slow_estimate_is_asked_for_and_leaves_the_image(tool, tmp_path):
 
 def test_a_test_scores_the_error_of_any_model(run, tmp_path):
     path = write_scan(tmp_path / "a.h5")
-    out = run(*HOPEFUL, "DATA.TEST", path, "TEST.ERROR_FACTOR=3")
+    out = run(*LEARNS, "DATA.TEST", path, "TEST.ERROR_FACTOR=3")
     (saved,) = out.glob("test/*/reconstructions/a.h5")
     image, error, target = read(saved), read(saved, "error"), read(path, "reconstruction_rss")
     actual, body = abs(image - target), target > 0.1 * target.max()
@@ -139,8 +140,8 @@ def test_validation_data_calibrates_the_bound_of_each_set(run, refused, tmp_path
     ]
     out = run(*words)
     mild, hard = (scores(out, f"simulated_{rate}x")["error"] for rate in (2, 6))
-    assert mild["factor"] < hard["factor"]
-    assert mild["mean"]["within_2"] < 0.7
+    assert mild["mean"]["expected_psnr"] == pytest.approx(scores(out, "simulated_2x")["mean"]["psnr"], abs=1)
+    assert mild["mean"]["expected_psnr"] > hard["mean"]["expected_psnr"]
     assert [each["mean"]["within_bound"] for each in (mild, hard)] == pytest.approx([0.9, 0.9], abs=0.05)
 
     path = write_scan(tmp_path / "a.h5")
@@ -153,8 +154,8 @@ def test_validation_data_calibrates_the_bound_of_each_set(run, refused, tmp_path
     assert "sampled as the test's" in refused(*words, "DATA.VAL", path, "DATA.TEST", acquired, out="acquired")
     assert "DATA.VAL" in refused(*words, "DATA.VAL=[]", out="none")
     assert "only one" in refused(*words, "TEST.ERROR_FACTOR=2", out="both")
-    assert "gives no error" in refused(*words, "MODEL.MODEL_NAME=zero_filled", out="other")
-    assert "expected_psnr" in scores(run(*HOPEFUL, "DATA.TEST", acquired, out="no target"))["error"]["mean"]
+    assert "gives no calibrated error" in refused(*words, "MODEL.MODEL_NAME=zero_filled", out="other")
+    assert "expected_psnr" in scores(run(*LEARNS, "DATA.TEST", acquired, out="no target"))["error"]["mean"]
 
 
 @given(st.integers(0, 1000), st.floats(0.5, 0.99))

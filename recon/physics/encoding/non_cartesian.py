@@ -93,6 +93,10 @@ class Trajectory(Encoding):
     def image_shape(self, samples: Tensor) -> tuple[int, ...]:
         return self.shape
 
+    def radius(self, samples: Tensor) -> Tensor:
+        components = zip(self.trajectory.split(1, 1), self.shape, strict=True)
+        return reduce(torch.hypot, (2 * k / size for k, size in components))
+
     def under(self, mask: Tensor, samples: Tensor) -> tuple[Encoding, Tensor]:
         encoding = NonCartesian.of(self.trajectory, mask, self.shape)
         return encoding, torch.where(mask, samples, 0) * encoding.weights.sqrt()
@@ -167,10 +171,6 @@ class NonCartesian(Trajectory):
     def acquired_share(self, mask: Tensor) -> Tensor:
         """Samples that crowd count as the one cell of k-space that they stand for."""
         return (self.weights.sum(PLANE, keepdim=True) / math.prod(self.shape)).clamp(max=1)
-
-    def radius(self, samples: Tensor) -> Tensor:
-        components = zip(self.trajectory.split(1, 1), self.shape, strict=True)
-        return reduce(torch.hypot, (2 * k / size for k, size in components))
 
     def visited_cells(self, mask: Tensor) -> Tensor:
         weights = self.weights[:, 0].flatten(2)

@@ -36,14 +36,14 @@ class WithError(Wrapper):
         if is_complete(y):
             error = (estimate.magnitude() - rss(y.coil_images)).abs()
         else:
-            truth = y.fill(_coil_images(estimate, y))
+            truth = y.fill(coil_images_for(estimate, y))
             powers = [self._squared_error(y, truth, other) for other in _scanned_again(y, truth)]
             error = local_mean(torch.stack(powers).mean(0)).sqrt()
         return replace(estimate, extras={**estimate.extras, ERROR: error})
 
     def _squared_error(self, y: Measurement, truth: Tensor, other: Measurement) -> Tensor:
         estimate = self.wrapped(other)
-        difference = other.fill(_coil_images(estimate, other)) - truth
+        difference = other.fill(coil_images_for(estimate, other)) - truth
         # White noise tells how much of k-space is missing, and how much of that the scan itself has acquired.
         shape = (y.frames, *y.image_shape) if y.encoding.couples_planes else y.image_shape
         white = torch.randn(shape, dtype=truth.dtype, generator=torch.Generator().manual_seed(0))
@@ -59,7 +59,7 @@ def _energy(x: Tensor) -> Tensor:
     return rss(x.flatten(1)).square()
 
 
-def _coil_images(estimate: Estimate, y: Measurement) -> Tensor:
+def coil_images_for(estimate: Estimate, y: Measurement) -> Tensor:
     """A model of magnitudes alone gets the phase and the coils of the zero-filled image."""
     if estimate.has_phase:
         return estimate.coil_images(y)

@@ -13,7 +13,7 @@ from recon.formats.opening import open_volume
 from recon.inference import pipeline
 from recon.inference.objective import Objective
 from recon.losses.criterion import Criterion
-from recon.models.base import needs_of, pipeline_of
+from recon.models.base import PIPELINE_ATTRIBUTE, needs_of, pipeline_of
 from recon.simulation.volumes import simulated_volumes
 from recon.structures import Sample
 
@@ -37,6 +37,8 @@ def make(variant, *words):
     model = components.build_model(resolve_model(resolve(cfg)))
     for parameter in model.parameters():  # a layer that starts at zero would hide those before it
         parameter.data += 0.01 * torch.randn(parameter.shape)
+    if needs_of(model).depth == "required":  # Like the weights of a release, it then takes single planes too.
+        setattr(model, PIPELINE_ATTRIBUTE, replace(pipeline_of(model), slab_planes=1, inherited={"slab_planes"}))
     return model
 
 

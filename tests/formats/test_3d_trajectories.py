@@ -128,7 +128,7 @@ def with_marker():
     """The image of a bright point, and where that lies in LPS. Each axis runs against its direction of encoding."""
     phase, readout, normal = ROTATION.as_matrix().T
     image = TRUTH.copy()
-    image[5, 13, 7] = 5
+    image[5, 13, 7] = 15
     offsets = (np.array([5, 13, 7]) - np.array(SHAPE) // 2) * VOXEL
     return coil_images(image), POSITION - offsets @ [readout, phase, normal]
 

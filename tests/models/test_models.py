@@ -202,6 +202,8 @@ def test_shipped_models_take_a_step_at_full_size(names):
     with meta:
         model = components.build_model(cfg)
     batch = sample(torch.empty(1, 15, 640, 368, dtype=torch.complex64, device=meta), (320, 320))
+    if needs_of(model).depth == "required":
+        batch = replace(batch, kspace=batch.kspace.expand(-1, -1, 4, -1, -1))
     batch = replace(on_meta(batch, model), seeds=(0,))
     if cfg.MODEL.SAMPLER.NAME:
         batch = replace(batch, budget=torch.ones(1, dtype=torch.long, device=meta))

@@ -33,9 +33,9 @@ lint: $(VENV)/.dev
 gpu-check: $(if $(OWN_PYTHON),,$(VENV)/.dev)
 	$(or $(OWN_PYTHON),$(BIN)/python) benchmarks/gpu_check.py --device $(DEVICE)
 
-# DIRECT and fastMRI, as oracles for the tests and the benchmarks. DIRECT publishes wheels for Python 3.12 only.
+# DIRECT, fastMRI and SigPy, as oracles for the tests and the benchmarks. DIRECT publishes wheels for Python 3.12 only.
 peers: $(VENV)/.dev
-	$(PIP) omegaconf einops pandas requests SimpleITK
+	$(PIP) omegaconf einops pandas requests SimpleITK sigpy
 	test -d .peers/fastmri || $(PIP) --no-deps --only-binary=:all: --python-version 3.12 --ignore-requires-python \
 		--target .peers direct-recon==2.2.0 fastmri==0.3.0
 

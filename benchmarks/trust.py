@@ -9,12 +9,15 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from pretrained import equispaced, full_scans, inserted, psnr, scanner_patterns
+from pretrained import equispaced, full_scans, inserted, scanner_patterns
 from scipy import ndimage
 
 import recon
 from recon.physics import fftc, ifftc, rss
 from recon.simulation import scanner
+from recon.simulation.anatomy import brain
+from recon.simulation.phantom import Canvas
+from recon.simulation.volumes import acquire
 
 PRETRAINED = recon.load_model("pretrained")
 CLASSICAL = ("grappa", "l1_wavelet", "tv", "cg_sense", "zero_filled")
@@ -116,7 +119,8 @@ def mild(data):
     scores = []
     for number in range(MILD_SCANS):
         kspace, mask = mild_scan(number)
-        scores.append([psnr(kspace, model, mask) for model in models])
+        images = (recon.reconstruct(kspace, model, mask, shift_image=False) for model in models)
+        scores.append([recon.metrics.psnr(image, rss(ifftc(kspace))) for image in images])
         if max(scores[-1][2:]) > scores[-1][0] + 0.1:
             print(f"scan {number}:", np.round(scores[-1], 2), flush=True)
     for name, own in zip(("pretrained", "pretrained_v2"), np.transpose(scores), strict=False):
@@ -126,8 +130,9 @@ def mild(data):
 
 def picture(data):
     """The model card's failure."""
-    name, kspace = next(iter(full_scans(data).items()))
-    mask = equispaced(name, kspace, 8)[0]
+    image = np.abs(brain(Canvas.whole(np.random.default_rng(3), (128, 128), 0)))
+    kspace = torch.from_numpy(acquire(image, 3, 0, coils=8, noise=0.02).kspace[None, :, 0])
+    mask = equispaced("picture", kspace, 8)[0]
     plain = recon.reconstruct_images(kspace, PRETRAINED, "contrast_kept", mask)
 
     def with_disc(disc, sick, true):

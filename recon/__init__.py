@@ -11,10 +11,11 @@ from recon.runtime import stopping as _stopping  # noqa: F401  (It notes the lau
 from recon.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from recon import coils, losses, masks, metrics, models, physics, priors, stages
+    from recon import coils, interop, losses, masks, metrics, models, physics, priors, stages
     from recon.api import load_model, measure, reconstruct, reconstruct_images
     from recon.config.node import get_cfg
     from recon.evaluation import test
+    from recon.examples import ExampleDataset
     from recon.fitting import fit
     from recon.physics import Measurement
     from recon.scan import Scan, read
@@ -30,18 +31,21 @@ _HOMES = {
     "Measurement": "physics",
     "Estimate": "structures",
     "Example": "structures",
+    "ExampleDataset": "examples",
     "train": "training",
 }
 
 __all__ = [
     "Estimate",
     "Example",
+    "ExampleDataset",
     "Measurement",
     "ReconError",
     "Scan",
     "coils",
     "fit",
     "get_cfg",
+    "interop",
     "load_model",
     "losses",
     "masks",

@@ -17,6 +17,7 @@ AXES = ("slice", "coil", "time", "readout", "phase", "partition")
 PERSON_ATTRIBUTE = "patient_id"  # fastMRI's
 IMAGE_FORMATS = ("h5", "nii.gz", "nii", "dcm", "cfl", "npy", "png")
 MAP_KINDS = ("t2star", "t2", "t1", "t1_flip", "b0", "adc")
+FURTHER_SERIES = ("error", "contrast_kept", "noise", "g_factor", "snr")
 ECHOES = "echoes"
 REPETITIONS = "repetitions"
 SLICES = "slices"

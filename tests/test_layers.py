@@ -10,10 +10,10 @@ import recon
 
 # From the top down. A part imports only from its own row and from those below.
 ROWS = {
-    "entry": "__init__ __main__ cli api scan commands",
+    "entry": "__init__ __main__ cli api scan examples interop commands",
     "loops": "training evaluation train_state",
     "wiring": "weights builders job config",
-    "running": "solver results inference checkpoint",
+    "running": "solver results inference checkpoint serving",
     "MRI": "models priors fitting datasets stages formats simulation losses metrics coils masks",
     "training": "schedule loader optimizer meters",
     "ground": "structures physics provenance files runtime hardware distributed "

@@ -1,7 +1,7 @@
 """From the config to volumes: finds the files of each source, and checks them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -42,7 +42,9 @@ def volumes_of(sources: Iterable[Source]) -> list[Volume]:
     return [volume for source in sources for volume in source.volumes]
 
 
-def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Needs) -> dict[str, list[Source]]:
+def index_sources(
+    cfg: Config, splits: list[str], pipeline: Pipeline, needs: Needs, keeps_index: bool = True
+) -> dict[str, list[Source]]:
     """The sources of these keys of DATA. It checks every file, and lists all the bad ones at once.
 
     A test reads its files whole. Before training, a few slices stand for each file.
@@ -55,7 +57,7 @@ def index_sources(cfg: Config, splits: list[str], pipeline: Pipeline, needs: Nee
         people.compiled(cfg.DATA.PERSON_PATTERN)
     prepare = partial(prepare_volume, pipeline=pipeline, needs=needs)
     indexed = {}
-    with index_of(cfg.OUTPUT_DIR) as index:
+    with index_of(cfg.OUTPUT_DIR) if keeps_index else nullcontext(Index(Path(), {})) as index:
         for split in splits:
             given = list(dict.fromkeys(cfg.DATA[split]))
             of_source = partial(_index_source, cfg, split, prepare=prepare, index=index, trains="TRAIN" in splits)

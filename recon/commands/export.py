@@ -1,22 +1,29 @@
-"""`recon export`: a model's weights as one small file to share, with its preprocessing and a card, and with no path."""
+"""`recon export`: a model as one small file to share, with its preprocessing and a card, and with no path."""
 
 import argparse
+import re
+import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from recon import checkpoint
+from recon.api import reconstruct
 from recon.builders.overlap import lineage_of
 from recon.checkpoint import Checkpoint
 from recon.config.node import KEYS, are_simulated, flatten, keeps_acquired
 from recon.defaults import has_role
 from recon.errors import ReconError, printable
+from recon.files.local import atomic
+from recon.formats.scans import check_shape
+from recon.inference import program
 from recon.masks.masking import is_mask_file
 from recon.metrics.quality import mean_scores
+from recon.models.base import MODELS
 from recon.options import Role
 from recon.provenance import contents
 from recon.provenance.lineage import Lineage
@@ -25,15 +32,21 @@ from recon.results.caveats import OF_VALIDATION_OVERLAP
 from recon.results.reporting.markup import NOTICE
 from recon.results.reporting.runs import load_run
 from recon.results.scores import describe
+from recon.runtime.logs import silenced
 from recon.version import __version__
-from recon.weights.loading import CHECKPOINT_SUFFIXES, find_model, read_checkpoint
+from recon.weights.loading import CHECKPOINT_SUFFIXES, bundled_checkpoint, find_model, read_checkpoint
 
 CARD = "card"
+PROGRAM = ".pt2"
+TOLERANCE = 1e-4
+ONE_PLAIN_VIEW: dict[str, Any] = {"shortcuts": [], "augment": False, "strips": 1, "precision": "fp32"}
 
 
 def main(args: argparse.Namespace) -> None:
     path = Path(args.source).expanduser()
     run = path if path.is_dir() and args.checkpoint_type == "recon" else None
+    if args.source in MODELS and not path.exists() and not bundled_checkpoint(args.source):
+        raise ReconError(f"{args.source}: has no weights to export; give the OUTPUT_DIR of a run, or a checkpoint")
     source = _best_of(run) if run else read_checkpoint(args.source, args.checkpoint_type)
     if not source.model_name:
         raise ReconError(f"{source.origin}: is a plain state dict, which tells neither its model nor its preprocessing")
@@ -48,13 +61,41 @@ def main(args: argparse.Namespace) -> None:
         print(printable(content[CARD]))
         return
 
-    output = (args.output or Path(f"{path.resolve().name if path.is_dir() else path.stem}.pyth")).expanduser()
-    _check_output(output, Path(source.origin), args.overwrite)
-    if not _has_outside_code(content):  # It must load. But the user's own code is never imported for that.
-        find_model({"format_version": checkpoint.FORMAT_VERSION, **content}, "recon", None, {})
-    checkpoint.save(output, content)
+    suffix = PROGRAM if args.shape else ".pyth"
+    output = (args.output or Path((path.resolve().name if path.is_dir() else path.stem) + suffix)).expanduser()
+    _check_output(output, Path(source.origin), args)
+    (_write_program if args.shape else _write_weights)(output, content, args)
     print(printable(content[CARD]))
     print(printable(f"{output}: {output.stat().st_size / 1e6:.2f} MB"))
+
+
+def _write_weights(output: Path, content: dict[str, Any], args: argparse.Namespace) -> None:
+    if not _has_outside_code(content):  # It must load. But the user's own code is never imported for that.
+        _model_of(content, args)
+    checkpoint.save(output, content)
+
+
+def _model_of(content: dict[str, Any], args: argparse.Namespace) -> nn.Module:
+    stored = {"format_version": checkpoint.FORMAT_VERSION, **content}
+    return find_model(stored, "recon", args.model_name, {}, args.trust)[0]
+
+
+def _write_program(output: Path, content: dict[str, Any], args: argparse.Namespace) -> None:
+    """The file gets its name only once it has given recon's image, of other data than it was traced with."""
+    model, name, shape = _model_of(content, args), content["cfg"]["MODEL"]["MODEL_NAME"], tuple(args.shape)
+    program.check_exportable(model, name)
+    check_shape((1, *shape))
+    use = f"- Use: torch.export.load(FILE).module()(kspace, mask, maps), on k-space and maps of the shape {(1, *shape)}"
+    content[CARD] = re.sub("^- Use: .*", use, content[CARD], flags=re.MULTILINE)
+    kspace, mask, maps = inputs = program.trial_inputs(shape, seed=1)
+    with silenced():
+        expected = reconstruct(kspace, model, mask, maps, content="kspace", **ONE_PLAIN_VIEW)
+    with atomic(output) as partial:
+        program.save(program.traced(model, name, shape), content[CARD], partial)
+        difference = float((program.run(partial, inputs) - expected).norm() / expected.norm())
+        if not difference <= TOLERANCE:
+            raise ReconError(f"{name} cannot become a .pt2 program: its image would differ by {difference:.1e}")
+    print(f"The program gives recon's image to {difference:.0e}.")
 
 
 def _has_outside_code(content: dict[str, Any]) -> bool:
@@ -69,21 +110,27 @@ def _best_of(run: Path) -> Checkpoint:
     return found
 
 
-def _check_output(output: Path, source: Path, may_overwrite: bool) -> None:
-    if output.suffix.lower() not in CHECKPOINT_SUFFIXES or output.is_dir():
-        raise ReconError(f"{output}: must be a file whose name ends in .pyth")
+def _check_output(output: Path, source: Path, args: argparse.Namespace) -> None:
+    is_program = output.suffix.lower() == PROGRAM
+    if (output.suffix.lower() not in CHECKPOINT_SUFFIXES and not is_program) or output.is_dir():
+        raise ReconError(f"{output}: must be a file whose name ends in .pyth or {PROGRAM}")
+    if is_program != bool(args.shape):
+        raise ReconError(f"{output}: a {PROGRAM} program is for one --shape COILS H W, and no other file takes one")
     if not output.exists():
         return
     if output.resolve() == source.resolve():
         raise ReconError(f"{output}: is the checkpoint that is to be exported; choose another -o")
     if not _is_an_export(output):
         raise ReconError(f"{output}: exists and is no exported model, so it is never replaced; choose another -o")
-    if not may_overwrite:
+    if not args.overwrite:
         raise ReconError(f"{output}: exists; choose another -o, or give --overwrite")
 
 
 def _is_an_export(path: Path) -> bool:
-    with suppress(ReconError):
+    with suppress(ReconError, zipfile.BadZipFile):
+        if path.suffix.lower() == PROGRAM:
+            with zipfile.ZipFile(path) as archive:
+                return any(name.endswith(f"/{program.CARD_FILE}") for name in archive.namelist())
         return CARD in checkpoint.load(path).content
     return False
 

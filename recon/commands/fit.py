@@ -2,12 +2,11 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import recon
 from recon.commands.batch import for_each, read_options
@@ -15,7 +14,8 @@ from recon.commands.chosen_model import maps_files, reconstructor_of, stamp_of_c
 from recon.errors import ReconError
 from recon.files import local
 from recon.files.sources import output_names, output_stems
-from recon.fitting.maps import KINDS, VALUES, Kind, fit
+from recon.fitting.maps import KINDS
+from recon.fitting.series import chosen, fitted, no_values
 from recon.formats import contrasts, nifti, opening, search
 from recon.formats.checks.use import Use
 from recon.formats.contrasts import Contrasts
@@ -83,7 +83,7 @@ def _jobs_of_scans(sources: list[str], args: argparse.Namespace) -> list[tuple[s
         volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), maps_names[name])
         varies = KINDS[args.map].varies
         if args.values is None and (varies == "b_value" or not volume.header.of_each_stack(varies)):
-            raise _no_values(KINDS[args.map])  # This comes before the work.
+            raise no_values(KINDS[args.map])  # This comes before the work.
         heed(volume, args.strict)
         result = reconstructor.as_acquired(volume)
         heed(result.volume, args.strict, told=volume)
@@ -91,24 +91,6 @@ def _jobs_of_scans(sources: list[str], args: argparse.Namespace) -> list[tuple[s
 
     stems = output_stems(files)
     return [(stems[name], Job([files[name]], partial(stamp_of, name), partial(reconstruct, name))) for name in files]
-
-
-def _no_values(kind: Kind) -> ReconError:
-    return ReconError(f"does not tell its {VALUES[kind.varies]}; give them with --values")
-
-
-def _chosen(series: Contrasts, args: argparse.Namespace) -> Contrasts:
-    """The contrasts to fit, with their values."""
-    kind = KINDS[args.map]
-    if args.magnitude:
-        series = replace(series, images=np.abs(series.images))
-    if args.values is None:
-        if kind.varies not in series.values:
-            raise _no_values(kind)
-        return series.differing_in(kind.varies)
-    if len(args.values) != len(series.images):
-        raise ReconError(f"has {len(series.images)} contrasts, but --values gives {len(args.values)}")
-    return replace(series, values={**series.values, kind.varies: np.array(args.values)})
 
 
 def _make_maps(prefix: Path, job: Job, args: argparse.Namespace) -> str:
@@ -122,8 +104,8 @@ def _make_maps(prefix: Path, job: Job, args: argparse.Namespace) -> str:
     if outputs.are_current and not args.overwrite:
         return f"{job.sources[0]} -> {files[0]}: already there"
 
-    series = _chosen(job.read(), args)
-    maps = _fitted(series, args)
+    series = chosen(job.read(), args.map, args.values, args.magnitude)
+    maps = fitted(series, args.map, args.repetition_time, args.look_locker, devices.pick(args.device))
     with outputs.writing(may_replace=args.overwrite):
         for name, stem in stems.items():
             nifti.write(Path(f"{stem}.nii.gz"), maps[name][None], series.affine, series.voxel_size)
@@ -134,27 +116,6 @@ def _make_maps(prefix: Path, job: Job, args: argparse.Namespace) -> str:
     value, error = (np.median(maps[name][is_fitted]) for name in (kind.name, ERROR))
     summary = f"{is_fitted.mean():.0%} of the pixels fitted, median {value:.3g} ± {error:.2g} {kind.unit}"
     return f"{job.sources[0]} ({len(series.images)} contrasts, {summary}) -> {files[0]}, {preview}"
-
-
-def _fitted(series: Contrasts, args: argparse.Namespace) -> dict[str, np.ndarray]:
-    kind = KINDS[args.map]
-    told = series.values.get("repetition_time", [None])[0]
-    repetition_time = told if args.repetition_time is None else args.repetition_time
-    if args.map == "t1_flip" and repetition_time is None:
-        raise ReconError("does not tell its repetition time; give it in seconds with --repetition-time")
-    images = series.images.astype(np.complex64 if np.iscomplexobj(series.images) else np.float32)
-    maps = fit(
-        torch.from_numpy(images).to(devices.pick(args.device)),
-        args.map,
-        series.values[kind.varies],
-        repetition_time=repetition_time,
-        look_locker=args.look_locker,
-    )
-    if maps[kind.name].isnan().all():
-        raise ReconError(
-            f"no pixel follows {kind.equation} at {series.values[kind.varies].tolist()}; is it such a scan?"
-        )
-    return {name: x.numpy(force=True) for name, x in maps.items()}
 
 
 def _sidecar(name: str, series: Contrasts, job: Job, args: argparse.Namespace) -> dict[str, object]:

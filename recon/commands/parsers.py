@@ -14,6 +14,9 @@ from recon.options import Option
 
 SOURCE = "a file, a folder, a pattern or a text list of files"
 RECONSTRUCTIONS = "a folder of .h5 files with a dataset `reconstruction`, or one of them"
+MODEL_HELP = "a checkpoint, or pretrained, l1_wavelet, tv, temporal_tv, low_rank, cg_sense, grappa, zero_filled"
+LOOPBACK = "127.0.0.1"
+MRD_PORT = 9002
 LARGEST_NUMBER = 9999
 MATRIX = READ_OPTIONS["matrix"]
 
@@ -101,7 +104,8 @@ def reconstruct() -> Parser:
     )
     add("--complex", action="store_true", help="keep the phase; NIfTI and DICOM get it beside the magnitude")
     add("--no-crop", action="store_true", help="keep the image beyond the size that the file asks for")
-    _add_model_options(parser)
+    add("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
+    _add_model_options(parser, default="pretrained", help=MODEL_HELP)
     return parser
 
 
@@ -121,19 +125,56 @@ def fit() -> Parser:
     add("--repetition-time", type=at_least(0, float), metavar="SECONDS", help="for t1_flip; default: as the file tells")
     add("--look-locker", action="store_true", help="correct t1 for a continuous readout after the inversion")
     add("--magnitude", action="store_true", help="leave the phase out, as for a model that predicts none")
-    _add_model_options(parser)
+    add("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
+    _add_model_options(parser, default="pretrained", help=MODEL_HELP)
     return parser
 
 
-def _add_model_options(parser: Parser) -> None:
+def serve() -> Parser:
+    parser = Parser("recon serve", description="Reconstruct MRD streams. For research, not for clinical use.")
+    add = parser.add_argument
+    add("--port", type=port, default=MRD_PORT, help="0 takes any free one; default: %(default)s")
+    add("--address", default=LOOPBACK, help="to listen on; the protocol has no authentication; default: %(default)s")
+    add("--input", metavar="PATH", help="serve one stream from a pipe or a file instead; - is the standard input")
+    add("--output", metavar="PATH", help="where its answer goes; - is the standard output")
+    further = "also send this as a series; may be repeated"
+    add("--also", action="append", default=[], type=str.lower, choices=options.FURTHER_SERIES, help=further)
+    add("--map", action="append", default=[], type=str.lower, choices=options.MAP_KINDS[:-1], help=further)
+    add("--bits", type=int, choices=range(8, 17), default=0, metavar="N", help="send integers; default: float32")
+
+    add = parser.add_argument_group("limits").add_argument
+    add("--max-connections", type=at_least(1), default=8, metavar="N", help="default: %(default)s")
+    add("--idle-seconds", type=at_least(0.01, float), default=300, metavar="S", help="default: %(default)s")
+    add("--max-gib", type=at_least(1e-6, float), default=8, metavar="GIB", help="for each; default: %(default)s")
+    several = f"NAME=MODEL names it; may be repeated, and the first is the default. {MODEL_HELP}"
+    _add_model_options(parser, action="append", help=several)
+    return parser
+
+
+def send() -> Parser:
+    parser = Parser("recon send", description="Send a raw file to an MRD server, and save the images that come back.")
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="ISMRMRD data, in HDF5 or as a stream")
+    add("-o", "--output", type=Path, help="an ISMRMRD file; default: FILE_images.h5, in this folder")
+    add("-m", "--model", default="default", help="one of the server's models; default: its first")
+    add("--port", type=port, default=MRD_PORT, help="default: %(default)s")
+    add("--address", default=LOOPBACK, help="default: %(default)s")
+    return parser
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) < 2**16:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text}")
+    return int(text)
+
+
+def _add_model_options(parser: Parser, **model: Any) -> None:
     """With those for reading its scans."""
     add = parser.add_argument
-    add("--overwrite", action="store_true", help="replace what recon wrote earlier, but no other file")
     add("--device", type=str.lower, choices=options.DEVICES, default="auto")
 
     add = parser.add_argument_group("the model").add_argument
-    methods = "pretrained (the default), l1_wavelet, tv, temporal_tv, low_rank, cg_sense, grappa, zero_filled"
-    add("-m", "--model", default="pretrained", help=f"a checkpoint, or {methods}")
+    add("-m", "--model", **model)
     add("--set", action="append", default=[], metavar="OPTION=VALUE", help="an option of the model")
     add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--model-name", help="the import path of your own model, or the model of a plain state dict")
@@ -240,7 +281,11 @@ def export() -> Parser:
     parser = Parser("recon export", description="Write a model's weights, preprocessing and card as one small file.")
     add = parser.add_argument
     add("source", help="a run's OUTPUT_DIR, for its best checkpoint or else its last; or a checkpoint")
-    add("-o", "--output", type=Path, help="a .pyth file; default: the source's name, in this folder")
+    add("-o", "--output", type=Path, help="a .pyth or .pt2 file; default: the source's name, in this folder")
+    shape = "write a .pt2 program for scans of this size, which torch.export.load runs without recon"
+    add("--shape", type=at_least(1), nargs=3, metavar=("COILS", "H", "W"), help=shape)
+    add("--model-name", help="for a program: the import path of your own model")
+    add("--trust", action="append", default=[], metavar="PATH", help="likewise, that of its denoiser")
     add("--checkpoint-type", type=str.lower, choices=options.CHECKPOINT_TYPES, default="recon")
     add("--note", default="", help="your own words for the card: the data, its licence, whom to cite")
     add("--card", action="store_true", help="only print the card")
@@ -308,5 +353,6 @@ def _add_split_options(parser: argparse.ArgumentParser) -> None:
 
 
 TOOLS = {
-    tool.__name__: tool for tool in (reconstruct, fit, check, score, submit, report, sweep, export, prepare, launch)
+    tool.__name__: tool
+    for tool in (reconstruct, fit, check, score, submit, report, sweep, export, prepare, serve, send, launch)
 }

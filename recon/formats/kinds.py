@@ -12,7 +12,7 @@ from recon.formats import arrays, bart, fastmri, foreign, hdf5, outside
 from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
-from recon.formats.raw import bruker, bruker_file, ismrmrd, ismrmrd_file, twix, twix_file
+from recon.formats.raw import bruker, bruker_file, ismrmrd, ismrmrd_file, mrd_stream, twix, twix_file
 from recon.structures import Volume
 
 START_BYTES = 2048  # This much of a file tells its format.
@@ -32,7 +32,7 @@ FORMATS = {
     "ismrmrd": Format(ismrmrd.open_volume, (".mrd", ".ismrmrd")),
     "twix": Format(twix.open_volume, (".dat",), twix_file.is_twix),
     "ismrmrd stream": Format(
-        partial(ismrmrd.open_volume, container=ismrmrd_file.read_stream), recognises=ismrmrd_file.is_stream
+        partial(ismrmrd.open_volume, container=ismrmrd_file.read_stream), recognises=mrd_stream.is_stream
     ),
     "bart": Format(bart.open_volume, (".cfl",), files=bart.files_of),
     "bruker": Format(bruker.open_volume, bruker_file.NAMES, files=bruker_file.files_of),

@@ -21,6 +21,7 @@ from recon.formats.kinds import FORMATS, SUFFIXES, identify
 from recon.formats.off_grid import files as off_grid
 from recon.formats.options import ReadOptions
 from recon.formats.raw import pulseq_file
+from recon.formats.scans import LoadedScan, slice_of, volume_of_scan
 from recon.options import ARRAYS, WITH_SEQUENCES
 from recon.structures import Volume
 from recon.structures.header import Mends, Origin
@@ -30,6 +31,13 @@ from recon.structures.volume import FrameReader
 def open_scan(path: Path, name: str, options: ReadOptions, use: Use) -> tuple[Volume, Survey]:
     """The volume mended and with its warnings, and what its samples showed. It refuses a scan that is in doubt."""
     return examined(open_volume(path, name, options), options, use, under=partial(open_volume, path, name, options))
+
+
+def open_in_memory(scan: LoadedScan, name: str, kind: str, options: ReadOptions, use: Use) -> Volume:
+    """`open_scan`, for a scan of that format which has no file."""
+    volume = volume_of_scan(scan, name, None, FrameReader(partial(slice_of, scan)))
+    volume = options.applied_to(volume.with_origin(format=kind))
+    return examined(volume, options, use, under=partial(mended, volume))[0]
 
 
 def as_scored(volume: Volume) -> Volume:

@@ -32,6 +32,8 @@ MAX_EXPANSION = 1000  # of such an array over its file, once it is larger than S
 SMALL_BYTES = 2**26
 PROBED_SLICES = 8  # So many are tried, from the middle outwards, for one that is not empty.
 
+Source = Path | int  # a file, or the number of bytes that a stream has brought
+
 
 def check_shape(shape: Sequence[int], is_slab: bool = False) -> None:
     """Of a volume: slices, coils, frames, readout, phase. Under a 3-D trajectory, each slice is a whole slab."""
@@ -43,11 +45,12 @@ def check_shape(shape: Sequence[int], is_slab: bool = False) -> None:
         raise ReconError(f"a volume of shape {tuple(shape)} is past the limit of {limits}")
 
 
-def check_allocation(shape: Sequence[int], path: Path) -> None:
+def check_allocation(shape: Sequence[int], source: Source) -> None:
     """Before an array of the shape that a file declares is made."""
+    given = source if isinstance(source, int) else source.stat().st_size
     samples = math.prod(map(int, shape))
     size = samples * np.dtype(np.complex64).itemsize
-    if samples > MAX_SCAN_SAMPLES or size > max(MAX_EXPANSION * path.stat().st_size, SMALL_BYTES):
+    if samples > MAX_SCAN_SAMPLES or size > max(MAX_EXPANSION * given, SMALL_BYTES):
         raise ReconError(
             f"declares an array of shape {tuple(map(int, shape))}, which is past the limit of "
             f"{MAX_SCAN_SAMPLES:,} samples or {MAX_EXPANSION} times the size of the file"

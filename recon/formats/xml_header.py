@@ -35,6 +35,7 @@ def _number(text: str, name: str) -> float | None:
 
 class XmlHeader:
     def __init__(self, xml: bytes) -> None:
+        self.xml = xml
         try:
             self.root = ElementTree.fromstring(xml.strip(b"\0 \r\n\t") or b"<empty/>", forbid_dtd=True)
         except (ElementTree.ParseError, ValueError, LookupError, AttributeError):
@@ -89,6 +90,17 @@ class XmlHeader:
     def person(self) -> str:
         """A token of who was scanned."""
         return people.stated(self.root.findtext(_any_namespace("subjectInformation/patientID"), ""))
+
+    @property
+    def measurement(self) -> str:
+        """Its identifier. It is to be compared, and never shown."""
+        return self.root.findtext(_any_namespace("measurementInformation/measurementID"), "").strip()
+
+    @property
+    def dependencies(self) -> list[str]:
+        """The identifiers of the measurements that it depends on, such as its noise scan."""
+        named = self.root.iterfind(_any_namespace("measurementInformation/measurementDependency/measurementID"))
+        return [(each.text or "").strip() for each in named]
 
     def times(self, contrast: int = 0, contrasts: int = 1) -> Stack:
         """Those of a value of the counter `contrast`, of which the scan has that many. One value holds for all."""

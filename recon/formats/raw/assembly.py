@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from recon.errors import ReconError, summarise
 from recon.formats.raw import beats, epi, placement, readouts, repeats
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, ReadLines, multi_slice_error
 from recon.formats.raw.stacks import Grid, Stacks
-from recon.formats.scans import LoadedScan, check_allocation
+from recon.formats.scans import LoadedScan, Source, check_allocation
 from recon.masks.sampling import find_calibration, simplify
 from recon.options import AUTO
 from recon.structures import Header, Origin
@@ -21,7 +20,7 @@ from recon.structures import Header, Origin
 ASYMMETRY = 1 / 16  # An echo is asymmetric if one side of the readout lacks so much more of it than the other.
 
 
-def assemble(path: Path, raw: RawScan, choice_for_repeats: str = AUTO) -> LoadedScan:
+def assemble(source: Source, raw: RawScan, choice_for_repeats: str = AUTO) -> LoadedScan:
     """It plans by the lines' counters. Their samples are read with their slice."""
     coils = count_coils(raw.of_kind(Kind.IMAGE))
     is_separate = _repeats(raw.of_kind(Kind.IMAGE)) if raw.is_separate is None else raw.is_separate
@@ -35,8 +34,8 @@ def assemble(path: Path, raw: RawScan, choice_for_repeats: str = AUTO) -> Loaded
     grid = Grid(coils, rows=matrix.image[0], columns=matrix.grid[1], partitions=matrix.grid[2], origin=origin)
     series = sorted({line.series for line in own})
     frames = sorted({line.frame for line in own})
-    check_allocation((len(series), len(poses), len(frames), *matrix.grid[1:], coils, matrix.grid[0]), path)
-    check_allocation((len(raw.lines), coils, matrix.image[0]), path)
+    check_allocation((len(series), len(poses), len(frames), *matrix.grid[1:], coils, matrix.grid[0]), source)
+    check_allocation((len(raw.lines), coils, matrix.image[0]), source)
 
     by_image = defaultdict(list)
     for line in own:

@@ -17,7 +17,7 @@ from recon.formats.raw.ismrmrd_file import Acquisitions, Content
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan, multi_slice_error, unread
 from recon.formats.raw.readouts import Trapezoid
 from recon.formats.raw.shots import assemble_shots
-from recon.formats.scans import LoadedScan, open_loaded
+from recon.formats.scans import LoadedScan, Source, open_loaded
 from recon.formats.xml_header import XmlHeader
 from recon.structures import Stack, Volume
 
@@ -59,7 +59,7 @@ def _matrix(header: XmlHeader) -> Matrix:
     return Matrix(tuple(grid), tuple(image), tuple(voxel_size) if all(voxel_size) else None)
 
 
-def _flagged(heads: np.ndarray, names: str) -> np.ndarray:
+def flagged(heads: np.ndarray, names: str) -> np.ndarray:
     """Which acquisitions have any of these flags."""
     import ismrmrd  # It is slow to import.
 
@@ -67,15 +67,20 @@ def _flagged(heads: np.ndarray, names: str) -> np.ndarray:
     return (heads["flags"] & np.uint64(bits)) > 0
 
 
-def _kinds(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
+def are_reference(heads: np.ndarray) -> np.ndarray:
+    """Which acquisitions are for calibration alone."""
+    return flagged(heads, "PARALLEL_CALIBRATION") & ~flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
+
+
+def kinds_of(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
     kinds = np.full(len(heads), Kind.IMAGE)
-    kinds[_flagged(heads, NOT_IMAGE_DATA)] = Kind.OTHER
-    kinds[_flagged(heads, "PHASECORR_DATA")] = Kind.NAVIGATOR  # EPI's navigators are feedback too.
+    kinds[flagged(heads, NOT_IMAGE_DATA)] = Kind.OTHER
+    kinds[flagged(heads, "PHASECORR_DATA")] = Kind.NAVIGATOR  # EPI's navigators are feedback too.
     kinds[(heads["encoding_space_ref"] > 0) & ~is_reference] = Kind.OTHER
-    kinds[_flagged(heads, "NOISE_MEASUREMENT")] = Kind.NOISE
+    kinds[flagged(heads, "NOISE_MEASUREMENT")] = Kind.NOISE
 
     # siemens_to_ismrmrd gives this flag to image lines. One that repeats a line, or is unlike all, is of another scan.
-    is_marked = _flagged(heads, "SURFACECOILCORRECTIONSCAN_DATA") & (kinds == Kind.IMAGE)
+    is_marked = flagged(heads, "SURFACECOILCORRECTIONSCAN_DATA") & (kinds == Kind.IMAGE)
     if is_marked.any():
         unmarked = {counters.tobytes() for counters in heads["idx"][~is_marked & (kinds == Kind.IMAGE)]}
         lengths = set(heads["number_of_samples"][~is_marked & (kinds == Kind.IMAGE)].tolist())
@@ -86,7 +91,7 @@ def _kinds(heads: np.ndarray, is_reference: np.ndarray) -> np.ndarray:
     return kinds
 
 
-def _offsets(heads: np.ndarray, is_image: np.ndarray, is_reference: np.ndarray, header: XmlHeader) -> np.ndarray:
+def offsets_of(heads: np.ndarray, is_image: np.ndarray, is_reference: np.ndarray, header: XmlHeader) -> np.ndarray:
     """[acquisition, 2]: from the centre of its own scan, along the phase and the partition axis."""
     counters = heads["idx"]
     steps = np.stack([counters["kspace_encode_step_1"], counters["kspace_encode_step_2"]], 1)
@@ -145,10 +150,10 @@ def _pose(vectors: bytes) -> Pose:
 
 def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
     heads = acquisitions.heads
-    is_flagged_reverse = _flagged(heads, "REVERSE")
-    is_reference = _flagged(heads, "PARALLEL_CALIBRATION") & ~_flagged(heads, "PARALLEL_CALIBRATION_AND_IMAGING")
-    kinds = _kinds(heads, is_reference)
-    offsets = _offsets(heads, kinds == Kind.IMAGE, is_reference, header).tolist()
+    is_flagged_reverse = flagged(heads, "REVERSE")
+    is_reference = are_reference(heads)
+    kinds = kinds_of(heads, is_reference)
+    offsets = offsets_of(heads, kinds == Kind.IMAGE, is_reference, header).tolist()
     vectors = np.stack([heads[name] for name in ("position", "read_dir", "phase_dir", "slice_dir")], 1).astype("<f4")
     centres = np.unique(heads["idx"]["user"][(kinds == Kind.IMAGE) & ~is_reference, OWN_CENTRE])
     free_counters = slice(OWN_CENTRE if len(centres) == 1 and centres[0] else 0)  # Other writers put anything there.
@@ -191,7 +196,7 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
 
 def _earlier_noise(content: Content) -> list[np.ndarray]:
     for acquisitions in reversed(content.earlier):
-        if indices := np.flatnonzero(_flagged(acquisitions.heads, "NOISE_MEASUREMENT")).tolist():
+        if indices := np.flatnonzero(flagged(acquisitions.heads, "NOISE_MEASUREMENT")).tolist():
             return _samples(acquisitions, indices)
     return []
 
@@ -220,10 +225,23 @@ def _times(header: XmlHeader, contrasts: int, series: tuple[int, ...]) -> Stack:
     return times if contrasts > 1 else replace(header.times(set_number), echo_time=times.echo_time)
 
 
-def _read(path: Path, content: Content, options: ReadOptions) -> RawScan:
+def _has_namesake(source: Source) -> bool:
+    if not isinstance(source, Path):
+        return False
+    return any(pulseq_file.is_named_like(each, source) for each in pulseq_file.candidates(source, ""))
+
+
+def _by_sequence(raw: RawScan, source: Source, header: XmlHeader, given: str) -> RawScan:
+    """A file may have its sequence beside it, but a stream has no folder."""
+    if not isinstance(source, Path) and not given:
+        raise ReconError("is a Pulseq scan; start the server with its sequence, or a folder of them, in --seq")
+    scan = source if isinstance(source, Path) else Path(given)
+    return pulseq.by_sequence(raw, scan, given, pulseq_file.signature_in(header.parameter("tSequenceVariant")))
+
+
+def _read(source: Source, content: Content, options: ReadOptions) -> RawScan:
     header = content.header
-    has_namesake = any(pulseq_file.is_named_like(each, path) for each in pulseq_file.candidates(path, ""))
-    is_pulseq = bool(options.seq) or has_namesake or "pulseq" in header.sequence
+    is_pulseq = bool(options.seq) or _has_namesake(source) or "pulseq" in header.sequence
     if not is_pulseq:
         _refuse_other_scans(header)
     raw = RawScan(
@@ -237,8 +255,7 @@ def _read(path: Path, content: Content, options: ReadOptions) -> RawScan:
         person=header.person,
     )
     if is_pulseq:
-        signature = pulseq_file.signature_in(header.parameter("tSequenceVariant"))
-        return pulseq.by_sequence(raw, path, options.seq, signature)
+        return _by_sequence(raw, source, header, options.seq)
     raw.times_of = partial(_times, header, max(len({line.series[-1] for line in raw.of_kind(Kind.IMAGE)}), raw.echoes))
     if raw.is_off_grid:
         return ismrmrd_trajectory.in_cycles(raw, header, options)
@@ -253,9 +270,12 @@ def _read(path: Path, content: Content, options: ReadOptions) -> RawScan:
 
 def _load(path: Path, container: Container, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
-    content = container(path, options)
-    raw = _read(path, content, options)
-    scan = assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw, options.repeats)
+    return assembled(path, container(path, options), options)
+
+
+def assembled(source: Source, content: Content, options: ReadOptions) -> LoadedScan:
+    raw = _read(source, content, options)
+    scan = assemble_shots(source, raw, options) if raw.is_off_grid else assemble(source, raw, options.repeats)
     geometry = scan.header.geometry
     if geometry is None or content.header.vendor == "" or "siemens" in content.header.vendor:
         return scan

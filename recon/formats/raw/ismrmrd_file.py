@@ -1,21 +1,20 @@
 """The two containers of ISMRMRD data: groups in an HDF5 file, and a stream of messages."""
 
-import ctypes
-import math
 import re
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
 
 from recon.errors import ReconError, suggest, summarise
-from recon.formats import hdf5, xml_header
+from recon.formats import hdf5
 from recon.formats.options import ReadOptions, chosen_measurement
+from recon.formats.raw import mrd_stream
+from recon.formats.raw.mrd_stream import Readout
 from recon.formats.scans import check_allocation
 from recon.formats.xml_header import XmlHeader
 from recon.runtime.progress import counted
@@ -24,14 +23,7 @@ RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large a
 RECORDS_AT_ONCE = 64  # One read for each would take many times as long.
 HOLDS_IMAGES = "holds images that are already reconstructed, and no raw data"
 NO_TRAJECTORY = np.zeros(0, np.float32)
-
-# The messages of a stream.
-CONFIG_FILE, CONFIG_TEXT, HEADER, CLOSE, TEXT = range(1, 6)
-ACQUISITION = 1008
-IMAGE = 1022
-WAVEFORM = 1026
-CONFIG_FILE_BYTES = 1024
-PIXEL_BYTES = {1: 2, 2: 2, 3: 4, 4: 4, 5: 4, 6: 8, 7: 8, 8: 16}  # by an image's data type
+UNCLOSED = "its stream ends without a closing message, so lines may be missing"
 
 
 @dataclass
@@ -119,82 +111,40 @@ def read_hdf5(path: Path, options: ReadOptions) -> Content:
         )
 
 
-def is_stream(start: bytes) -> bool:
-    """`start` reaches past the name of a config file. A stream opens with its header, or with a config before it."""
-    kind = int.from_bytes(start[:2], "little")
-    if kind == CONFIG_FILE:
-        return is_stream(start[2 + CONFIG_FILE_BYTES :])
-    return kind in (CONFIG_TEXT, HEADER, TEXT) and start[6:].lstrip()[:1] in (b"<", b"{")
-
-
-class _Stream:
-    """The library's own reader is left aside: it trusts the sizes, and refuses headers that scanners do write."""
-
-    def __init__(self, file: BinaryIO, size: int) -> None:
-        self.file = file
-        self.size = size
-
-    def read(self, length: int) -> bytes:
-        if length > self.size - self.file.tell():
-            raise ReconError("truncated or damaged; copy it again")
-        return self.file.read(length)
-
-    def number(self, layout: str) -> int:
-        return struct.unpack(layout, self.read(struct.calcsize(layout)))[0]
-
-    def head(self, structure: Any) -> Any:
-        return structure.from_buffer_copy(self.read(ctypes.sizeof(structure)))
-
-    def floats(self, count: int) -> np.ndarray:
-        return np.frombuffer(self.read(4 * count), "<f4")
-
-    def skip(self, kind: int) -> None:
-        import ismrmrd  # It is slow to import.
-
-        if kind == CONFIG_FILE:
-            self.read(CONFIG_FILE_BYTES)
-        elif kind in (CONFIG_TEXT, TEXT):
-            self.read(self.number("<I"))
-        elif kind == WAVEFORM:
-            head = self.head(ismrmrd.WaveformHeader)
-            self.read(4 * head.channels * head.number_of_samples)
-        elif kind == IMAGE:
-            head = self.head(ismrmrd.ImageHeader)
-            self.read(self.number("<Q"))
-            self.read(math.prod(head.matrix_size) * head.channels * PIXEL_BYTES.get(head.data_type, 0))
-        else:
-            raise ReconError(f"damaged, or of a later version: its stream has a message of the unknown kind {kind}")
-
-
 def read_stream(path: Path, options: ReadOptions) -> Content:
-    import ismrmrd  # It is slow to import.
-
     chosen_measurement(1, options.measurement)
     header = XmlHeader(b"")
     heads, trajectories, offsets, sizes = [], [], [], []
-    has_images = False
+    kinds = set()
     with path.open("rb") as file:
-        stream = _Stream(file, path.stat().st_size)
-        while file.tell() < stream.size and (kind := stream.number("<H")) != CLOSE:
-            if kind == HEADER:
-                length = stream.number("<I")
-                xml_header.check_length(length)
-                header = XmlHeader(stream.read(length))
-            elif kind == ACQUISITION:
-                head = stream.head(ismrmrd.AcquisitionHeader)
-                heads.append(bytes(head))
-                trajectories.append(stream.floats(head.number_of_samples * head.trajectory_dimensions))
-                offsets.append(file.tell())
-                sizes.append(len(stream.floats(2 * head.number_of_samples * head.active_channels)))
-            else:
-                has_images |= kind == IMAGE
-                stream.skip(kind)
-    if has_images and not heads:
+        for kind, content in mrd_stream.messages(file.read):
+            kinds.add(kind)
+            if kind == mrd_stream.HEADER:
+                header = content
+            elif kind == mrd_stream.ACQUISITION:
+                heads.append(content.head)
+                trajectories.append(content.trajectory)
+                offsets.append(file.tell() - content.samples.nbytes)
+                sizes.append(len(content.samples))
+    if mrd_stream.IMAGE in kinds and not heads:
         raise ReconError(HOLDS_IMAGES)
-    table = np.frombuffer(b"".join(heads), ismrmrd.hdf5.acquisition_header_dtype)
-    warnings = () if kind == CLOSE else ("its stream ends without a closing message, so lines may be missing",)
-    read_samples = partial(_samples_in_stream, path, offsets, sizes)
-    return Content(header, Acquisitions(table, trajectories, sizes, read_samples), warnings=warnings)
+    acquisitions = Acquisitions(table_of(heads), trajectories, sizes, partial(_samples_in_stream, path, offsets, sizes))
+    return Content(header, acquisitions, warnings=() if mrd_stream.CLOSE in kinds else (UNCLOSED,))
+
+
+def table_of(heads: Iterable[np.void]) -> np.ndarray:
+    import ismrmrd  # It is slow to import.
+
+    return np.frombuffer(b"".join(head.tobytes() for head in heads), ismrmrd.hdf5.acquisition_header_dtype)
+
+
+def in_memory(readouts: Sequence[Readout]) -> Acquisitions:
+    return Acquisitions(
+        heads=table_of(readout.head for readout in readouts),
+        trajectories=[readout.trajectory for readout in readouts],
+        sizes=[len(readout.samples) for readout in readouts],
+        read_samples=lambda indices: [readouts[index].samples.copy() for index in indices],
+    )
 
 
 def _samples_in_stream(path: Path, offsets: list[int], sizes: list[int], indices: Sequence[int]) -> list[np.ndarray]:

@@ -18,10 +18,14 @@ SAME_PLACE = 1e-3  # millimetres
 
 
 def slice_poses(lines: Sequence[Line]) -> dict[int, Pose]:
-    """By slice counter, from one end of the stack to the other. The counters follow the order of acquisition."""
     poses: dict[int, Pose] = {}
     for line in lines:
         poses.setdefault(line.slice, line.pose)
+    return in_order(poses)
+
+
+def in_order(poses: dict[int, Pose]) -> dict[int, Pose]:
+    """By slice counter, from one end of the stack to the other. The counters follow the order of acquisition."""
     counters = sorted(poses)
     heights = _heights([poses[counter] for counter in counters])
     if heights is not None:

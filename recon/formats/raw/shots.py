@@ -1,7 +1,6 @@
 """Assembles the lines of a radial or spiral scan, each of which carries its own trajectory."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from recon.formats.options import ReadOptions
 from recon.formats.raw import placement
 from recon.formats.raw.assembly import count_coils, described
 from recon.formats.raw.lines import Kind, Line, Matrix, Pose, RawScan
-from recon.formats.scans import LoadedScan, check_allocation
+from recon.formats.scans import LoadedScan, Source, check_allocation
 from recon.physics.cropping import centre_span
 
 
-def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan:
+def assemble_shots(source: Source, raw: RawScan, options: ReadOptions) -> LoadedScan:
     """Averages are further shots. The partitions of an even stack become slices."""
     raw = raw.in_memory()
     lines = [line for line in raw.of_kind(Kind.IMAGE) if line.trajectory is not None]
@@ -32,7 +31,7 @@ def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan
 
     matrix = raw.matrix
     assert lines[0].trajectory is not None
-    shots = _padded(images, coils, matrix.image[: lines[0].trajectory.shape[1]], path)
+    shots = _padded(images, coils, matrix.image[: lines[0].trajectory.shape[1]], source)
     places = list(poses.values())
     offsets = np.array([line.offset[1] for line in images[0][0]])
     if np.ptp(offsets):
@@ -53,12 +52,12 @@ def assemble_shots(path: Path, raw: RawScan, options: ReadOptions) -> LoadedScan
     return described(scan.with_header(geometry=placement.geometry_of(places, solved)), raw, series, coils)
 
 
-def _padded(images: list[list[list[Line]]], coils: int, matrix: tuple[int, ...], path: Path) -> Shots:
+def _padded(images: list[list[list[Line]]], coils: int, matrix: tuple[int, ...], source: Source) -> Shots:
     """From the lines of each slice and frame. These may differ in their number and their length."""
     count = max(len(image) for frames in images for image in frames)
     length = max(line.data.shape[1] for frames in images for image in frames for line in image)
     shape = (len(images), len(images[0]), count, length)
-    check_allocation((coils, *shape), path)
+    check_allocation((coils, *shape), source)
     kspace = np.zeros((shape[0], coils, *shape[1:]), np.complex64)
     trajectory = np.zeros((*shape, len(matrix)), np.float32)
     acquired = np.zeros(shape, bool)

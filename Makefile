@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-device test-all lint peers gpu-check
+.PHONY: demo test test-slow test-device test-all lint docs peers gpu-check
 
 demo: $(VENV)/.installed
 	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --nproc_per_node=2 tools/run_net.py --cfg configs/demo.yaml
@@ -28,6 +28,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site, in output/site. A broken link fails it.
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 # OWN_PYTHON=python runs it in an environment that has the dev extra already, and installs nothing.
 gpu-check: $(if $(OWN_PYTHON),,$(VENV)/.dev)

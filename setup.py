@@ -54,6 +54,8 @@ setup(
             "flask-cors",
             "hypothesis",
             "markdown-it-py",
+            "mkdocs>=1.6,<2",
+            "mkdocs-material>=9.5,<10",
             "moto[s3]>=5.1",
             "mypy",
             "pytest",

@@ -1,4 +1,4 @@
-"""Draws masks.png, pretrained.png and failure.png, beside this file."""
+"""Draws masks.png and pretrained.png, beside this file."""
 
 from pathlib import Path
 
@@ -8,9 +8,7 @@ import numpy as np
 import recon
 from recon.masks.lines import MASKS
 from recon.masks.masking import Masking
-from recon.simulation.anatomy import brain
-from recon.simulation.phantom import Canvas
-from recon.simulation.volumes import acquire, simulated_volumes
+from recon.simulation.volumes import simulated_volumes
 
 CHALLENGES = ("calgary", "skm_tea", "cmrxrecon")
 
@@ -44,21 +42,5 @@ def comparison():
     return [*images.items(), (f"mask, {1 / mask.mean():.1f}×", mask), *errors]
 
 
-def failure():
-    anatomy = abs(brain(Canvas.whole(np.random.default_rng(3), (192, 192), 0.1), 1)).astype(np.float32)
-    data = acquire(anatomy, 0, 0, coils=6, noise=0.015)
-    kspace, peak = data.kspace[None, :, 0], data.target.max()
-    mask = recon.masks.draw("equispaced_fraction", kspace.shape, 8, seed=0)
-    images = recon.reconstruct_images(kspace, recon.load_model("pretrained"), ["error"], mask)
-    image, error, target = images["image"] / peak, images["error"] / peak, data.target / peak
-    return [
-        ("target", target[0]),
-        (f"pretrained at 8×, {recon.metrics.psnr(image, target):.1f} dB", image[0]),
-        ("true error × 5", 5 * abs(image - target)[0]),
-        (f"expected error × 5, {recon.metrics.expected_psnr(image, error):.1f} dB", 5 * error[0]),
-    ]
-
-
 save("masks.png", list(masks()), 5, 2.2)
 save("pretrained.png", comparison(), 4, 2.7)
-save("failure.png", failure(), 4, 2.7)

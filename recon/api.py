@@ -28,7 +28,7 @@ from recon.structures import Pipeline, Sample, Volume
 from recon.structures.names import ERROR
 from recon.weights.loading import Constructor, ModelSource, find_model
 
-OFF_THE_GRID = [name for name, option in READ_OPTIONS.items() if option.scans == NON_CARTESIAN]
+FOR_SHOTS = [name for name, option in READ_OPTIONS.items() if option.scans == NON_CARTESIAN]
 CHECKING = ["content", "shift_image", *(name for name, option in READ_OPTIONS.items() if option.is_switch)]
 Maps = ArrayLike | str | os.PathLike[str] | None
 RANDOM_WEIGHTS = "recon_random_weights"  # This attribute of a model is a hash of the weights that it was built with.
@@ -46,7 +46,7 @@ def load_model(
 
     `name_or_path` is one of these:
 
-    - a checkpoint, whose `checkpoint_type` is recon, fastmri or direct;
+    - a checkpoint, whose `checkpoint_type` is recon, fastmri or direct; or a run's folder, for its best or last one;
     - `pretrained`, the best that ships for slices and for series, or `pretrained_v1`, `_v2` or `_series`;
     - a plain state dict, or a file of one, with its model as `model_name`;
     - the name, the import path or the class of a model, which then has random weights. `reconstruct` refuses it until
@@ -212,19 +212,21 @@ def _volume_and_pipeline(
     if isinstance(data, str | os.PathLike):
         raise ReconError(f"{data}: is a path; open it with recon.read first")
     encoding = options.pop("encoding", None)
-    off_grid = {name: options[name] for name in OFF_THE_GRID if options.get(name) is not None}
-    options = {name: value for name, value in options.items() if name not in OFF_THE_GRID}
+    non_cartesian = {name: options[name] for name in FOR_SHOTS if options.get(name) is not None}
+    options = {name: value for name, value in options.items() if name not in FOR_SHOTS}
     checking = {name: options.pop(name) for name in CHECKING if name in options}
-    if checking and (isinstance(data, Scan) or not (is_checked or off_grid)):
+    if checking and (isinstance(data, Scan) or not (is_checked or non_cartesian)):
         raise ReconError(f"{next(iter(checking))} is for recon.read, or for recon.reconstruct of bare k-space")
-    if off_grid and (isinstance(data, Scan) or "trajectory" not in off_grid):
-        raise ReconError(f"{next(iter(off_grid))} is for bare k-space with its trajectory, or for recon.read")
+    if non_cartesian and (isinstance(data, Scan) or "trajectory" not in non_cartesian):
+        raise ReconError(f"{next(iter(non_cartesian))} is for bare k-space with its trajectory, or for recon.read")
     if isinstance(data, Scan):
         volume = data._volume.with_origin(warnings=(), mended=())  # `read` has told them.
         options = data._options | options
-    elif off_grid:
-        trajectory = off_grid.pop("trajectory")
-        volume = in_memory.volume_off_grid(data, trajectory, mask, read_options(off_grid | checking), maps is not None)
+    elif non_cartesian:
+        trajectory = non_cartesian.pop("trajectory")
+        volume = in_memory.volume_non_cartesian(
+            data, trajectory, mask, read_options(non_cartesian | checking), maps is not None
+        )
         mask = None
     else:
         volume = in_memory.volume_of(data)
@@ -233,7 +235,7 @@ def _volume_and_pipeline(
         volume = in_memory.with_encoding(volume, encoding)
     if mask is not None:
         volume = in_memory.with_mask(volume, mask)
-    if is_checked and not isinstance(data, Scan) and not off_grid and encoding is None:
+    if is_checked and not isinstance(data, Scan) and not non_cartesian and encoding is None:
         volume = in_memory.checked(volume, read_options(checking), has_maps=maps is not None)
     if isinstance(maps, str | os.PathLike):
         if not isinstance(data, Scan):

@@ -427,8 +427,9 @@ _C.VAL.BEFORE_TRAINING = Option(False, roles=Role.NO_RESULT)
 _C.VAL.LOSS = Option(False, roles=Role.NO_RESULT)
 # More pictures for TensorBoard: iterates, phase, kspace, or a name in the model's Estimate.extras.
 _C.VAL.IMAGES = Option([], of=str, roles=Role.NO_RESULT)
-# What picks the best checkpoint: a metric as in TEST.METRICS, ssim, psnr, nmse, loss, a head's dice, iou, auc, top_1
-# or top_k, those three after volume_, or auto. That is dice or auc with a head, else ssim, or loss without targets.
+# What picks the best checkpoint: ssim, psnr, nmse, loss, a metric as in TEST.METRICS, or a head's dice, iou, auc,
+# top_1, top_k, volume_auc, volume_top_1 or volume_top_k. auto is dice or auc with a head, else ssim, and loss where
+# there are no targets.
 _C.VAL.BEST_METRIC = Option("auto", is_name=True, roles=Role.CODE)
 # max, min, or auto for the metric's own direction.
 _C.VAL.BEST_DIRECTION = Option("auto", choices=("auto", "max", "min"))
@@ -471,7 +472,7 @@ _C.TEST.OVERLAP_ROWS = Option(32, keyword="overlap_rows")
 _C.TEST.AUGMENT_TEST = Option(False, keyword="augment")
 # First fit the model to each volume's acquired samples by self-supervision, for at most N steps. 0: not at all.
 _C.TEST.ADAPT_STEPS = Option(0, roles=Role.OF_ONE_TEST, keyword="adapt_steps")
-# How pretrained and the methods without weights may spare work, where the image loses nothing; see docs/pipeline.md.
+# How pretrained and the methods without weights may drop coils and rows to save time; see docs/pipeline.md.
 _C.TEST.SHORTCUTS = Option(list(SHORTCUTS), choices=SHORTCUTS, roles=Role.OF_ONE_TEST, keyword="shortcuts")
 # Give `error` to a model that has no calibrated one, by reconstructing its result again under two other masks.
 _C.TEST.ESTIMATE_ERROR = Option(False, roles=Role.OF_ONE_TEST, keyword="estimate_error", flags=("--error",))

@@ -34,7 +34,7 @@ _host_group: list[Any] = []  # Beside NCCL, a gloo group carries what lies on th
 
 
 def torchrun_options(processes: int) -> list[str]:
-    """What makes `python` start so many ranks on this node."""
+    """What makes `python` start this many ranks on this node."""
     return ["-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={processes}"]
 
 

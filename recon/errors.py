@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-MAX_QUOTED = 200  # So many characters of another's text go into a message.
+MAX_QUOTED = 200  # This many characters of another's text go into a message.
 OUT_OF_MEMORY = "out of memory; for a scan with many coils, try --compress"
 
 

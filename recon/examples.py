@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,8 +27,8 @@ class ExampleDataset(torch.utils.data.Dataset[Example]):
     - `source`: a file, a folder, a pattern or a list of files, as in DATA.TRAIN; several of them; or "simulated".
     - `model`: the examples get the maps and the scaling that it needs. Without one, they have one set of maps.
     - `cfg`: from `recon.get_cfg()`, for its keys of masks, crops, augmentation and reading.
-    - `training`: draw new masks in each epoch. Otherwise each volume keeps the mask that a test gives it, and
-      "simulated" gives other phantoms.
+    - `training`: draw new masks in each epoch. Otherwise these are the examples of a validation: each slice comes
+      once for each acceleration, under a fixed mask, and "simulated" gives other phantoms.
 
     A plain `DataLoader` joins examples of one size into a batch. Keeping the people of two data sets apart is left to
     you; `recon prepare split` does it.
@@ -57,9 +58,13 @@ class ExampleDataset(torch.utils.data.Dataset[Example]):
         found = sources.index_sources(config, [split], pipeline, needs, keeps_index=False)[split]
         if config.SSDU.ENABLE or config.MODEL.SAMPLER.NAME:
             raise ReconError("self-supervision and learned masks need recon.train; these examples have targets")
-        self._dataset = sets.training_set(config, {"TRAIN": found, "TRAIN_SUPERVISED": []}, needs)
-        self._pipeline = with_espirit_for(pipeline, self._dataset.volumes)
-        self._slices = [(volume, index) for volume in self._dataset.volumes for index in range(volume.slices)]
+        if training:
+            datasets = [sets.training_set(config, {"TRAIN": found, "TRAIN_SUPERVISED": []}, needs, pipeline)]
+        else:
+            validation = (each.dataset for each in sets.evaluation_sets(config, split, found, needs))
+            datasets = [replace(each, calibration=pipeline.calibration).in_groups(pipeline) for each in validation]
+        self._pipeline = with_espirit_for(pipeline, sources.volumes_of(found))
+        self._slices = [(each, x, index) for each in datasets for x in each.volumes for index in range(x.slices)]
         self._is_training = training
         self._epoch = torch.zeros((), dtype=torch.long).share_memory_()  # Workers that persist see it change.
 
@@ -71,13 +76,13 @@ class ExampleDataset(torch.utils.data.Dataset[Example]):
         return len(self._slices)
 
     def __getitem__(self, place: Any) -> Example:
-        volume, index = self._slices[place]
+        dataset, volume, index = self._slices[place]
         if self._is_training:
-            sample = self._dataset.training_sample(volume, index, epoch=int(self._epoch), progress=1)
+            sample = dataset.training_sample(volume, index, epoch=int(self._epoch), progress=1)
         else:
-            sample = self._dataset.evaluation_sample(volume, index)
+            sample = dataset.evaluation_sample(volume, index)
         with about(sample.labels[0]):
-            example = make_example(sample, self._pipeline, self._dataset.needs, with_kspace=True)
+            example = make_example(sample, self._pipeline, dataset.needs, with_kspace=True)
         if not example.finite.all():
             raise non_finite(sample.labels[0], data_is_finite=False, what="")
         return example

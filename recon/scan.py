@@ -84,7 +84,7 @@ class Scan:
 
     @property
     def stacks(self) -> int:
-        """The slices are so many stacks in a row, one for each repetition, set and echo. The echo changes fastest."""
+        """The slices are this many stacks in a row, one for each repetition, set and echo. The echo changes fastest."""
         return self._volume.stacks
 
     @property
@@ -125,13 +125,13 @@ class Scan:
             data = self._shown.read(index)
             return data.kspace if data.mask is None else np.where(data.mask, data.kspace, 0)
 
-        # Off the grid, the volume's samples are scaled for its plane, which may be larger than the scan's matrix.
+        # Non-Cartesian samples are scaled for the volume's plane, which may be larger than the scan's matrix.
         gain = np.sqrt(np.prod(self._stretch), dtype=np.float32)
         return self._stacked(acquired) * gain if self._volume.sampling.shots else self._stacked(acquired)
 
     @cached_property
     def trajectory(self) -> np.ndarray | None:
-        """(slices, shots, samples, 2) in cycles across `crop`, with its delays corrected, if the scan is off the grid.
+        """(slices, shots, samples, 2) in cycles across `crop`, with its delays corrected, for a non-Cartesian scan.
 
         `kspace` and `mask` then end in (shots, samples) too. A 3-D trajectory has three components, and in place of the
         slices one entry for each stack and frame.

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from recon import checkpoint
+from recon.config.checks import masking
 from recon.config.keywords import pipeline_of_config
-from recon.config.node import ARGS, KEYS, Config, flatten, masking, network_options
+from recon.config.node import ARGS, KEYS, Config, flatten, network_options
 from recon.errors import ReconError, first_line
 from recon.hardware import devices
 from recon.inference.objective import Objective

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from recon.builders.components import pipeline_of_config, size_of
+from recon.builders.components import size_of
 from recon.builders.sources import Source, volumes_of
-from recon.config.node import Config, masking
+from recon.config.checks import masking
+from recon.config.node import Config
 from recon.datasets import robustness
 from recon.datasets.dataset import Dataset
 from recon.datasets.labels.regions import Regions, find_regions
@@ -20,7 +21,7 @@ from recon.masks.masking import is_mask_file
 from recon.physics.cropping import centre_span
 from recon.registry import canonical, last_name
 from recon.stages.augment import Augmentation
-from recon.structures import Needs, Volume
+from recon.structures import Needs, Pipeline, Volume
 
 WHOLE = (2**30, 2**30)  # A crop that is larger than any image keeps all of it.
 
@@ -62,7 +63,7 @@ def _augmentation(cfg: Config) -> Augmentation | None:
     )
 
 
-def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) -> Dataset:
+def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs, pipeline: Pipeline) -> Dataset:
     with cfg.blame("DATA.TRAIN_SKIP_SLICES"):
         plain, supervised = (
             [_without_ends(volume, cfg.DATA.TRAIN_SKIP_SLICES) for volume in volumes_of(sources[split])]
@@ -73,7 +74,7 @@ def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
         supervised=frozenset(volume.origin for volume in supervised),
         masking=masking(cfg),
         needs=needs,
-        calibration=cfg.INPUT.CALIBRATION,
+        calibration=pipeline.calibration,
         crop=size_of(cfg.DATA.TRAIN_CROP_SIZE),
         seed=cfg.RNG_SEED,
         whole_image=cfg.DATA.TRAIN_WHOLE_IMAGE,
@@ -81,7 +82,7 @@ def training_set(cfg: Config, sources: dict[str, list[Source]], needs: Needs) ->
         frames=cfg.DATA.TRAIN_FRAMES,
         augmentation=_augmentation(cfg),
         hold_out=_hold_out(cfg),
-    ).in_groups(pipeline_of_config(cfg))
+    ).in_groups(pipeline)
 
 
 def evaluation_sets(cfg: Config, split: str, sources: list[Source], needs: Needs) -> list[EvaluationSet]:
@@ -148,7 +149,7 @@ def _variants(cfg: Config, plain: EvaluationSet) -> Iterator[EvaluationSet]:
     masks = dataset.masking
     if masks is None:
         return
-    if masks.is_off_grid and (asked.MOTION or asked.MASK_SHIFTS):
+    if masks.is_non_cartesian and (asked.MOTION or asked.MASK_SHIFTS):
         raise ReconError(f"MOTION and MASK_SHIFTS act on the lines of a grid, which {masks.type} does not have")
 
     if masks.is_learned and asked.MASK_SHIFTS:

@@ -43,7 +43,7 @@ def training_data(cfg: Config, needs: Needs, lineage: Lineage, run: Checkpoint |
             raise ReconError("needs targets, which some validation files lack; use loss")
     sources.check_labels(cfg, indexed, needs)
     return TrainingData(
-        train_set=sets.training_set(cfg, indexed, needs),
+        train_set=sets.training_set(cfg, indexed, needs, pipeline),
         val_sets=val_sets,
         pipeline=with_espirit_for(pipeline, sources.volumes_of(trained_on + indexed["VAL"])),
         lineage=lineage,

@@ -14,8 +14,8 @@ BLOCK = (48, 24)  # The most samples that calibrate. Smooth maps gain nothing fr
 KERNEL = 5  # It shrinks with the block, so that there are enough windows to find the subspace.
 THRESHOLDS = (0.005, 0.1)  # These bound the noise level, as shares of the largest singular value.
 LEAST_EIGENVALUE = 0.8  # Where there is signal the eigenvalue is 1. Below this, a map is cut off.
-COARSE_GRID = 40  # Maps are smooth enough to be interpolated from so many points a side.
-BAND_ENTRIES = 2**22  # The matrices that are decomposed at once hold at most so many, which bounds the memory.
+COARSE_GRID = 40  # Maps are smooth enough to be interpolated from this many points a side.
+BAND_ENTRIES = 2**22  # The matrices that are decomposed at once hold at most this many, which bounds the memory.
 
 
 def espirit(calibration: Tensor, sets: int = 1, soft: bool = False, grid: int | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from recon.physics.algebra import coil_covariance, principal_components
 from recon.physics.encoding.fourier import READOUT
 
 RIDGE = 1e-6  # This share of the mean variance keeps a dead coil from being amplified without bound.
-POOLED_ROWS = 2  # Geometric compression pools so many rows on each side, against the noise of a single one.
+POOLED_ROWS = 2  # Geometric compression pools this many rows on each side, against the noise of a single one.
 
 
 def whitening_matrix(covariance: Tensor) -> Tensor:

@@ -17,17 +17,17 @@ from recon.physics.encoding.base import Operator
 from recon.physics.encoding.fourier import PLANE
 from recon.physics.encoding.non_cartesian import DENSE, NonCartesian, Trajectory
 
-GRID = (64, 96)  # So much of the centre of k-space is solved for.
-BLOCK = (48, 24)  # So much of the result serves as calibration data.
+GRID = (64, 96)  # the rows and columns of k-space that are solved for
+BLOCK = (48, 24)  # those that serve as calibration data
 NORM = 100  # of the data, against which the penalties are set
 SMOOTHNESS = 220, 16  # The weights are (1 + a |k|²)⁻ᵇ, with k in cycles per pixel of an image of `SIDE`.
 SIDE = 128
 NEWTON_STEPS = 10
 CG_STEPS = 20
-NEAR = 12  # The samples within so many lines of the centre tell the maps.
-LEAST_SHARE = 0.15  # So many of those must be acquired.
+NEAR = 12  # The samples within this many lines of the centre tell the maps.
+LEAST_SHARE = 0.15  # This many of those must be acquired.
 DENSE_RADIUS = 4  # Shots calibrate by themselves if they cover the cells up to so far from the centre.
-SHOTS_GRID = 48  # Otherwise so much of the centre is solved for.
+SHOTS_GRID = 48  # Otherwise a centre of this side is solved for.
 
 
 def can_calibrate_itself(mask: np.ndarray) -> bool:

@@ -21,7 +21,7 @@ from recon.runtime.team import Team
 
 Files = dict[str, Path]
 SliceCount = Callable[[Path], int]
-UNEVEN = 1.1  # The busiest rank may have so many times the mean of the bytes, before files are cut into slices.
+UNEVEN = 1.1  # The busiest rank may have this many times the mean of the bytes, before files are cut into slices.
 LONGEST_WAIT_MINUTES = 7 * 24 * 60  # The ranks meet only at the end.
 
 

@@ -9,15 +9,16 @@ from recon.config.keywords import with_options
 from recon.config.node import KEYS
 from recon.defaults import PIPELINE_OPTIONS
 from recon.errors import ReconError
-from recon.formats import hdf5
+from recon.formats import hdf5, opening
+from recon.formats.checks.use import Use
 from recon.formats.options import ReadOptions
 from recon.hardware import devices
-from recon.inference.pipeline import check_maps, is_maps_folder, maps_file
+from recon.inference.pipeline import check_maps, is_maps_folder, maps_file, prepare_volume
 from recon.inference.reconstructor import Reconstructor
-from recon.models.base import pipeline_of
+from recon.models.base import needs_of, pipeline_of
 from recon.options import ADAPT_STEPS
 from recon.provenance.stamps import stamp
-from recon.structures import Pipeline
+from recon.structures import Pipeline, Volume
 from recon.weights.loading import find_model
 
 # These flags change no image, or name files whose content counts.
@@ -56,7 +57,19 @@ def stamp_of_command(
     )
 
 
+def stamp_of_scan(command: str, path: Path, name: str, options: ReadOptions, maps: list[Path]) -> str:
+    """`command` is the stamp of the command."""
+    inputs = opening.files_read_for(path, options) + maps
+    return stamp({"command": command, "name": name}, inputs)
+
+
 def maps_files(name: str, pipeline: Pipeline) -> list[Path]:
     with suppress(ReconError):  # A missing file is reported in its scan's turn.
         return list(hdf5.files_of(maps_file(pipeline.maps, name))) if is_maps_folder(pipeline.maps) else []
     return []
+
+
+def opened_for(reconstructor: Reconstructor, path: Path, name: str, options: ReadOptions, maps_name: str) -> Volume:
+    pipeline = reconstructor.pipeline
+    volume, _ = opening.open_scan(path, name, options, Use(has_maps=is_maps_folder(pipeline.maps)))
+    return prepare_volume(volume, pipeline, needs_of(reconstructor.model), maps_name)

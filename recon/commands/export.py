@@ -47,7 +47,7 @@ def main(args: argparse.Namespace) -> None:
     run = path if path.is_dir() and args.checkpoint_type == "recon" else None
     if args.source in MODELS and not path.exists() and not bundled_checkpoint(args.source):
         raise ReconError(f"{args.source}: has no weights to export; give the OUTPUT_DIR of a run, or a checkpoint")
-    source = _best_of(run) if run else read_checkpoint(args.source, args.checkpoint_type)
+    source = read_checkpoint(args.source, args.checkpoint_type)
     if not source.model_name:
         raise ReconError(f"{source.origin}: is a plain state dict, which tells neither its model nor its preprocessing")
     if not run and path.parent.name == checkpoint.folder_of(path).name:
@@ -101,13 +101,6 @@ def _write_program(output: Path, content: dict[str, Any], args: argparse.Namespa
 def _has_outside_code(content: dict[str, Any]) -> bool:
     values = flatten(content["cfg"]["MODEL"]).values()
     return any(isinstance(value, str) and is_import_path(value) for value in values)
-
-
-def _best_of(run: Path) -> Checkpoint:
-    found = checkpoint.best_or_last(checkpoint.folder_of(run))
-    if found is None:
-        raise ReconError(f"{run}: holds no checkpoint; give the OUTPUT_DIR of a run that has trained")
-    return found
 
 
 def _check_output(output: Path, source: Path, args: argparse.Namespace) -> None:

@@ -10,18 +10,15 @@ import numpy as np
 
 import recon
 from recon.commands.batch import for_each, read_options
-from recon.commands.chosen_model import maps_files, reconstructor_of, stamp_of_command
+from recon.commands.chosen_model import maps_files, opened_for, reconstructor_of, stamp_of_command, stamp_of_scan
 from recon.errors import ReconError
 from recon.files import local
 from recon.files.sources import output_names, output_stems
 from recon.fitting.maps import KINDS
 from recon.fitting.series import chosen, fitted, no_values
-from recon.formats import contrasts, nifti, opening, search
-from recon.formats.checks.use import Use
+from recon.formats import contrasts, nifti, search
 from recon.formats.contrasts import Contrasts
 from recon.hardware import devices
-from recon.inference.pipeline import is_maps_folder, prepare_volume
-from recon.models.base import needs_of
 from recon.provenance.ledger import Outputs
 from recon.provenance.stamps import stamp
 from recon.results.map_picture import picture
@@ -29,7 +26,7 @@ from recon.runtime.logs import heed
 from recon.structures.names import ERROR
 
 REFERENCE = "Golub and Pereyra, SIAM Journal on Numerical Analysis 10:413, 1973"
-FLAGS_OF_THE_FIT = ("map", "values", "repetition_time", "look_locker")
+FLAGS_OF_THE_FIT = ("map", "values", "repetition_time", "look_locker", "magnitude")
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Job:
 
 def main(args: argparse.Namespace) -> None:
     """Several NIfTI files are the contrasts of one scan. Any other file is a scan of its own."""
-    images = [Path(name) for name in args.files if contrasts.holds_images(Path(name))]
+    images = [Path(name) for name in args.files if contrasts.holds_images(Path(name)) and not args.axes]
     scans = [name for name in args.files if Path(name) not in images]
     jobs = [*_jobs_of_images(images, args), *(_jobs_of_scans(scans, args) if scans else ())]
     by_stem = dict(jobs)
@@ -75,12 +72,10 @@ def _jobs_of_scans(sources: list[str], args: argparse.Namespace) -> list[tuple[s
     command = stamp_of_command(args, options, reconstructor, architecture)
 
     def stamp_of(name: str) -> str:
-        inputs = opening.files_read_for(files[name], options) + maps_files(maps_names[name], pipeline)
-        return stamp({"command": command, "name": name}, inputs)
+        return stamp_of_scan(command, files[name], name, options, maps_files(maps_names[name], pipeline))
 
     def reconstruct(name: str) -> Contrasts:
-        volume, _ = opening.open_scan(files[name], name, options, Use(has_maps=is_maps_folder(pipeline.maps)))
-        volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), maps_names[name])
+        volume = opened_for(reconstructor, files[name], name, options, maps_names[name])
         varies = KINDS[args.map].varies
         if args.values is None and (varies == "b_value" or not volume.header.of_each_stack(varies)):
             raise no_values(KINDS[args.map])  # This comes before the work.

@@ -323,7 +323,7 @@ def prepare() -> Parser:
     verb = add_verb("rewrite", "rewrite k-space of any format without its readout oversampling")
     group = verb.add_argument_group("coils")
     _add_options(group, {name: PIPELINE_OPTIONS[name] for name in ("whiten", "compress", "compression")})
-    group.add_argument("--espirit", type=int, choices=(1, 2), help="store so many sets of ESPIRiT maps")
+    group.add_argument("--espirit", type=int, choices=(1, 2), help="store this many sets of ESPIRiT maps")
     _add_read_options(verb)
 
     _add_split_options(add_verb("split", "write lists for training, validation and test, by person"))

@@ -13,18 +13,15 @@ import numpy as np
 
 from recon import distributed
 from recon.commands.batch import Files, on_all_ranks, read_options, share_out, slices_of
-from recon.commands.chosen_model import maps_files, reconstructor_of, stamp_of_command
+from recon.commands.chosen_model import maps_files, opened_for, reconstructor_of, stamp_of_command, stamp_of_scan
 from recon.errors import ReconError
 from recon.files.sources import output_names, output_stems
-from recon.formats import opening, outputs, search
-from recon.formats.checks.use import Use
-from recon.inference.pipeline import is_maps_folder, prepare_volume
+from recon.formats import outputs, search
 from recon.inference.reconstructor import Reconstructor
 from recon.metrics.expected import expected_psnr_of, in_body
 from recon.models.base import needs_of
 from recon.options import IMAGE_FORMATS
 from recon.provenance.ledger import Outputs
-from recon.provenance.stamps import stamp
 from recon.runtime.logs import heed, say
 from recon.runtime.team import Team
 from recon.structures import Pipeline, Reconstruction
@@ -62,15 +59,13 @@ def main(args: argparse.Namespace) -> None:
 
         def outputs_of(name: str) -> Outputs:
             order = orders[name]
-            inputs = opening.files_read_for(order.scan, options) + maps_files(order.maps_name, pipeline)
-            own_stamp = stamp({"command": command, "name": name}, inputs)
+            own_stamp = stamp_of_scan(command, order.scan, name, options, maps_files(order.maps_name, pipeline))
             return Outputs(order.files, own_stamp, scan=order.scan, namesakes=order.namesakes)
 
         def reconstruct(name: str, path: Path, team: Team) -> str:
             order = orders[name]
             to_write = outputs_of(name)
-            volume, _ = opening.open_scan(path, name, options, Use(has_maps=is_maps_folder(pipeline.maps)))
-            volume = prepare_volume(volume, pipeline, needs_of(reconstructor.model), order.maps_name)
+            volume = opened_for(reconstructor, path, name, options, order.maps_name)
             volume = outputs.with_their_warnings(volume, order.destinations)
             heed(volume, args.strict)
             volume = volume.with_header(crop=volume.plane) if args.no_crop else volume

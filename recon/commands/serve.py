@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from recon.commands.batch import read_options
 from recon.commands.chosen_model import reconstructor_of
+from recon.config.keywords import with_options
 from recon.errors import ReconError
 from recon.inference.pipeline import is_maps_folder
 from recon.inference.reconstructor import Reconstructor
@@ -22,7 +23,8 @@ from recon.serving.channel import Pipes
 from recon.serving.server import serve
 from recon.serving.service import Service
 from recon.serving.session import Session
-from recon.structures.names import ERROR
+from recon.structures import Pipeline
+from recon.structures.names import ERROR, NOISE_MAPS, contrast_name
 
 STANDARD_STREAM = "-"
 OPEN_TO_ALL = (
@@ -38,12 +40,19 @@ def main(args: argparse.Namespace) -> None:
         models=_models(args),
         options=read_options(args),
         strict=args.strict,
-        further=list(dict.fromkeys(args.also)),
+        further=list(dict.fromkeys([*args.also, *_asked_by_flags(args)])),
         parameter_maps=list(dict.fromkeys(args.map)),
         bits=args.bits,
         max_bytes=int(args.max_gib * 2**30),
     )
     (_serve_socket if args.input is None else _serve_pipe)(service, args)
+
+
+def _asked_by_flags(args: argparse.Namespace) -> list[str]:
+    """What `reconstruct` would save under the same flags."""
+    pipeline = with_options(Pipeline(), {name: getattr(args, name) for name in ("contrast_kept", "lesion_sizes")})
+    flagged = [(args.estimate_error, [ERROR]), (args.noise, NOISE_MAPS)]
+    return [*(name for is_set, names in flagged if is_set for name in names), *map(contrast_name, pipeline.diameters)]
 
 
 def _models(args: argparse.Namespace) -> dict[str, Reconstructor]:

@@ -254,7 +254,7 @@ def convert(option: Option, value: Any) -> Any:
             item for item in _items(value, None if is_of_paths else r"[\s,;]+") if not (is_of_paths and item == "")
         ]
         if option.lengths and len(items) not in option.lengths:
-            raise ReconError(f"needs {option.lengths[-1]} values, not {len(items)}")
+            raise ReconError(f"needs {' or '.join(map(str, filter(None, option.lengths)))} values, not {len(items)}")
         return [_item(option, item, option.of or type(default[0])) for item in items]
     if not option.choices and is_nothing(value):  # A choice may be called `none`.
         value = ""

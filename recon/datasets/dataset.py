@@ -206,7 +206,7 @@ def _padding(volume: Volume, data: Slice, grid: Size) -> np.ndarray | None:
 
 
 def _as_batch(array: Any, axes: int = 1) -> Tensor | None:
-    """With so many more axes in front."""
+    """With this many more axes in front."""
     return None if array is None else torch.as_tensor(array)[(None,) * axes]
 
 
@@ -216,6 +216,7 @@ def _uniform(seed: int, purpose: str) -> float:
 
 
 def _smaller(a: Size, b: Size) -> Size:
+    """A size that fits is returned itself, because it may bring its own `span`; see `cropping.centre`."""
     return a if a[0] <= b[0] and a[1] <= b[1] else (min(a[0], b[0]), min(a[1], b[1]))
 
 

@@ -17,7 +17,7 @@ from recon.structures import Needs, Pipeline, Reconstruction, Slice, Volume
 
 NETWORK_PLANES = 16
 MOST_SAMPLES = 2**23  # in a slab that is only reconstructed, and not trained on,
-FEWEST_PLANES = 24  # which has at least so many planes, of which a third overlap
+FEWEST_PLANES = 24  # which has at least this many planes, of which a third overlap
 OVERLAP = 8  # planes, or half of a thinner slab
 NOT_BLENDED = ("phase", "maps")
 

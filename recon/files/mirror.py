@@ -13,6 +13,7 @@ from recon.files import storage
 from recon.files.local import write_text
 from recon.files.watch import Stamp, stamp
 
+OWN_NOTES = ".recon"  # This folder knows files by their place on this node, so it stays here.
 PER_VOLUME = {"reconstructions", "previews"}  # The rank that writes a file in one of these folders sends it.
 PROBE = "listing_probe"
 OUTCOME = "outcome.json"  # Every attempt at the run sends its own.
@@ -47,9 +48,11 @@ class Mirror:
             self.synchronise()
             return
         for path in self.folder.iterdir():
+            if path.name in (keep, OWN_NOTES):
+                continue
             if path.is_dir():
                 shutil.rmtree(path)
-            elif path.name != keep:
+            else:
                 path.unlink()
         for name in names:
             if not _is_per_volume(name):
@@ -123,7 +126,8 @@ class Mirror:
 
     def _versions(self) -> dict[Path, Stamp]:
         paths = [path.relative_to(self.folder) for path in self.folder.rglob("[!.]*") if path.is_file()]
-        return {path: stamp(self.folder / path) for path in paths if not _is_per_volume(path.as_posix())}
+        shared = (path for path in paths if OWN_NOTES not in path.parts and not _is_per_volume(path.as_posix()))
+        return {path: stamp(self.folder / path) for path in shared}
 
 
 def _is_per_volume(name: str) -> bool:

@@ -31,7 +31,7 @@ def find_files(
     """
     readers: Lists = {**dict.fromkeys(LIST_SUFFIXES, partial(_read_list, suffixes=suffixes)), **(lists or {})}
     if storage.is_remote(source):
-        return _remote_files(source, suffixes)
+        return _remote_files(source, suffixes, sift)
     path = Path(source).expanduser()
     if not path.exists() and os.path.isfile(f"{path}.cfl"):  # BART's users leave the suffix out.
         path = Path(f"{path}.cfl")
@@ -55,7 +55,7 @@ def find_files(
     return dict(sorted((Path(os.path.relpath(file, root)).as_posix(), file) for file in files))
 
 
-def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+def _remote_files(source: str, suffixes: tuple[str, ...], sift: Sift) -> dict[str, Path]:
     """They are all fetched. A remote list names files relative to itself."""
     root, _, name = source.rstrip("/").rpartition("/")
     if source.lower().endswith(LIST_SUFFIXES):
@@ -64,7 +64,8 @@ def _remote_files(source: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
         names = [name]
     else:
         root = source.rstrip("/")
-        names = [n for n in storage.listing(source) if n.lower().endswith(suffixes)]
+        fetched = {storage.local(f"{root}/{n}"): n for n in storage.listing(source) if n.lower().endswith(suffixes)}
+        names = [fetched[path] for path in sift(list(fetched))]
     if not names:
         raise ReconError(f"{source}: holds no data files ({', '.join(suffixes)})")
     paths = sorted(name if storage.is_remote(name) else f"{root}/{name}" for name in names)

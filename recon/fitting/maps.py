@@ -14,7 +14,7 @@ from recon.fitting import signals as models
 from recon.fitting.least_squares import Fit, fit_frequency
 from recon.structures.names import ERROR
 
-PIECE = 2**20  # So many samples are fitted at once.
+PIECE = 2**20  # This many samples are fitted at once.
 LEAST_SNR = 6  # The strongest contrast of a pixel must stand so far above the noise,
 FAINTEST = 0.02  # and reach this share of the brightest tissue,
 BRIGHT = 0.99  # which is at this quantile.

@@ -10,7 +10,7 @@ from recon.options import AXES
 from recon.physics import ifftc
 from recon.physics.cropping import centre_crop
 
-OFF_GRID = {"sample": "readout", "shot": "phase", "spoke": "phase"}
+NON_CARTESIAN = {"sample": "readout", "shot": "phase", "spoke": "phase"}
 ALIASES = {"s": "slice", "c": "coil", "t": "time", "frame": "time", "h": "readout", "w": "phase", "d": "partition"}
 COMPLEX = "complex"  # an axis that holds the real and the imaginary part
 MOST_COILS = 128
@@ -18,7 +18,7 @@ LEAST_SIDE = 16  # A shorter axis is not taken for one of k-space.
 PEAKED = 0.6  # Along an axis of k-space, at least this share of the energy lies in the central fifth.
 HOW = "--axes or DATA.ARRAY.AXES"
 COIL_BLOCK = 64  # At most so much of the centre of k-space tells coils from slices.
-PATCH = 4  # A coil's weight is about constant over so many pixels of that image.
+PATCH = 4  # A coil's weight is about constant over this many pixels of that image.
 
 # Of `unshared_detail`. Real coils have 0.01 to 0.16, two neighbouring slices from 0.12, and a stack from 0.28.
 SURELY_COILS = 0.1
@@ -30,7 +30,7 @@ def parse_axes(text: str) -> list[str]:
     if len(words) == 1 and set(words[0]) <= set(ALIASES):
         words = list(words[0])
     singulars = [word if word in ALIASES else word.removesuffix("s") for word in words]
-    axes = [(ALIASES | OFF_GRID).get(word, word) for word in singulars]
+    axes = [(ALIASES | NON_CARTESIAN).get(word, word) for word in singulars]
     for axis in axes:
         if axis not in (*AXES, COMPLEX):
             raise ReconError(f"unknown axis {axis!r}; {suggest(axis, (*AXES, COMPLEX))}")

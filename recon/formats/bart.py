@@ -16,7 +16,7 @@ from recon.physics import fftc
 from recon.structures import Volume
 from recon.structures.header import Header, unnamed_stacks
 
-# BART's arrays have so many axes, and these among them. The first three are space.
+# BART's arrays have this many axes, and these among them. The first three are space.
 AXES = 16
 COILS = 3
 MAPS = 4

@@ -65,7 +65,7 @@ def is_nifti(path: Path) -> bool:
 
 
 def holds_images(path: Path) -> bool:
-    """And no k-space, which is never real."""
+    """A real .npy counts as images too."""
     with suppress(OSError, ValueError, EOFError, ReconError):
         if path.suffix.lower() == ".npy":
             return not np.iscomplexobj(np.load(path, mmap_mode="r"))

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from recon.formats import opening
 from recon.formats.options import ReadOptions
+from recon.provenance.index import beside, from_beside
 from recon.structures import Header, Origin, Reader, Sampling, Stack, Volume
 from recon.structures.geometry import Geometry
 from recon.structures.header import Mends, Preparation
@@ -25,7 +25,7 @@ RECORDS: dict[str, Any] = {
 def description_of(volume: Volume) -> dict[str, Any]:
     """It leaves out the name and the path."""
     path = volume.place
-    files = tuple("" if file == path else os.path.relpath(file, path.parent) for file in volume.origin.files)
+    files = tuple("" if file == path else beside(path, file) for file in volume.origin.files)
     origin = replace(volume.origin, name="", path=None, files=())
     return {
         "records": _plain((volume.shape, origin, volume.header, volume.sampling, files)),
@@ -38,7 +38,9 @@ def description_of(volume: Volume) -> dict[str, Any]:
 
 def volume_from(description: dict[str, Any], path: Path, name: str, options: ReadOptions) -> Volume:
     shape, origin, header, sampling, files = _restored(description["records"])
-    origin = replace(origin, name=name, path=path, files=tuple(path.parent / file if file else path for file in files))
+    origin = replace(
+        origin, name=name, path=path, files=tuple(from_beside(path, file) if file else path for file in files)
+    )
     read = opening.watched_reader(None, origin, options, description["layout"])
     reader = Reader(
         slice=FrameReader(read) if description["reads_frames"] else read,

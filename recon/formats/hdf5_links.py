@@ -14,7 +14,7 @@ import h5py
 
 from recon.errors import MAX_QUOTED, ReconError
 
-MAX_DEPTH = 8  # So many references may lead from one to the next.
+MAX_DEPTH = 8  # This many references may lead from one to the next.
 SAME_FILE = "."
 
 

@@ -14,8 +14,8 @@ from recon.formats.checks.examination import examined
 from recon.formats.checks.mending import mended
 from recon.formats.checks.survey import mean_frame
 from recon.formats.checks.use import Use
-from recon.formats.off_grid.arrays import shots_of
-from recon.formats.off_grid.shots import to_scan
+from recon.formats.non_cartesian.arrays import shots_of
+from recon.formats.non_cartesian.shots import to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import slice_of, volume_of_scan
 from recon.masks.sampling import own_sampling, simplify
@@ -72,7 +72,7 @@ def _moduli(volume: Volume) -> np.ndarray:
     return mean_frame(volume.read(volume.central_slice)).abs().numpy(force=True)
 
 
-def volume_off_grid(kspace: Any, trajectory: Any, mask: Any, options: ReadOptions, keeps_matrix: bool) -> Volume:
+def volume_non_cartesian(kspace: Any, trajectory: Any, mask: Any, options: ReadOptions, keeps_matrix: bool) -> Volume:
     """Of (slices, coils, shots, samples) k-space, with any frames before the shots."""
     volume_of(kspace)
     array = _array(kspace)
@@ -94,7 +94,7 @@ def _as_numpy(x: Any) -> np.ndarray:
 def _of_shots(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     given = _as_numpy(mask)
     if given.shape not in (shape[:1], shape) or not given.any():
-        raise ReconError(f"off the grid, mask must be {shape[:1]} or {shape}, and not empty; it is {given.shape}")
+        raise ReconError(f"for shots, mask must be {shape[:1]} or {shape}, and not empty; it is {given.shape}")
     return given.reshape(shape[0], -1) != 0
 
 

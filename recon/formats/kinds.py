@@ -9,7 +9,7 @@ import h5py
 
 from recon.errors import ReconError
 from recon.formats import arrays, bart, fastmri, foreign, hdf5, outside
-from recon.formats.off_grid import files as off_grid
+from recon.formats.non_cartesian import files as non_cartesian
 from recon.formats.options import ReadOptions
 from recon.formats.public import breast, calgary, cmrxrecon, prostate, skm_tea
 from recon.formats.raw import bruker, bruker_file, ismrmrd, ismrmrd_file, mrd_stream, twix, twix_file
@@ -90,8 +90,8 @@ def _identify_hdf5(path: Path, is_matlab: bool, options: ReadOptions) -> str:
         if any(name in file for name in ("ismrmrd_header", *fastmri.TARGETS)):
             return "fastmri"
         foreign.refuse_scan_archive(path, file)
-        is_off_grid = options.trajectory or any(name.lower() in off_grid.NAMES for name in file)
-        may_be_a_data_set = not is_matlab and not is_off_grid
+        is_non_cartesian = options.trajectory or any(name.lower() in non_cartesian.NAMES for name in file)
+        may_be_a_data_set = not is_matlab and not is_non_cartesian
         if isinstance(kspace, h5py.Dataset) and may_be_a_data_set and not _is_called_an_array(options, kspace.ndim):
             if hdf5.is_complex(kspace.dtype):
                 return "fastmri"

@@ -18,7 +18,7 @@ from recon.formats.checks.mending import mended
 from recon.formats.checks.survey import Survey
 from recon.formats.checks.use import Use
 from recon.formats.kinds import FORMATS, SUFFIXES, identify
-from recon.formats.off_grid import files as off_grid
+from recon.formats.non_cartesian import files as non_cartesian
 from recon.formats.options import ReadOptions
 from recon.formats.raw import pulseq_file
 from recon.formats.scans import LoadedScan, slice_of, volume_of_scan
@@ -60,8 +60,8 @@ def _described(path: Path, options: ReadOptions, mends: Mends) -> Volume:
         kind = identify(path, options)
         if kind == options.reader:
             volume = outside.open_volume(path, options.reader)
-        elif kind in ARRAYS and off_grid.has_trajectory(path, kind, options):
-            volume = off_grid.open_volume(path, kind, _trajectory_file(options) or (path, kind), options)
+        elif kind in ARRAYS and non_cartesian.has_trajectory(path, kind, options):
+            volume = non_cartesian.open_volume(path, kind, _trajectory_file(options) or (path, kind), options)
         elif kind == "bart" and options.axes:
             volume = arrays.open_volume(path, options, container=kind)
         else:

@@ -30,7 +30,7 @@ MAX_VOLUME_PIXELS = 2**30
 MAX_SCAN_SAMPLES = 2**31  # for formats that are read whole: 16 GiB
 MAX_EXPANSION = 1000  # of such an array over its file, once it is larger than SMALL_BYTES
 SMALL_BYTES = 2**26
-PROBED_SLICES = 8  # So many are tried, from the middle outwards, for one that is not empty.
+PROBED_SLICES = 8  # This many are tried, from the middle outwards, for one that is not empty.
 
 Source = Path | int  # a file, or the number of bytes that a stream has brought
 

@@ -25,7 +25,7 @@ VALIDATION_POINTS = HoldOut(ratios=(0.1,), narrowness=0)  # These decide when to
 TRAINING_POINTS = HoldOut(ratios=(0.1, 0.2), narrowness=0)  # Each step draws them anew, from the rest.
 VALIDATION_SLICES = 4
 VALIDATION_PERIOD = 5
-PATIENCE = 20  # So many steps without a gain end it.
+PATIENCE = 20  # This many steps without a gain end it.
 CRITERION = Criterion(weights={}, held_out_weights={"ssdu": 1.0})
 
 

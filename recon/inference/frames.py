@@ -19,7 +19,7 @@ from recon.stages.examples import make_example
 from recon.structures import Needs, Pipeline, Sample, Volume
 from recon.structures.volume import ALL_FRAMES
 
-MOST_OFF_GRID = 16  # So many frames of spokes fill the centre, and more would only take memory.
+MOST_POOLED_FRAMES = 16  # This many frames of spokes fill the centre, and more would only take memory.
 MARGIN = 1 / 8  # This share of a window, at each inner end, only informs the other frames.
 
 
@@ -89,7 +89,7 @@ def _frames_of(sample: Sample) -> Iterator[Sample]:
 def _pooled(sample: Sample) -> Tensor:
     """[batch, coil, 1, readout, phase] calibration data."""
     if not sample.encoding.is_fft:
-        middle = sample.frames(MOST_OFF_GRID, 0.5)
+        middle = sample.frames(MOST_POOLED_FRAMES, 0.5)
         return calibration_of(make_example(middle, Pipeline(scaling="none"), Needs(input="calibration")).y)
     if sample.lacks_calibration:
         return estimated_calibration(sample.kspace, sample.mask)

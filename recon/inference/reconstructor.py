@@ -48,7 +48,7 @@ class Work:
     model: nn.Module  # with its views, and adapted to the volume
     bare: nn.Module  # the same, without any further reconstructions for its error
     weights: CoilWeights | None  # for its phase, if that is to be kept
-    advance: Callable[[int], None]  # shows that so many more images are done
+    advance: Callable[[int], None]  # shows that this many more images are done
 
 
 @dataclass(frozen=True)

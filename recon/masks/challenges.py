@@ -25,7 +25,7 @@ def matlab_span(length: int, size: int) -> slice:
 
 
 def calgary_columns(columns: int) -> int:
-    """So many are acquired, from the first on."""
+    """This many are acquired, from the first on."""
     return math.ceil(CALGARY_SHARE * columns)
 
 
@@ -51,7 +51,7 @@ def skm_tea(rng: RandomState, shape: tuple[int, int], rate: float, fraction: flo
 
 
 def cmrxrecon_centre(shape: tuple[int, int], side: int) -> np.ndarray:
-    """So many lines for a shape of one row, and else a square."""
+    """This many lines for a shape of one row, and else a square."""
     region = np.zeros(shape, bool)
     region[matlab_span(shape[0], side), matlab_span(shape[1], side)] = True
     return region

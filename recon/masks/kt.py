@@ -45,7 +45,7 @@ def kt_radial(rng: RandomState, shape: tuple[int, int], rate: float, fraction: f
 
 
 def spokes(shape: tuple[int, int], count: int, turns: np.ndarray) -> np.ndarray:
-    """For each of these angles, the points on so many evenly spread spokes, the first of which has it."""
+    """For each of these angles, the points on this many evenly spread spokes, the first of which has it."""
     u, v = offsets(shape)
     gap = np.pi / count
     off_spoke = (np.arctan2(u, v) - turns[:, None, None] + gap / 2) % gap - gap / 2

@@ -25,12 +25,12 @@ from recon.registry import canonical, is_import_path, path_of
 from recon.structures import Volume
 
 CENTRE_SHARE = 0.32  # fastMRI's masks spend this share of their lines on the centre: 8% of all at 4×, and 4% at 8×.
-LEAST_OFF_GRID = 0.5  # Spokes cover the edge of k-space only below an acceleration of 2 / π.
+DENSEST_SHOTS = 0.5  # Spokes cover the edge of k-space only below an acceleration of 2 / π.
 TRIAL_SHAPE = (16, 96)
 STORED = "file"  # the masks that each data file holds
 LEARNED = "learned"  # the masks that a model's sampler chooses
 OF_A_RUN = (STORED, LEARNED)
-OFF_GRID: dict[str, Callable[..., np.ndarray]] = {**TRAJECTORIES, SPOKES_3D: spokes_3d}
+NON_CARTESIAN: dict[str, Callable[..., np.ndarray]] = {**TRAJECTORIES, SPOKES_3D: spokes_3d}
 WITH_A_DISC = ("gaussian_2d", "poisson", "radial", "spiral", "kt_radial", "calgary", "skm_tea", "cmrxrecon_kt_radial")
 
 
@@ -42,13 +42,13 @@ def is_mask_file(kind: str) -> bool:
     return (
         kind.lower().endswith(".npy")
         or "/" in kind
-        or (kind not in MASKS and kind not in (*OFF_GRID, *OF_A_RUN) and os.path.isdir(kind))
+        or (kind not in MASKS and kind not in (*NON_CARTESIAN, *OF_A_RUN) and os.path.isdir(kind))
     )
 
 
 def mask_function(kind: str) -> Callable[..., Any]:
-    if canonical(kind) in OFF_GRID:
-        return OFF_GRID[canonical(kind)]
+    if canonical(kind) in NON_CARTESIAN:
+        return NON_CARTESIAN[canonical(kind)]
     if canonical(kind) == STORED:
         return _stored
     if canonical(kind) == LEARNED:
@@ -56,7 +56,7 @@ def mask_function(kind: str) -> Callable[..., Any]:
     if is_mask_file(kind):
         return partial(from_files, kind)
     if not is_import_path(kind) and canonical(kind) not in MASKS:
-        raise ReconError(f"unknown mask {kind!r}; {suggest(kind, [*MASKS.names, *OFF_GRID, *OF_A_RUN])}")
+        raise ReconError(f"unknown mask {kind!r}; {suggest(kind, [*MASKS.names, *NON_CARTESIAN, *OF_A_RUN])}")
     return MASKS.get(kind)
 
 
@@ -83,12 +83,12 @@ class Masking:
     type: str
     pairs: tuple[tuple[float, float], ...]
     per_frame: bool = False
-    shift: int = 0  # The lines of a volume's mask move by so many, around its calibration region.
+    shift: int = 0  # The lines of a volume's mask move by this many, around its calibration region.
     learns_points: bool = False  # whether a learned mask is of points, and not of lines
 
     @property
-    def is_off_grid(self) -> bool:
-        return canonical(self.type) in OFF_GRID
+    def is_non_cartesian(self) -> bool:
+        return canonical(self.type) in NON_CARTESIAN
 
     @property
     def is_volumetric(self) -> bool:
@@ -130,12 +130,12 @@ class Masking:
                 )
             if rate > 1 and is_mask_file(self.type):
                 banks_near(self.type, rate)
-            elif not self.is_off_grid and canonical(self.type) != STORED:
+            elif not self.is_non_cartesian and canonical(self.type) != STORED:
                 Masking(self.type, ((rate, fraction),)).draw(0, TRIAL_SHAPE)
 
     def acquisition(self, volume: Volume, seed: Any, grid: tuple[int, int]) -> tuple[Encoding, np.ndarray, np.ndarray]:
         """How a fully sampled volume is scanned again: its encoding, its masks and their calibration region."""
-        if not self.is_off_grid:
+        if not self.is_non_cartesian:
             return CARTESIAN, *self.of_volume(volume, seed, grid)
         shape = (volume.frames, *grid) if self.is_volumetric else grid
         points = torch.from_numpy(self.draw_trajectory(seed, shape, volume.frames))[None]
@@ -217,7 +217,7 @@ def draw(
     test gives that file. With `frames`, it is (frames, 1 or H, W), and each frame has a draw of its own.
     """
     masking = _checked(path_of(kind) if callable(kind) else os.fspath(kind), shape, acceleration, centre_fraction)
-    if masking.is_off_grid:
+    if masking.is_non_cartesian:
         raise ReconError(f"{kind} is no mask, but a trajectory; use draw_trajectory")
     masks, _ = masking.draw_frames(_seed(seed), shape=(shape[-2], shape[-1]), frames=frames or 1)
     return masks if frames else masks[0]
@@ -237,8 +237,8 @@ def draw_trajectory(
     `kind` is golden_angle, uniform_spokes or spiral_arms. `spokes_3d` takes a `shape` that ends in (D, H, W), and gives
     (shots, samples, 3).
     """
-    if canonical(kind) not in OFF_GRID:
-        raise ReconError(f"unknown trajectory {kind!r}; {suggest(kind, OFF_GRID)}")
+    if canonical(kind) not in NON_CARTESIAN:
+        raise ReconError(f"unknown trajectory {kind!r}; {suggest(kind, NON_CARTESIAN)}")
     masking = _checked(kind, shape, acceleration, centre_fraction)
     if masking.is_volumetric and (len(shape) < 3 or frames):
         raise ReconError(f"{kind} needs a shape (D, H, W), and takes no frames")
@@ -252,7 +252,7 @@ def _seed(seed: int | str) -> int | list[int]:
 
 
 def _checked(kind: str, shape: Sequence[int], acceleration: float, centre_fraction: float | None) -> Masking:
-    least = LEAST_OFF_GRID if canonical(kind) in OFF_GRID else 1
+    least = DENSEST_SHOTS if canonical(kind) in NON_CARTESIAN else 1
     if len(shape) < 2 or acceleration < least:
         raise ReconError(
             f"a mask needs a shape (H, W) and an acceleration of {least} or more, not {shape} and {acceleration}"

@@ -23,7 +23,7 @@ def centre_disc(shape: tuple[int, int], fraction: float) -> np.ndarray:
 
 
 def disc_share(across: int, shape: tuple[int, int]) -> float:
-    """The fraction for a disc that is so many points across."""
+    """The fraction for a disc that is this many points across."""
     return np.pi * (across / 2 + 0.01) ** 2 / (shape[0] * shape[1])  # The margin keeps its radius from rounding down.
 
 

@@ -16,7 +16,7 @@ from recon.structures.names import ERROR, contrast_names
 POOR_PSNR = 30  # Below this, structures of a few pixels are often lost or made up.
 BODY = 0.1  # The body is where the target has at least this share of its maximum.
 NEIGHBOURHOOD = 5  # An error of one pixel is mostly chance, so the ranks are of means over squares of this side.
-MOST_PIXELS = 2**20  # The statistics take an even choice of so many.
+MOST_PIXELS = 2**20  # The statistics take an even choice of this many.
 QUANTILES = 2000
 
 

@@ -17,7 +17,7 @@ VIF_LEAST = 41  # pixels on a side, for all four of its scales
 WANG_WINDOW = 11
 WANG_SIGMA = 1.5
 SKM_TEA_ECHOES = 2
-SLAB = 32  # SSIM takes so many slices at a time, which bounds its memory.
+SLAB = 32  # SSIM takes this many slices at a time, which bounds its memory.
 
 
 def centre_square(volume: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from recon.physics.measurement import is_complete, maps_of
 from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Needs
 
-GRID = 96  # The maps of a larger image are interpolated from so many points a side.
+GRID = 96  # The maps of a larger image are interpolated from this many points a side.
 SLAB_GRID = 32
 
 

@@ -27,7 +27,7 @@ from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Needs
 
 SETS = 2  # The second set of maps explains a body that folds over.
-MEMORY = 8  # So many feature maps pass from stage to stage.
+MEMORY = 8  # This many feature maps pass from stage to stage.
 START_RIDGE = 0.02  # The first image is that of CG-SENSE, with its default weight.
 LEAST_ACQUIRED = 1e-3  # This keeps the division by the acquired share finite under an empty mask.
 
@@ -36,15 +36,15 @@ LEAST_ACQUIRED = 1e-3  # This keeps the division by the acquired share finite un
 STIFFNESS = 0.1
 LEAST_STIFFNESS = 1e-3
 
-# Off the grid, the operator's eigenvalues spread between 0 and 2. The small ones hold data too, but take longer.
-OFF_GRID_STIFFNESS = 0.06
-OFF_GRID_STEPS = 3  # times as many
+# A non-Cartesian operator's eigenvalues spread between 0 and 2. The small ones hold data too, but take longer.
+NON_CARTESIAN_STIFFNESS = 0.06
+NON_CARTESIAN_STEPS = 3  # times as many
 
 # The correction of the maps.
 CORRECTED_STAGES = (0, 2, 4)  # The maps move little between stages, so every other one is enough.
 MAP_STEP = 2  # The data sees only the acquired part of an error, so a unit step would fall short.
 MAP_RIDGE = 0.01  # This stops the step from growing without bound where the image is dark.
-KNOTS = 24  # The step is smoothed through so many Gaussians along each axis.
+KNOTS = 24  # The step is smoothed through this many Gaussians along each axis.
 KNOT_WIDTH = 1.5  # Each falls to 1/e at this distance, in knots.
 KNOT_REACH = 6  # Beyond this distance it is cut to zero, because denormal numbers are slow.
 KNOT_GAIN = 7  # Going to the knots and back multiplies by π KNOT_WIDTH², which is about this.
@@ -147,7 +147,7 @@ class EspiritNet(nn.Module):
     def unroll(self, y: Measurement, acquired: Tensor, bias_for: Callable[[Tensor], Tensor] | None = None) -> Unrolled:
         """`bias_for` takes the level of the misfit to a bias of the proposer."""
         y = with_two_sets(espirit_maps(y))
-        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
+        cg_steps = NON_CARTESIAN_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
         x = proposal = cg_sense(y, steps=2 * self.cg_steps)
         memory = to_channels(x.real.new_zeros(len(x), *x.shape[2:], MEMORY), dim=-1)
         images = [x]
@@ -262,12 +262,16 @@ def freedom_of(channels: Tensor, x: Tensor) -> Tensor:
     return (2 * pairs + 1).sigmoid()
 
 
+def stiffness_for(y: Measurement) -> float:
+    return NON_CARTESIAN_STIFFNESS if y.encoding.has_shots else STIFFNESS
+
+
 def fit(y: Measurement, z: Tensor, phase: Tensor, freedom: Tensor, steps: int) -> Tensor:
     """z + W u for the u that minimises ‖A(z + W u) − y‖² + STIFFNESS (1 − W²) u².
 
     W scales the parts of u along and across `phase` by `freedom`, which also preconditions the solve.
     """
-    stiffness = (OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS) * (1 - freedom.square()) + LEAST_STIFFNESS
+    stiffness = stiffness_for(y) * (1 - freedom.square()) + LEAST_STIFFNESS
     conjugate_phase = phase.conj().resolve_conj()
 
     def apply_w(u: Tensor) -> Tensor:

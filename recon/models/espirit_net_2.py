@@ -81,7 +81,7 @@ class EspiritNet2(EspiritNet):
         y, band = with_padding_acquired(y)
         if estimate := fully_sampled(y):
             return estimate
-        missing = ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
+        missing = missing_share(y, band)
         acquired = 1 - missing
         with torch.no_grad():
             grain = grain_of(y, acquired)
@@ -106,6 +106,11 @@ class EspiritNet2(EspiritNet):
         image = self.with_noise_floor(coil_images, noise, missing, unrolled.features)
         error = self.error(*evidence(unrolled, coil_images, noise, features)).reshape(image.shape)
         return image, missing.sqrt() * error
+
+
+def missing_share(y: Measurement, band: Tensor) -> Tensor:
+    """Of the `band` of k-space that is no zero padding."""
+    return ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
 
 
 def fully_sampled(y: Measurement) -> Estimate | None:

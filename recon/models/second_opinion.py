@@ -106,7 +106,8 @@ def _blended(y: Measurement, coil_images: Tensor, error: Tensor) -> Blend:
 
 def _round_trip(y: Measurement, coil_images: Tensor) -> Tensor:
     """GRAPPA's error as it goes back from its own samples to the acquired ones, scaled to all that are missing."""
-    shifted = y.mask.roll((1, 1), PLANE)
+    shifts = (y.mask.roll((rows, 1), PLANE) for rows in (1, 0))  # A diagonal lattice is its own first shift.
+    shifted = next(mask for mask in shifts if not torch.equal(mask, y.mask))
     back = Grappa()(derived(y, kspace=fftc(coil_images) * shifted, mask=shifted)).kspace
     is_checked = y.mask & ~shifted
     return ifftc((back - y.kspace) * is_checked) * ((~y.mask).sum() / is_checked.sum()).sqrt()

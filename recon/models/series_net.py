@@ -24,18 +24,16 @@ from recon.models.blocks.runs import Run, runs_of
 from recon.models.espirit_net import (
     CORRECTED_STAGES,
     FINAL_GAIN,
-    LEAST_ACQUIRED,
     LEAST_STIFFNESS,
     MEMORY,
-    OFF_GRID_STIFFNESS,
     SETS,
-    STIFFNESS,
     UPDATE_GAIN,
     Proposer,
     Unrolled,
     context_of,
     corrected_maps,
     misfit_level,
+    stiffness_for,
     strengths_of,
     with_acquired,
     with_two_sets,
@@ -49,6 +47,7 @@ from recon.models.espirit_net_2 import (
     fully_sampled,
     grain_of,
     hints_of,
+    missing_share,
     silence,
 )
 from recon.physics import Measurement, fftc, rss
@@ -72,7 +71,7 @@ LEAST_CHANGE = 0.01
 MOST_LOG_STRENGTH = 5.0  # The network scales that by the exponential of at most this.
 LEAST_FREEDOM = 0.1
 FIRST_WITH_FLOW = 2  # The image of an earlier stage is too poor to show the motion.
-OFF_GRID_STEPS = 2  # times as many
+NON_CARTESIAN_STEPS = 2  # times as many
 CHANGE_GAIN = 8  # It brings the differences between frames to a size near 1.
 
 
@@ -104,7 +103,7 @@ class SeriesNet(nn.Module):
         y, band = with_padding_acquired(y)
         if estimate := fully_sampled(y):
             return estimate
-        missing = ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
+        missing = missing_share(y, band)
         acquired = (1 - missing).expand(len(y.kspace), 1, y.kspace.shape[FRAMES], 1, 1)
         with torch.no_grad():
             hints = hints_of(y, grain_of(y, acquired), acquired, band)
@@ -117,7 +116,7 @@ class SeriesNet(nn.Module):
 
     def _unroll(self, y: Measurement, acquired: Tensor, hints: Tensor) -> Unrolled:
         y = with_two_sets(stages.maps(y, coils.soft_espirit))
-        cg_steps = OFF_GRID_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
+        cg_steps = NON_CARTESIAN_STEPS * self.cg_steps if y.encoding.has_shots else self.cg_steps
         with torch.no_grad():
             x = proposal = _start(y, steps=2 * cg_steps)
             places = _places(y, x)
@@ -158,7 +157,7 @@ class SeriesNet(nn.Module):
         mean, stiffness, factor, kept_change, kept_trend, freedom, memory = (join(x, FRAMES) for x in proposals)
         change = view.change.of(mean)
         expected = torch.addcmul(kept_change * change, kept_trend, _trend(mean, change))
-        weight = OFF_GRID_STIFFNESS if y.encoding.has_shots else STIFFNESS
+        weight = stiffness_for(y)
         belief = Belief(
             phase=phase,
             mean=mean,

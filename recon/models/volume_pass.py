@@ -15,7 +15,6 @@ from recon.models.blocks.filters import local_mean
 from recon.models.blocks.runs import Run, runs_of
 from recon.models.espirit_net import (
     CORRECTED_STAGES,
-    LEAST_ACQUIRED,
     MEMORY,
     SETS,
     Unrolled,
@@ -27,7 +26,7 @@ from recon.models.espirit_net import (
     misfit_level,
     with_two_sets,
 )
-from recon.models.espirit_net_2 import EspiritNet2, fully_sampled, grain_of, hints_of
+from recon.models.espirit_net_2 import EspiritNet2, fully_sampled, grain_of, hints_of, missing_share
 from recon.physics import Measurement, fftc, rss
 from recon.physics.encoding.fourier import DEPTH, SPACE
 from recon.physics.measurement import coil_images_of, maps_of, residuals
@@ -93,7 +92,7 @@ def reconstruct_volume(net: EspiritNet2, y: Measurement) -> Estimate:
 @torch.no_grad()
 def _known(y: Measurement, x: Tensor, band: Tensor) -> Known:
     """What holds for all stages. The first correction gives the rest."""
-    share = 1 - ((1 - y.acquired_share) / band).clamp(0, 1 - LEAST_ACQUIRED)
+    share = 1 - missing_share(y, band)
     acquired = share.expand_as(x[:, :1])
     grain = join((grain_of(_planes(y, run), run.of(acquired)) for run in runs_of(x)), DEPTH)
     hints = _as_volume(hints_of(y, grain, share, band), len(x))

@@ -7,7 +7,7 @@ from recon.physics import Measurement
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
 from recon.physics.measurement import derived
 
-UNEVEN_PADDING = 2  # Scanners pad one side by up to so many lines more than the other.
+UNEVEN_PADDING = 2  # Scanners pad one side by up to this many lines more than the other.
 
 
 def with_padding_acquired(y: Measurement) -> tuple[Measurement, Tensor]:

@@ -12,7 +12,7 @@ from recon.physics import numerics
 from recon.priors.shrinking import TINY
 from recon.priors.solver import Prox
 
-SHIFTS = (3, 5)  # The blocks move by so many rows and columns in each call.
+SHIFTS = (3, 5)  # The blocks move by this many rows and columns in each call.
 DECAY_TIMES = (0.1, 30)  # The curves of a decay have time constants between these multiples of the last echo time.
 DECAY_CURVES = 64
 

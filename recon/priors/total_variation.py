@@ -7,7 +7,7 @@ from recon.physics.algebra import per_sample
 from recon.physics.encoding.fourier import PLANE, TIME
 from recon.priors.shrinking import TINY, power
 
-MOST_GAP = 2  # A series is a cycle if its ends differ by at most so many of its largest steps.
+MOST_GAP = 2  # A series is a cycle if its ends differ by at most this many of its largest steps.
 
 
 class TotalVariation:

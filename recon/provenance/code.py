@@ -132,4 +132,6 @@ def _names_set_by(node: ast.AST) -> set[str]:
         return {_name_bound_by(node)}
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         return {node.id}
+    if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+        return {each.id for each in ast.walk(node.value) if isinstance(each, ast.Name)}
     return {name for child in ast.iter_child_nodes(node) for name in _names_set_by(child)}

@@ -18,6 +18,7 @@ from recon.provenance.ledger import FOLDER
 from recon.runtime.digests import digest
 
 FILE = Path(FOLDER, "checked_files.json")
+OWN_NAME = "\0"  # No path holds it.
 Entries = dict[str, dict[str, Any]]
 
 
@@ -39,7 +40,7 @@ class Index:
         """What was found in a file under that stamp, or None. It also recalls the hashes of the files' content."""
         with suppress(KeyError, TypeError, ValueError):
             entry = self.entries[_key(path, stamp)]
-            files = [path, *(path.parent / name for name in entry["other_files"])]
+            files = [path, *(from_beside(path, name) for name in entry["other_files"])]
             if list(map(contents.version_of, files)) == entry["versions"]:
                 contents.KNOWN.update(zip(entry["versions"], entry["contents"], strict=False))
                 return entry["findings"]
@@ -50,7 +51,7 @@ class Index:
         files = [path, *(file for file in versions if file != path)]
         if all(versions.values()):
             self.added[_key(path, stamp)] = {
-                "other_files": [os.path.relpath(file, path.parent) for file in files[1:]],
+                "other_files": [beside(path, file) for file in files[1:]],
                 "versions": [versions[file] for file in files],
                 "contents": list(map(contents.of_file, files)) if with_hashes else [],
                 "findings": findings,
@@ -67,3 +68,12 @@ class Index:
 def _key(path: Path, stamp: str) -> str:
     """It keeps the file's name, which may tell of a patient, out of the index."""
     return digest(os.path.abspath(path), stamp)[:32]
+
+
+def beside(path: Path, file: Path) -> str:
+    """How a file lies relative to a scan, without the scan's name."""
+    return os.path.relpath(file, path.parent).replace(path.stem, OWN_NAME)
+
+
+def from_beside(path: Path, text: str) -> Path:
+    return path.parent / text.replace(OWN_NAME, path.stem)

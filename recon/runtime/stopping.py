@@ -26,7 +26,7 @@ ORPHAN_SECONDS = 20  # A last save may take so long once the launcher has gone.
 FAILURE_SECONDS = 3  # A rank gets so long to find out by itself that another has failed.
 GRACE_SECONDS = 2  # A wait for data may last so long once the job is asked to stop.
 NUDGE = signal.SIGURG  # It breaks off such a wait. Where nobody listens for it, it does nothing.
-MAX_MESSAGE_IN_PLACE = 600  # Even escaped, so many characters fit into one block of a disk.
+MAX_MESSAGE_IN_PLACE = 600  # Even escaped, this many characters fit into one block of a disk.
 _LAUNCHER = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 

@@ -28,7 +28,7 @@ class Team:
         return self.rank == 0
 
     def share(self, count: int) -> range:
-        """This rank's run of so many slices. The leader's is never empty."""
+        """This rank's run of this many slices. The leader's is never empty."""
         start, stop = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
         return range(start, stop)
 

@@ -29,7 +29,7 @@ from recon.runtime.arena import Arena
 from recon.runtime.logs import logger
 from recon.structures import Sample
 
-PREFETCH = 2  # Each worker reads so many batches ahead.
+PREFETCH = 2  # Each worker reads this many batches ahead.
 SLOTS = PREFETCH + 1  # One more holds the batch that is in use.
 EXIT_SECONDS = 5  # A killed worker gets so long to go.
 ReadBatch = Callable[[int], list[Sample]]
@@ -46,7 +46,7 @@ class Slot:
         return _inherited_slot, (DupFd(self.descriptor),)
 
     def grown(self, size: int) -> Tensor:
-        """Its memory, with so many bytes if the system grants them. The content stays."""
+        """Its memory, with this many bytes if the system grants them. The content stays."""
         with suppress(OSError):
             os.ftruncate(self.descriptor, size)
             self.mapped(size)

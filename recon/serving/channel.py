@@ -39,7 +39,8 @@ class Connection:
                     raise TimeoutError
         except TimeoutError:
             raise ReconError(f"no whole message came for {self._idle_seconds:g} s") from None
-        self._check_length_of_session()
+        if self._is_overdue:
+            raise ReconError(f"a session may last at most {MOST_HOURS} hours")
         return bytes(content)
 
     def write(self, content: bytes) -> None:
@@ -51,11 +52,12 @@ class Connection:
             except TimeoutError:
                 if time.monotonic() - self._last_heard > self._idle_seconds:
                     raise
-            self._check_length_of_session()
+            if rest and self._is_overdue:
+                raise TimeoutError
 
-    def _check_length_of_session(self) -> None:
-        if time.monotonic() - self._began > 3600 * MOST_HOURS:
-            raise TimeoutError
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._began > 3600 * MOST_HOURS
 
 
 class Pipes:

@@ -7,7 +7,7 @@ it is known to be complete. All that is in doubt waits for the end of the stream
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ ENDS_A_SLICE = 1 << 7  # the flag 8
 LARGEST_COUNTER = 2**16 - 1
 WIDEST_GAP = 4  # Under acceleration, the last partition may lie so far before the header's.
 SENT_EARLY = "more lines came for an image that was sent already, so it is sent again; discard the first"
+SENT_IN_PART = "more lines came long after their image was sent, so both of its images lack some"
 
 Key = tuple[int, int]  # the counters of the slice and the repetition
 Counters = tuple[int, ...]
@@ -49,7 +50,7 @@ class Group:
     reference: list[Readout] = field(default_factory=list)  # those among them that are for calibration alone
     lines: dict[Counters, set[Counters]] = field(default_factory=lambda: defaultdict(set))  # of each image
     ended: set[Counters] = field(default_factory=set)  # the images that had a flag on their last line
-    was_sent: bool = False
+    warning: str = ""
 
 
 class Gathering:
@@ -61,6 +62,7 @@ class Gathering:
         self._is_whole = self._waits = waits
         self._open: dict[Key, Group] = defaultdict(Group)
         self._last_sent: dict[int, tuple[int, Group]] = {}  # by the slice, with its repetition
+        self._sent: set[tuple[Key, Counters]] = set()  # the images, whatever their average
         self._separate_reference: dict[int, list[Readout]] = {}
         self._stated = {name: self._limits(name) for name in WITHIN_A_GROUP}
         self._steps = [self._limits(name.replace("encode", "encoding")) for name in STEPS]
@@ -100,7 +102,7 @@ class Gathering:
 
     def _rest_of(self, number: int) -> Batch:
         groups = {repetition: group for (own, repetition), group in sorted(self._open.items()) if own == number}
-        warnings = (SENT_EARLY,) if any(group.was_sent for group in groups.values()) else ()
+        warnings = tuple({group.warning: None for group in groups.values() if group.warning})
         readouts = [readout for group in groups.values() for readout in group.readouts]
         if number in self._separate_reference or number not in self._last_sent or self._last_sent[number][0] in groups:
             return Batch(self._with_reference(number, readouts), f"slice {number}", warnings=warnings)
@@ -115,12 +117,13 @@ class Gathering:
     def _notice_if_late(self, key: Key, image: Counters) -> None:
         """The flags or the header have misled once, so nothing is sent early from then on."""
         repetition, sent = self._last_sent.get(key[0], (None, Group()))
-        if repetition == key[1]:
-            self._waits = True
-            if image in sent.lines:
-                del self._last_sent[key[0]]
-                sent.readouts += self._open[key].readouts
-                self._open[key] = sent
+        is_late = (key, image[1:]) in self._sent
+        self._waits |= is_late or repetition == key[1]
+        if is_late and repetition == key[1]:
+            del self._last_sent[key[0]]
+            self._open[key] = replace(sent, readouts=sent.readouts + self._open[key].readouts, warning=SENT_EARLY)
+        elif is_late:
+            self._open[key].warning = self._open[key].warning or SENT_IN_PART
 
     def _is_complete(self, group: Group, image: Counters, last: Readout) -> bool:
         lines, partitions = self._steps
@@ -151,7 +154,7 @@ class Gathering:
     def _handed_on(self, key: Key) -> Batch:
         number, repetition = key
         group = self._open.pop(key)
-        group.was_sent = True
+        self._sent |= {(key, image[1:]) for image in group.lines}
         if group.reference and self._is_separate(group):
             self._separate_reference[number] = group.reference
         if number in self._last_sent:

@@ -46,6 +46,7 @@ def pieces_of(volume: Volume, images: Mapping[str, np.ndarray], heads: np.ndarra
         for stack, slab, frame in np.ndindex(len(image) // volume.stack_slices, len(numbers), image.shape[1]):
             own = heads[(counters["slice"] == numbers[slab])]
             head = _from_readouts(own, volume, stack, frame, header) | _place(volume, slab * depth, depth)
+            head |= {"slice": slab} if len(set(numbers)) < len(numbers) else {}
             planes = image[stack * volume.stack_slices + slab * depth :][:depth, frame]
             pieces.append(Piece(name, planes.T if volume.header.is_3d else planes.swapaxes(1, 2), head))
     return pieces

@@ -129,19 +129,19 @@ class Session:
         """A batch that is refused does not stop the others."""
         with self._reporting(ends_session=False):
             answer = self._service.answer(self._model, header, batch, noise)
-            self._tell("INFO", "", f"reconstructed by {self._model}, for research and not for clinical use")
+            self._tell("INFO", f"reconstructed by {self._model}, for research and not for clinical use")
             for level, texts in (("INFO", answer.mended), ("WARNING", answer.warnings)):
                 for text in texts:
-                    self._tell(level, f"{batch.name}: ", text)
+                    self._tell(level, f"{batch.name}: {text}")
             for image in self._exam.images(answer.pieces):
                 self._send(image)
                 self.sent += 1
         self._answered_bytes += batch.size
 
-    def _tell(self, level: str, subject: str, text: str) -> None:
+    def _tell(self, level: str, text: str) -> None:
         if text not in self._told:
             self._told.add(text)
-            self._send(_text(level, subject + text))
+            self._send(_text(level, text))
 
     def _send(self, message: Any) -> None:
         self._channel.write(serialised(message))

@@ -6,8 +6,8 @@ from scipy import ndimage, special
 
 from recon.simulation.phantom import Canvas
 
-TILE = 32  # `_pattern` repeats after so many features.
-SMOOTHING = 4  # It is tabulated at so many points for each.
+TILE = 32  # `_pattern` repeats after this many features.
+SMOOTHING = 4  # It is tabulated at this many points for each.
 
 
 def _pattern(rng: Generator, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from recon.simulation.phantom import Canvas
 from recon.simulation.receiver import phasor
 from recon.simulation.varied import log_uniform
 
-TISSUES = 7  # A property is drawn for so many levels of brightness.
+TISSUES = 7  # A property is drawn for this many levels of brightness.
 
 
 def _by_tissue(canvas: Canvas, image: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def warped(canvas: Canvas, images: np.ndarray, u: np.ndarray, v: np.ndarray) -> 
 
 
 def wandering(rng: Generator, frames: int, steadiness: float) -> np.ndarray:
-    """[time, 1, 1] random values of unit variance, which stay alike for about so many frames."""
+    """[time, 1, 1] random values of unit variance, which stay alike for about this many frames."""
     margin = round(4 * steadiness) + 1
     values = ndimage.gaussian_filter1d(rng.standard_normal(frames + 2 * margin), steadiness)[margin:-margin]
     return (values * max(2 * np.pi**0.5 * steadiness, 1) ** 0.5).astype(np.float32)[:, None, None]

@@ -88,7 +88,7 @@ def scattered(rng: Generator, shape: Size) -> Acquisition:
     return _drawn(rng, kind, shape, rate=rng.choice([4, 8]), fraction=0.04)
 
 
-def off_grid(rng: Generator, shape: Size) -> Acquisition:
+def non_cartesian(rng: Generator, shape: Size) -> Acquisition:
     masking = Masking(rng.choice(list(TRAJECTORIES)), ((rng.uniform(1.5, 8), rng.uniform(0.1, 0.25)),))
     trajectory = masking.draw_trajectory(int(rng.integers(2**31)), shape, frames=1)
     return Acquisition(np.ones((trajectory.shape[2], 1), bool), trajectory=trajectory)
@@ -104,6 +104,6 @@ SHARES: dict[Protocol, float] = {
     asymmetric_echo: 0.03,
     lattice: 0.08,
     scattered: 0.04,
-    off_grid: 0.03,
+    non_cartesian: 0.03,
 }
-PLANAR = (lattice, scattered, off_grid)  # These make no sense on a band of rows.
+PLANAR = (lattice, scattered, non_cartesian)  # These make no sense on a band of rows.

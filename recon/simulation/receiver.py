@@ -1,4 +1,4 @@
-"""What both simulators share: the field of receive loops, and their noise."""
+"""What the simulators share: the field of receive loops, and their noise."""
 
 from dataclasses import dataclass
 

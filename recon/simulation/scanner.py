@@ -25,7 +25,7 @@ ANATOMIES: dict[Anatomy, float] = {brain: 0.46, head: 0.04, chest: 0.12, abdomen
 NOISE_RANGES = {(0.0006, 0.004): 0.18, (0.004, 0.04): 0.68, (0.04, 0.12): 0.14}  # in each coil, for tissue of 1
 FEW_COILS_NOISE = (0.006, 0.15)  # One or two coils must cover the whole body, and so are noisier.
 TINY = 1e-12  # A band of rows may miss the body.
-LARGEST_OFF_GRID = 64  # Spokes and spirals take several times as long for each pixel.
+LARGEST_WITH_SHOTS = 64  # Spokes and spirals take several times as long for each pixel.
 
 
 def tissue(canvas: Canvas, anatomies: dict[Anatomy, float]) -> np.ndarray:
@@ -137,14 +137,14 @@ def _read(name: str, protocol: Protocol, shape: tuple[int, ...], index: int) -> 
 def scanner_volume(name: str, shape: tuple[int, ...]) -> Volume:
     """A protocol that samples both axes gets a square image of about as many pixels as `shape` has."""
     protocol = one_of(default_rng(derive_seed(name, "protocol")), protocols.SHARES)
-    is_off_grid = protocol is protocols.off_grid
+    is_non_cartesian = protocol is protocols.non_cartesian
     if protocol in protocols.PLANAR:
         side = round((shape[-2] * shape[-1]) ** 0.5)
-        shape = (*shape[:-2], *[min(side, LARGEST_OFF_GRID) if is_off_grid else side] * 2)
+        shape = (*shape[:-2], *[min(side, LARGEST_WITH_SHOTS) if is_non_cartesian else side] * 2)
     return Volume(
         shape=shape,
         origin=Origin(name=name, path=None),
         header=Header(crop=(shape[-2], shape[-1]), stores_target=True),
         reader=Reader(slice=partial(_read, name, protocol, shape)),
-        sampling=Sampling(undersampled=True, shots="simulated shots" if is_off_grid else ""),
+        sampling=Sampling(undersampled=True, shots="simulated shots" if is_non_cartesian else ""),
     )

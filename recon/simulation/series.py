@@ -170,5 +170,7 @@ def series_volume(name: str, shape: tuple[int, ...], is_band: bool) -> Volume:
         origin=Origin(name=name, path=None),
         header=Header(crop=(rows, columns), stores_target=True),
         reader=Reader(slice=partial(_read, name, protocol, shape)),
-        sampling=Sampling(undersampled=True, shots="simulated shots" * (protocol is series_protocols.turning_shots)),
+        sampling=Sampling(
+            undersampled=True, shots="simulated shots" if protocol is series_protocols.turning_shots else ""
+        ),
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from recon.masks.lines import centre_lines
-from recon.masks.masking import Masking
+from recon.masks.masking import Masking, default_centre_fraction
 from recon.simulation import protocols
 from recon.simulation.protocols import Acquisition, Size
 from recon.simulation.varied import log_uniform
@@ -47,7 +47,7 @@ def benchmark_frames(rng: Generator, shape: Size, frames: int) -> Acquisition:
     """The masks of MASK.TYPE, which differ from frame to frame."""
     kind = rng.choice(["kt_uniform", "kt_gaussian", "random", "equispaced_fraction"])
     rate = rng.choice([3, 4, 6, 8, 10])
-    masking = Masking(kind, ((rate, max(0.32 / rate, 4 / shape[1])),), per_frame=True)
+    masking = Masking(kind, ((rate, max(default_centre_fraction(rate), 4 / shape[1])),), per_frame=True)
     return Acquisition(masking.draw_frames(int(rng.integers(2**31)), shape, frames)[0])
 
 

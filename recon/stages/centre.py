@@ -14,7 +14,7 @@ from recon.physics.algebra import nonzero, per_sample
 from recon.physics.measurement import calibration_of, derived
 from recon.stages.basic import espirit_maps
 
-REACH = 8  # So many lines on each side of the peak are filled.
+REACH = 8  # This many lines on each side of the peak are filled.
 MOST_ACCELERATION = 4.5  # Beyond this, or without more coils than that, SENSE would make the centre up.
 RIDGE = 1e-4  # relative to the brightest part of the reference image
 STEPS = 40

@@ -20,18 +20,18 @@ from recon.stages.basic import espirit_maps
 from recon.structures import Estimate, Example, Needs, Pipeline, Sample
 from recon.structures.names import DOUBTS
 
-MANY_COILS = 16  # Up to so many are all kept.
+MANY_COILS = 16  # Up to this many are all kept.
 COUNTS = (12, 16, 24, 32)  # of virtual coils, of which the first that is enough counts
 # They are enough if they leave only noise, which is about as strong in every region of the image.
 REGION = 8  # pixels a side, or as many more as leave MOST_REGIONS along an axis
 MOST_REGIONS = 24
-UNEVEN = 2.5  # No region may hold more than so many times the rest of a quiet one,
+UNEVEN = 2.5  # No region may hold more than this many times the rest of a quiet one,
 QUIET = 0.1  # which is at this quantile,
 ROUNDING = 1e-8  # beside this share of the image's mean power.
 OUTER_SHARE = 0.25  # The noise is estimated on this outermost share of the acquired samples.
 MODEL_ERROR = 0.1  # What no coil map explains acts like white noise of this share of the image.
-VOLUME_GRID = 32  # The maps of a volume's planes are interpolated from so many points a side.
-MARGIN = 8  # So many rows on each side of the output stay, for the networks to see.
+VOLUME_GRID = 32  # The maps of a volume's planes are interpolated from this many points a side.
+MARGIN = 8  # This many rows on each side of the output stay, for the networks to see.
 
 
 def may_compress(pipeline: Pipeline, needs: Needs, coil_count: int) -> bool:

@@ -71,7 +71,7 @@ class Estimate:
 
 
 def ramp(count: int) -> tuple[float, ...]:
-    """Weights for so many iterates of an Estimate, which rise by a constant factor from 0.1 to 1."""
+    """Weights for this many iterates of an Estimate, which rise by a constant factor from 0.1 to 1."""
     return tuple(10 ** ((t + 1 - count) / max(count - 1, 1)) for t in range(count))
 
 

@@ -43,7 +43,7 @@ class Header:
     crop: tuple[int, int] | None = None  # the image size that the file asks for, which a stored target has too
     geometry: Geometry | None = None  # of each stack, before the crop
     is_3d: bool = False  # whether the slices are the planes of a 3-D scan. On a grid, they lie along its readout.
-    # If not 0, its frames are the planes of a slab, of which so many central ones are kept. Under a 3-D trajectory
+    # If not 0, its frames are the planes of a slab, of which this many central ones are kept. Under a 3-D trajectory
     # that is the whole volume, and the slices of a stack are its moments in time.
     slab_planes: int = 0
     acquisition: str = ""  # fastMRI's name for the contrast

@@ -16,7 +16,7 @@ ERROR_GAIN = 5  # Pictures show them so much brighter than the image.
 G_FACTOR = "g_factor"
 SNR = "snr"
 CONTRAST_KEPT = "contrast_kept"
-LESION_SIZE = 5  # Its discs are so many pixels across.
+LESION_SIZE = 5  # Its discs are this many pixels across.
 NOISE_MAPS = (NOISE, G_FACTOR, SNR)
 
 

@@ -77,7 +77,7 @@ class Sample:
         return self.map(lambda x: take(x) if x.ndim > 3 and x.shape[-3] == total else x)
 
     def frames(self, count: int, position: float) -> "Sample":
-        """So many consecutive frames. `position` goes from 0, the first, towards 1, the last."""
+        """This many consecutive frames. `position` goes from 0, the first, towards 1, the last."""
         total = self.kspace.shape[2]
         if self.neighbours or self.is_slab or not 0 < count < total:
             return self

@@ -16,7 +16,7 @@ from recon.structures.geometry import Geometry
 from recon.structures.header import Header, Origin, Sampling
 
 ALL_FRAMES = slice(None)
-WINDOW_SAMPLES = 2**19  # A window of frames holds at most so many, or one frame.
+WINDOW_SAMPLES = 2**19  # A window of frames holds at most this many, or one frame.
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from recon.weights.inheritance import adopt, outside_code
 
 CHECKPOINT_SUFFIXES = (".pyth", ".pt", ".pth", ".ckpt", ".zip")
 MAX_OPTION = 10_000  # No number by which a checkpoint describes a built-in model may be larger.
-SPARE_WEIGHTS = 5000  # With so many more weights than a checkpoint has, a model is not built to its end.
+SPARE_WEIGHTS = 5000  # With this many more weights than a checkpoint has, a model is not built to its end.
 EXTENDING_KEYS = ("MODEL.SAMPLER.NAME", *(f"MODEL.{task.upper()}.CLASSES" for task in TASKS))
 Constructor = Callable[..., nn.Module]
 ModelSource = str | os.PathLike[str] | Constructor | Mapping[str, Any]
@@ -56,13 +56,23 @@ def _assembled(name: str) -> Checkpoint:
 
 
 def read_checkpoint(name_or_path: str, kind: str = "recon") -> Checkpoint:
-    """A checkpoint of the type recon, fastmri or direct, from a local or remote file, or else a bundled one."""
+    """A checkpoint of the type recon, fastmri or direct, from a local or remote file, or else a bundled one.
+
+    The folder of a run stands for its best checkpoint, or else its last.
+    """
     if kind != "recon":
         return peers.load(name_or_path, kind)
     path = storage.local(name_or_path)
     if not path.is_file() and (bundled := bundled_checkpoint(name_or_path)):
         return bundled
-    return _as_checkpoint(checkpoint.read(path), kind, str(path))
+    return _of_run(path) if path.is_dir() else _as_checkpoint(checkpoint.read(path), kind, str(path))
+
+
+def _of_run(folder: Path) -> Checkpoint:
+    found = checkpoint.best_or_last(checkpoint.folder_of(folder))
+    if found is None:
+        raise ReconError(f"{folder}: holds no checkpoint; give one, or the OUTPUT_DIR of a run that has trained")
+    return found
 
 
 def _as_checkpoint(content: Any, kind: str, origin: str) -> Checkpoint:

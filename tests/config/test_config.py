@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import recon
 from recon import cli, defaults
-from recon.config.node import flatten, masking, resolve, resolve_model
+from recon.config.checks import masking
+from recon.config.node import flatten, resolve, resolve_model
 from recon.config.parsing import read_layers
 from recon.errors import ReconError
 from recon.hardware import devices

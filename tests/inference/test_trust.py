@@ -233,6 +233,17 @@ def test_a_clean_scan_under_mild_sampling_gets_a_second_opinion(device):
     assert score("pretrained", hard) == pytest.approx(score("pretrained_v2", hard), abs=1e-3)
 
 
+def test_a_diagonal_lattice_with_a_separate_reference():
+    kspace = torch.tensor(internals.head(32, 6))[:, :, None]
+    lattice = (torch.arange(32)[:, None] + torch.arange(32)) % 2 == 0
+    y = recon.stages.scale(
+        recon.Measurement(kspace, lattice[None, None, None], kspace * torch.tensor(line_mask(32, 99, 16)))
+    )
+    with torch.no_grad():
+        image = y.unscale(recon.load_model("pretrained")(recon.stages.maps(y, recon.coils.soft_espirit)).magnitude())
+    assert image.isfinite().all()
+
+
 @pytest.mark.slow
 def test_a_spiral_whose_centre_is_sparse_calibrates_itself():
     from non_cartesian import every_third_arm

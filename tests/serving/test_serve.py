@@ -170,6 +170,12 @@ def test_after_a_flag_that_came_too_early_the_image_is_sent_again(port):
     assert np.array_equal(planes(answer.images)[1:], planes(session(port, XML, ONE_SLICE, "quick").images))
 
 
+def test_an_average_that_the_header_does_not_state_is_no_silent_twin(port):
+    answer = session(port, XML, readouts(lines_of(HEAD) + lines_of(3 * HEAD, average=1)), "quick")
+    assert "discard the first" in answer.text
+    assert relative_error(answer.images[-1].data, 2 * answer.images[0].data) < 1e-5
+
+
 def text_message(kind, text):
     return struct.pack("<HI", kind, len(text)) + text
 

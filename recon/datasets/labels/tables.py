@@ -13,7 +13,7 @@ from recon.files.local import read_text
 SUFFIXES = (".csv", ".tsv")
 MAX_MIB = 64
 SEPARATORS = ",;\t"
-TITLE_LINES = 20  # The header may stand below so many lines.
+TITLE_LINES = 20  # The header may stand below this many lines.
 
 Row = dict[str, str]
 

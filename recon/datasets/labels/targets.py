@@ -71,9 +71,8 @@ def _from_pixels(task: str, classes: Sequence[str], source: str, paths: dict[Pat
         read = partial(_renumbered, scan.reader.tissues, _numbers_of_tissues(classes))
     else:
         return None
-    return read if task == SEGMENTATION else partial(_as_flags, read, len(classes)), contents.of_file(
-        path
-    ) if path else "own"
+    reader = read if task == SEGMENTATION else partial(_as_flags, read, len(classes))
+    return reader, contents.of_file(path) if path else "own"
 
 
 @dataclass(frozen=True)

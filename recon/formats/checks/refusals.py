@@ -14,11 +14,11 @@ from recon.structures import Volume
 
 NARROW = 0.35  # This is the breadth of a peak, at most. In Cartesian k-space both axes have one.
 FLAT = 0.75  # Across spokes, the breadth is at least this.
-SHOT_SAMPLES = 64  # An axis of so many samples, beside a very short one, may be a shot beside its few fellows.
+SHOT_SAMPLES = 64  # An axis of this many samples, beside a very short one, may be a shot beside its few fellows.
 EVEN = 4  # Lines are equally strong if the quartiles of their energies lie within this factor.
 ALIKE = 0.8  # They are alike if one line explains this share of all.
 COMPARED_LINES = 32
-ONE_SIDED = 20  # A peak is an end of k-space if its inner side is so many times as strong as that beyond the edge.
+ONE_SIDED = 20  # A peak is an end of k-space if its inner side is this many times as strong as that beyond the edge.
 COMPACT = 0.3  # Few images have this share of their energy in the central fifth of both axes.
 SURELY_KSPACE = 0.9  # of `_concentration`
 INSIST = "if it is Cartesian k-space after all, give --content kspace (DATA.ARRAY.CONTENT)"

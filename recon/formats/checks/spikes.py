@@ -10,13 +10,13 @@ FEWEST_NEIGHBOURS = 8  # Among fewer acquired samples, noise alone can stand out
 
 
 SKIRT = 16  # samples
-ELSEWHERE = 4  # The peak is elsewhere if the skirt there is so many times as strong.
+ELSEWHERE = 4  # The peak is elsewhere if the skirt there is this many times as strong.
 
 
 class Test(NamedTuple):
-    reach: tuple[int, int]  # So many rows and columns count as around a sample.
-    length: int  # A spike may last for so many samples on each side in its own line.
-    ratio: float  # It has so many times the energy of all samples around it, and around its twin across the centre.
+    reach: tuple[int, int]  # This many rows and columns count as around a sample.
+    length: int  # A spike may last for this many samples on each side in its own line.
+    ratio: float  # It has this many times the energy of all samples around it, and around its twin across the centre.
 
 
 TESTS = (

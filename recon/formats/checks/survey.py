@@ -16,7 +16,7 @@ from recon.physics.cropping import centre_crop
 from recon.runtime.progress import counted
 from recon.structures import Slice, Volume
 
-BUDGET = 2**22  # A survey of some slices reads about so many samples.
+BUDGET = 2**22  # A survey of some slices reads about this many samples.
 MOST_SLICES = 8
 PEAK_TOLERANCE = 4  # With the peak more samples off centre than this, coil maps and masks suffer.
 PEAK_SHARE = 0.02  # On a long axis, the peak may be off by this share of it.

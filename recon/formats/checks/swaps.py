@@ -14,7 +14,7 @@ from recon.physics import ifftc
 from recon.physics.cropping import centre_crop
 
 LEAST_SIDE = 32  # A smaller image is interpolated to this.
-FEWEST_CENTRAL_LINES = 3  # With so many, the aliased image still shows where the object lies.
+FEWEST_CENTRAL_LINES = 3  # With this many, the aliased image still shows where the object lies.
 FLOOR = 0.02  # No line counts as darker than this share of the brightest.
 NOISE = 2e-3  # No two lines count as more alike than 1 less this.
 DARK_LINE, DARK_BAND, FAR_COILS, NEAR_COILS, NEAR_LINES, JUMP = 2.4, 1.6, 2.3, 2.7, 1.1, 0.7

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from recon.formats import hdf5
-from recon.formats.off_grid.shots import Shots, to_scan
+from recon.formats.non_cartesian.shots import Shots, to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_allocation, open_loaded
 from recon.masks.trajectories import GOLDEN_SHARE
 from recon.physics.encoding.fourier import fftc
 from recon.structures import Volume
 
-# So many partitions are acquired, with this one at the centre of k-space, for so many slices.
+# This many partitions are acquired, with this one at the centre of k-space, for this many slices.
 PARTITIONS = 83
 CENTRE_PARTITION = 31
 SLICES = 192

@@ -15,7 +15,7 @@ import numpy as np
 from recon.formats.raw.lines import Kind, Line, ReadLines
 from recon.physics import fftc, ifftc
 
-POOLED_IMAGES = 4  # So many repetitions and echoes of a slice refine its phase together.
+POOLED_IMAGES = 4  # This many repetitions and echoes of a slice refine its phase together.
 FEWEST_TURNS = 6  # of the direction across k-space, in an echo train
 TABLE_STEPS = 64  # of the phase, in the search
 MOST_DELAY = 8  # in samples. One sample turns the phase once across the image.

@@ -158,7 +158,9 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
     centres = np.unique(heads["idx"]["user"][(kinds == Kind.IMAGE) & ~is_reference, OWN_CENTRE])
     free_counters = slice(OWN_CENTRE if len(centres) == 1 and centres[0] else 0)  # Other writers put anything there.
     trusts_counters = header.text("trajectory").lower() in (*ON_THE_GRID, "")
-    is_off_grid = ismrmrd_trajectory.is_off_grid(acquisitions, np.flatnonzero(kinds == Kind.IMAGE), trusts_counters)
+    is_non_cartesian = ismrmrd_trajectory.is_non_cartesian(
+        acquisitions, np.flatnonzero(kinds == Kind.IMAGE), trusts_counters
+    )
 
     def line_of(index: int) -> Line:
         head = heads[index]
@@ -169,7 +171,7 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
         positions = readouts.even_positions(data.shape[1], int(head["center_sample"]) - kept.start)
         is_reversed = bool(is_flagged_reverse[index])
         trajectory = ismrmrd_trajectory.stored(acquisitions, index, kept) if kinds[index] == Kind.IMAGE else None
-        if is_off_grid:
+        if is_non_cartesian:
             is_reversed = False  # The trajectory is in the order of the samples.
         elif trajectory is not None:
             course = trajectory[:, 0]
@@ -186,7 +188,7 @@ def _lines(acquisitions: Acquisitions, header: XmlHeader) -> list[Line]:
             kind=kinds[index],
             is_reference=bool(is_reference[index]),
             is_reversed=is_reversed,
-            trajectory=trajectory if is_off_grid else None,
+            trajectory=trajectory if is_non_cartesian else None,
             average=int(counters["average"]),
             place=index,
         )
@@ -257,7 +259,7 @@ def _read(source: Source, content: Content, options: ReadOptions) -> RawScan:
     if is_pulseq:
         return _by_sequence(raw, source, header, options.seq)
     raw.times_of = partial(_times, header, max(len({line.series[-1] for line in raw.of_kind(Kind.IMAGE)}), raw.echoes))
-    if raw.is_off_grid:
+    if raw.is_non_cartesian:
         return ismrmrd_trajectory.in_cycles(raw, header, options)
     kind = header.text("trajectory").lower()
     has_trajectory = any(content.acquisitions.heads["trajectory_dimensions"])
@@ -275,7 +277,7 @@ def _load(path: Path, container: Container, options: ReadOptions, sequences: obj
 
 def assembled(source: Source, content: Content, options: ReadOptions) -> LoadedScan:
     raw = _read(source, content, options)
-    scan = assemble_shots(source, raw, options) if raw.is_off_grid else assemble(source, raw, options.repeats)
+    scan = assemble_shots(source, raw, options) if raw.is_non_cartesian else assemble(source, raw, options.repeats)
     geometry = scan.header.geometry
     if geometry is None or content.header.vendor == "" or "siemens" in content.header.vendor:
         return scan

@@ -19,7 +19,7 @@ from recon.formats.scans import check_allocation
 from recon.formats.xml_header import XmlHeader
 from recon.runtime.progress import counted
 
-RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large as so many samples.
+RECORD_SAMPLES = 100  # In memory, even an empty acquisition is about as large as this many samples.
 RECORDS_AT_ONCE = 64  # One read for each would take many times as long.
 HOLDS_IMAGES = "holds images that are already reconstructed, and no raw data"
 NO_TRAJECTORY = np.zeros(0, np.float32)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.off_grid import units
-from recon.formats.off_grid.shots import partition_numbers
+from recon.formats.non_cartesian import units
+from recon.formats.non_cartesian.shots import partition_numbers
 from recon.formats.options import ReadOptions
 from recon.formats.raw.ismrmrd_file import Acquisitions
 from recon.formats.raw.lines import Kind, Matrix, RawScan
@@ -27,7 +27,7 @@ def stored(acquisitions: Acquisitions, index: int, kept: slice = slice(None)) ->
     return trajectory if len(trajectory) > 1 and np.ptp(trajectory, axis=0).any() else None
 
 
-def is_off_grid(acquisitions: Acquisitions, indices: np.ndarray, trusts_counters: bool) -> bool:
+def is_non_cartesian(acquisitions: Acquisitions, indices: np.ndarray, trusts_counters: bool) -> bool:
     """Whatever the header says. Cartesian lines may carry a trajectory too, which their counters must then follow."""
     heights, counters = [], []
     for index in indices[acquisitions.heads["trajectory_dimensions"][indices] > 1].tolist():
@@ -72,7 +72,7 @@ def _image_and_units(stated: Matrix, header: XmlHeader, axes: str) -> tuple[Matr
     millimetres = np.array([header.number(f"reconSpace/fieldOfView_mm/{axis}") or 0 for axis in axes])
     if size.min() < 2:
         raise ReconError(f"has a {len(axes)}-D trajectory, but its header states an image of {size.tolist()} pixels")
-    # The image may be interpolated. Of the grid's points along x, so many were encoded within its field of view.
+    # The image may be interpolated. Of the grid's points along x, this many were encoded within its field of view.
     pixels = size * min(encoded / stated.grid[0], 1)
     known = units.factors(pixels, millimetres / 1000 if millimetres.all() else None)
     if stated.image[0] < stated.grid[0]:

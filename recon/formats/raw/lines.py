@@ -11,7 +11,7 @@ import numpy as np
 from recon.errors import ReconError
 from recon.structures import Stack
 
-BATCH_LINES = 256  # So many lines are read at once,
+BATCH_LINES = 256  # This many lines are read at once,
 BATCH_BYTES = 2**22  # or fewer if they are long.
 
 
@@ -49,7 +49,7 @@ class Line:
     pose: Pose
     kind: Kind = Kind.IMAGE
     is_reference: bool = False  # It is flagged for calibration alone.
-    trajectory: np.ndarray | None = None  # [sample, 2 or 3] for a shot off the grid, in cycles across the image
+    trajectory: np.ndarray | None = None  # [sample, 2 or 3] of a non-Cartesian shot, in cycles across the image
     is_reversed: bool = False  # It was acquired from its last sample to its first.
     average: int = 0
     place: int = 0  # by which its reader finds its samples in the file
@@ -129,7 +129,7 @@ class RawScan:
     times_of: Callable[[tuple[int, ...]], Stack] = no_times  # from the `series` of a stack's lines
 
     @property
-    def is_off_grid(self) -> bool:
+    def is_non_cartesian(self) -> bool:
         return any(line.trajectory is not None for line in self.lines)
 
     def noise(self) -> list[np.ndarray]:

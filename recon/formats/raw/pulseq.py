@@ -12,7 +12,7 @@ from recon.errors import ReconError
 from recon.formats.raw import pulseq_file, pulseq_guess, pulseq_phase, pulseq_times
 from recon.formats.raw.lines import Kind, Line, Pose, RawScan, multi_slice_error
 from recon.formats.raw.pulseq_file import Played
-from recon.formats.raw.pulseq_grid import Grid, OffGridError, Segment, grid_of
+from recon.formats.raw.pulseq_grid import Grid, NotCartesianError, Segment, grid_of
 from recon.formats.raw.pulseq_shots import shots_of
 from recon.structures import Stack
 
@@ -42,7 +42,7 @@ def by_sequence(raw: RawScan, scan: Path, given: str, signature: str) -> RawScan
     try:
         grid = grid_of(played, adcs)
         visits = _numbered(_visits(played, grid, recording))
-    except OffGridError:
+    except NotCartesianError:
         grid = shots_of(played, adcs)
         visits = _numbered_shots(_visits(played, grid, recording))
 
@@ -200,7 +200,7 @@ def _numbered(visits: list[_Visit]) -> list[_Visit]:
 
 
 def _numbered_shots(visits: list[_Visit]) -> list[_Visit]:
-    """Off the grid, a few echo times with as many shots each are echoes. Paths that all come again are repetitions."""
+    """A few echo times with as many shots each are echoes. Paths that all come again are repetitions."""
     visits = [visit for visit in visits if not visit.is_navigator]
     echoes = _by_echo_time(visits, list(range(len(visits))))
     if len(echoes) <= MOST_ECHOES and len(set(map(len, echoes))) == 1:

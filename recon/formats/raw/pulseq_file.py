@@ -163,7 +163,7 @@ def _played(sequence: Any, path: Path, most_samples: int) -> Played:
     if not 0 < lengths.sum() <= most_samples:
         raise ReconError(
             f"holds {most_samples:,} samples, but its sequence {path} has {lengths.sum():,}; "
-            "the scan was stopped early, or the sequence is another"
+            "the scan was stopped early, or acquired with another sequence"
         )
     k, _, excitations, _, times = sequence.calculate_kspace()
     has_labels = sequence.label_set_library.data or sequence.label_inc_library.data

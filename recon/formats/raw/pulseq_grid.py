@@ -18,7 +18,7 @@ MOST_OVERSAMPLING = 2.5  # Past this, the defined field of view is not meant for
 NO_IMAGE = "is a Pulseq scan without {}, such as an FID, a spectrum or a projection; it has no image"
 
 
-class OffGridError(Exception):
+class NotCartesianError(Exception):
     """The trajectory is radial, spiral, or turned off the gradients' axes."""
 
 
@@ -57,7 +57,7 @@ def grid_of(played: Played, adcs: list[int]) -> Grid:
 
     passes = [(adc, part) for adc, span in spans.items() for part in _passes(played.k, span, readout, tolerances)]
     if not passes:
-        raise OffGridError
+        raise NotCartesianError
     across = np.array([np.median(played.k[:, part], 1) for _, part in passes])
     encoded = [axis for axis in others if np.ptp(across[:, axis]) * lengths[axis] > LEAST_ENCODING]
     if not encoded:
@@ -103,7 +103,7 @@ def _passes(k: np.ndarray, span: slice, readout: int, tolerances: np.ndarray) ->
     longest = max((part.stop - part.start for part in parts), default=0)
     parts = [part for part in parts if part.stop - part.start > longest / 2]  # The rest are rewinders.
     if sum(part.stop - part.start for part in parts) < (span.stop - span.start) / 4:
-        raise OffGridError
+        raise NotCartesianError
     return parts
 
 
@@ -147,7 +147,7 @@ def phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: floa
     groups = np.split(ordered, np.flatnonzero(np.diff(ordered) > tolerance) + 1)
     levels = np.array([group.mean() for group in groups])
     if len(levels) < 2:
-        raise OffGridError
+        raise NotCartesianError
     gaps = np.diff(levels)
     # A single gap carries the rounding of the file, so all that are about the smallest tell the step.
     closest = gaps[gaps < 1.25 * gaps.min()].mean()
@@ -160,7 +160,7 @@ def phase_axis(values: np.ndarray, defined: float, tolerance: float, pixel: floa
     between = np.angle(np.exp(2j * np.pi * steps).mean()) / (2 * np.pi)
     offsets = (steps - (between if between > -0.4 else between + 1)).round().astype(int)
     if np.ptp(steps - offsets) > 4 * OFF_LINE:
-        raise OffGridError
+        raise NotCartesianError
 
     # Under partial Fourier the longer side tells the size, though undersampling may have left out its last lines.
     low, high = int(offsets.min()), int(offsets.max())

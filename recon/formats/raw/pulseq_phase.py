@@ -12,7 +12,7 @@ import numpy as np
 from recon.formats.raw.lines import Kind, Line
 from recon.physics import ifftc
 
-BETTER = 1.1  # A correction must make neighbouring lines agree so many times as well.
+BETTER = 1.1  # A correction must make neighbouring lines agree this many times as well.
 SAME = 1e-2  # radians
 MOST_PAIRS = 512
 TOLD = "the phase of its pulses, which its receiver did not follow, is removed"

@@ -11,7 +11,7 @@ UNDEFINED, REFOCUSING = "u", "r"  # two uses of a pulse
 EXCITING = ("e", UNDEFINED)
 MOST_EXCITATION = 100  # degrees
 LEAST_EXCITATION = 60  # degrees, before a train of spin echoes
-SHORTEST_TRAIN = 3  # So many pulses of any flip angle are known for one.
+SHORTEST_TRAIN = 3  # This many pulses of any flip angle are known for one.
 SAME_PHASE = 1e-2  # radians
 
 

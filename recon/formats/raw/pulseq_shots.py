@@ -5,7 +5,7 @@ import numpy as np
 from recon.errors import ReconError
 from recon.formats.raw.lines import Matrix
 from recon.formats.raw.pulseq_file import Played
-from recon.formats.raw.pulseq_grid import LEAST_ENCODING, OFF_LINE, Grid, OffGridError, Segment, phase_axis
+from recon.formats.raw.pulseq_grid import LEAST_ENCODING, OFF_LINE, Grid, NotCartesianError, Segment, phase_axis
 
 SAME_PATH = 0.137  # in cycles. It divides no round number, where rounding errors would tell equal paths apart.
 ROUND = 7 / 8  # An axis that the shots reach so far along is resolved like the best.
@@ -36,7 +36,7 @@ def shots_of(played: Played, adcs: list[int]) -> Grid:
     if np.ptp(heights) * (lengths[normal] or lengths.max()) > LEAST_ENCODING:
         try:
             stack = phase_axis(heights, lengths[normal], OFF_LINE / lengths.max(), pixel=np.inf)
-        except OffGridError:
+        except NotCartesianError:
             return _volume(played, spans)
         partitions, grid, image, thickness = stack.offsets, stack.grid, stack.image, stack.voxel
 

@@ -14,7 +14,7 @@ from recon.physics.cropping import centre_span, crop_kspace
 ON_GRID = 0.01  # A sample that is so near to a point of the grid, in steps, lies on it.
 LEAST_GAIN = 0.3  # What the samples see more faintly than this is left out, for it would only amplify noise.
 MAX_UNEVEN_SAMPLES = 4096  # Regridding takes time by the cube of their number.
-MOST_OVERSAMPLING = 4  # Anything further outside the image than so many fields of view is not modelled.
+MOST_OVERSAMPLING = 4  # Anything further outside the image than this many fields of view is not modelled.
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ from recon.formats.raw.lines import Line, RawScan, ReadLines, in_batches
 from recon.options import AUTO
 
 LEAST_AGREEMENT = 0.6  # The mean of true averages keeps at least this share of their energy, at the echo.
-STANDS_OUT = 5  # A line whose strongest sample is less than so many times its median holds only noise.
+STANDS_OUT = 5  # A line whose strongest sample is less than this many times its median holds only noise.
 FEWEST_LINES = 16  # Among fewer, the outermost may be as strong as the central one.
 ALIKE = 0.7  # Without phase encoding, those two share at least this much of their mean energy.
 OPTION = "--repeats or DATA.REPEATS"

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from recon.errors import ReconError
-from recon.formats.off_grid.shots import Shots, as_volume, is_even_stack, to_scan, unstacked
+from recon.formats.non_cartesian.shots import Shots, as_volume, is_even_stack, to_scan, unstacked
 from recon.formats.options import ReadOptions
 from recon.formats.raw import placement
 from recon.formats.raw.assembly import count_coils, described

@@ -9,7 +9,7 @@ import numpy as np
 from recon.formats.raw.lines import Line, ReadLines, in_batches
 from recon.physics import ifftc
 
-BLOCK = 256  # So many lines are transformed at once.
+BLOCK = 256  # This many lines are transformed at once.
 
 
 @dataclass(frozen=True)

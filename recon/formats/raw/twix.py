@@ -69,7 +69,7 @@ def _matrix(protocol: Protocol, lines: list[Line]) -> Matrix:
     length, width, thickness = (
         number(f"sSliceArray.asSlice[0].d{key}") for key in ("ReadoutFOV", "PhaseFOV", "Thickness")
     )
-    square = round(base * width / length) if length else 0  # so many columns make square pixels
+    square = round(base * width / length) if length else 0  # this many columns make square pixels
     oversampled = square * (1 + number("sKSpace.dPhaseOversamplingForDialog"))
     columns = _grid_size(encoded, number("sKSpace.dPhaseResolution", 1), expected=oversampled or np.inf)
     kept = min(square or columns, columns)
@@ -203,7 +203,7 @@ def _read(path: Path, options: ReadOptions) -> RawScan:
 def _load(path: Path, options: ReadOptions, sequences: object) -> LoadedScan:
     """`sequences` keeps a scan from being served from the cache once a .seq has come or changed."""
     raw = _read(path, options)
-    return assemble_shots(path, raw, options) if raw.is_off_grid else assemble(path, raw, options.repeats)
+    return assemble_shots(path, raw, options) if raw.is_non_cartesian else assemble(path, raw, options.repeats)
 
 
 def open_volume(path: Path, options: ReadOptions) -> Volume:

@@ -16,7 +16,7 @@ SPACE = rb"\s{0,80}"
 MOST_LISTS = 20
 LIST_BYTES = 2**15  # The factors follow within so much of their name.
 MOST_PAIRS = 32
-INWARDS = 1.2  # A line is about so many times as strong as the next ones further out.
+INWARDS = 1.2  # A line is about this many times as strong as the next ones further out.
 
 
 def corrected(raw: RawScan, flagged: set[int], protocol: Protocol) -> RawScan:

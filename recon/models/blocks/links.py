@@ -75,7 +75,7 @@ class Belief:
     strength: Tensor  # of the link from each frame to the next
 
     def fit(self, y: Measurement, steps: int) -> Tensor:
-        """The image that minimises that plus ‖Ax − y‖², by so many steps of CG from the mean."""
+        """The image that minimises that plus ‖Ax − y‖², by this many steps of CG from the mean."""
         conjugate_phase = self.phase.conj().resolve_conj()
 
         def operator(v: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ def _along(lines: Tensor, values: Tensor) -> Tensor:
 
 
 def pad_around(x: Tensor, extra: Sequence[int]) -> tuple[Tensor, tuple[Any, ...]]:
-    """Adds so many zeros to the last axes, the smaller half in front. Also returns the index that removes them."""
+    """Adds this many zeros to the last axes, the smaller half in front. Also returns the index that removes them."""
     sizes = x.shape[-len(extra) :]
     inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(extra, sizes, strict=True)))
     if any(extra):

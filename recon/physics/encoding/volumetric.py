@@ -18,7 +18,7 @@ from recon.physics.encoding.non_cartesian import NonCartesian, Trajectory
 from recon.physics.encoding.nufft import VolumeTransform
 from recon.physics.tiling import join, split
 
-COARSE = 32  # The centre of k-space is solved for on so many cells a side, which leaves a margin around its block.
+COARSE = 32  # The centre of k-space is solved for on this many cells a side, which leaves a margin around its block.
 STEPS = 2  # They mend the density weights. More would chase what the margin has cut off.
 
 

@@ -18,7 +18,7 @@ def reach_of(trajectory: np.ndarray) -> float:
 
 
 def factors(pixels: np.ndarray, metres: np.ndarray | None) -> dict[str, np.ndarray]:
-    """For each unit, what takes the components to cycles across a field of view of so many pixels and metres."""
+    """For each unit, what takes the components to cycles across a field of view of this many pixels and metres."""
     known = {"cycles": np.ones(len(pixels)), "normalised": pixels, "radians": pixels / (2 * np.pi)}
     return known if metres is None else known | {"per_metre": metres}
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from recon.errors import ReconError
-from recon.formats.off_grid.centre import Centre, find_box, find_delays, spoke_directions
+from recon.formats.non_cartesian.centre import Centre, find_box, find_delays, spoke_directions
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, check_shape
 from recon.physics import ifftc
@@ -18,7 +18,7 @@ from recon.structures.header import unnamed_stacks
 SAME_PLACE = 0.05  # in cycles per field of view
 GRID_MULTIPLE = 8  # A grid grows by multiples of this, which keeps its centre and suits the FFT.
 MARGIN = 0.15  # in fields of view. The faint rim of an object lies outside the box that its bulk fits.
-PEAK_RADIUS = 6  # The strongest samples lie within so many cycles of the centre, even on a small matrix.
+PEAK_RADIUS = 6  # The strongest samples lie within this many cycles of the centre, even on a small matrix.
 FEWEST_POINTS = 30  # Fewer samples at the centre tell nothing.
 MOST_NOISE = 0.5  # relative to the signal. A beating heart has 0.3, and a wrong trajectory 1.
 FLAT = 0.02  # A trajectory that spreads less across some direction, as a share of the most, lies in a plane.
@@ -26,10 +26,10 @@ MAX_SIDE = 2048
 MOST_PIXELS_FOR_A_SAMPLE = 100  # of a slice with all its frames, in a matrix that is not small
 SMALL_MATRIX = 256**2
 INSIST = "if they do belong together, give --content kspace (DATA.ARRAY.CONTENT)"
-MISPLACED_PEAK = f"its strongest samples are not at the centre of its trajectory, which so is another; {INSIST}"
+MISPLACED_PEAK = f"its strongest samples are not at the centre of its trajectory, which may be another scan's; {INSIST}"
 DISAGREEMENT = (
-    "its shots disagree where they cross the centre of k-space, so its trajectory is another or in another order, "
-    f"unless its contrast changes from shot to shot; {INSIST}"
+    "its shots disagree where they cross the centre of k-space, so its trajectory belongs to another scan "
+    f"or has another order, unless its contrast changes from shot to shot; {INSIST}"
 )
 
 

@@ -9,14 +9,14 @@ from recon.errors import ReconError, about
 from recon.files.watch import stamps
 from recon.formats import arrays, bart, hdf5, pairs
 from recon.formats.axes import parse_axes
-from recon.formats.off_grid.arrays import (
+from recon.formats.non_cartesian.arrays import (
     from_bart,
     kspace_in_our_order,
     shots_of,
     trajectory_by_axes,
     trajectory_in_our_order,
 )
-from recon.formats.off_grid.shots import to_scan
+from recon.formats.non_cartesian.shots import to_scan
 from recon.formats.options import ReadOptions
 from recon.formats.scans import LoadedScan, open_loaded
 from recon.options import WITH_NAMES

@@ -8,8 +8,8 @@ import numpy as np
 
 from recon.errors import ReconError
 from recon.formats import bart
-from recon.formats.off_grid import units
-from recon.formats.off_grid.shots import Shots, as_volume, is_even_stack, partition_numbers, unstacked
+from recon.formats.non_cartesian import units
+from recon.formats.non_cartesian.shots import Shots, as_volume, is_even_stack, partition_numbers, unstacked
 from recon.formats.options import ReadOptions
 
 SIDES = {2: "ROWS COLUMNS", 3: "PLANES ROWS COLUMNS"}

@@ -1,0 +1,26 @@
+"""Train a network.
+
+This trains a small recurrent inference machine for a hundred steps, and tests it on other phantoms. To use your own
+scans, set `DATA.TRAIN`, `DATA.VAL` and `DATA.TEST`. On the command line, the same is `recon --cfg demo.yaml KEY VALUE`.
+"""
+
+from common import show, simulated
+
+import recon
+
+cfg = recon.get_cfg()
+cfg.merge_from_file("demo.yaml")
+cfg.merge_from_list(["OUTPUT_DIR", "my_rim", "SIMULATED.SIZES", [64], "TRAIN.BATCH_SIZE", 2, "SOLVER.MAX_STEPS", 100])
+cfg.merge_from_list(["SOLVER.OPTIMIZING_METHOD", "muon", "SOLVER.WARMUP_EPOCHS", 0.02, "MASK.CENTER_FRACTIONS", 10])
+recon.train(cfg)
+print(recon.test(cfg)["simulated_4x"]["mean"])
+
+kspace = simulated(size=64)
+mask = recon.masks.draw("equispaced_fraction", kspace.shape, acceleration=4, centre_fraction=10)
+zero_filled, rim = recon.load_model("zero_filled"), recon.load_model("my_rim")
+images = {
+    "fully sampled": recon.reconstruct(kspace, zero_filled)[0],
+    "zero-filled": recon.reconstruct(kspace, zero_filled, mask)[0],
+    "RIM": recon.reconstruct(kspace, rim, mask)[0],
+}
+show("training.png", images)

@@ -31,7 +31,7 @@ lint: $(VENV)/.dev
 
 # The manual as a site, in output/site. A broken link fails it.
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # OWN_PYTHON=python runs it in an environment that has the dev extra already, and installs nothing.
 gpu-check: $(if $(OWN_PYTHON),,$(VENV)/.dev)

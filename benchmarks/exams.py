@@ -1,7 +1,6 @@
 """`recon reconstruct` on simulated exams of real sizes: its time, its memory, and what a second rank gains.
 
-python benchmarks/exams.py coils FOLDER --release CHECKOUT_OF_THE_FIRST_RELEASE
-python benchmarks/exams.py memory|ranks FOLDER
+python benchmarks/exams.py coils|memory|ranks FOLDER
 """
 
 import argparse
@@ -9,7 +8,6 @@ import os
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -36,9 +34,9 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def reconstruct(scan, *words, code=None, start=("-m", "recon")):
+def reconstruct(scan, *words, start=("-m", "recon")):
     """The seconds that it takes on one thread, and what it prints."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | ({"PYTHONPATH": str(code)} if code else {})
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     command = [sys.executable, *start, "reconstruct", scan, "-o", "out", "-f", "h5", "--overwrite", *words]
     began = time.perf_counter()
     done = subprocess.run(command, env=environment, cwd=scan.parent, check=True, capture_output=True, text=True)
@@ -56,24 +54,18 @@ def write_exam(path, coils, slices, anatomy=joint, seed=0, noise=0.02):
     return helpers.crop(np.stack([scan.target[0] for scan in scans]), 320, 320)
 
 
-def by_coils(folder, release):
+def by_coils(folder):
     """A file of one slice takes the start too, so a slice's own time is the step from one slice to three."""
-    row("Coils", "Release: command, slice", "Now: command, slice", "Share", "PSNR", "with `--compress 0`")
+    row("Coils", "Command", "Slice", "PSNR", "with `--compress 0`")
     for coils in (16, 32, 64):
         one, three = (folder / f"{coils}_coils_{count}.h5" for count in (1, 3))
         target = write_exam(one, coils, 1)
         write_exam(three, coils, 3)
-        rounds = [
-            [[reconstruct(scan, code=code)[0] for scan in (one, three)] for code in (release, None)]
-            for _ in range(ROUNDS)
-        ]
-        times = np.median(rounds, 0)
-        times[:, 1] = (times[:, 1] - times[:, 0]) / 2
+        first, third = np.median([[reconstruct(scan)[0] for scan in (one, three)] for _ in range(ROUNDS)], 0)
         scores = [score(one, target)]
         reconstruct(one, "--compress", "0")
         scores.append(score(one, target))
-        shares = "{:.2f}, {:.2f}".format(*times[1] / times[0])
-        row(coils, *("{:.1f}, {:.1f}".format(*each) for each in times), shares, *(f"{each:.2f}" for each in scores))
+        row(coils, f"{first:.1f}", f"{(third - first) / 2:.1f}", *(f"{each:.2f}" for each in scores))
 
 
 def score(scan, target):
@@ -143,7 +135,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("coils", "memory", "ranks"))
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("--release", type=lambda text: Path(text).resolve())
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
-    {"coils": partial(by_coils, release=args.release), "memory": memory, "ranks": ranks}[args.part](args.folder)
+    {"coils": by_coils, "memory": memory, "ranks": ranks}[args.part](args.folder)

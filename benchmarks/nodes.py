@@ -33,7 +33,7 @@ class Node:
         subprocess.run([*self.inside, "ip", *words.split()], check=True)
 
     def launch(self, words):
-        """The command of docs/multi-node.md."""
+        """The command of docs/training.md."""
         meeting = ["--rdzv-backend=c10d", "--rdzv-id=soak", f"--rdzv-endpoint={ADDRESSES[0]}:29500", EAGER]
         command = [sys.executable, "-m", "recon", "launch", "--nnodes=1:2", "--max-restarts=1000", *meeting]
         with self.log.open("a") as log:

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import torch
-from classical import bart, read
+from classical import read
 from speed import scan
 
 import recon
@@ -73,16 +72,6 @@ def adapted(data):
     stored(data, SHIPPED, adapt_steps=100)
 
 
-def gain(data):
-    for rate in (2, 4, 8):
-        for model in SHIPPED:
-            by_scan = [
-                np.mean([psnr(kspace, MODELS[model], mask) for mask in equispaced(name, kspace, rate)])
-                for name, kspace in full_scans(data).items()
-            ]
-            print(f"| {rate}×, {model} |", " | ".join(f"{x:.2f}" for x in [*by_scan, np.mean(by_scan)]), "|")
-
-
 def scanner_patterns(rows, columns):
     u, v = np.arange(rows)[:, None] - rows // 2, np.arange(columns)[None] - columns // 2
     centre, few_lines = centre_lines(columns, 24), centre_lines(columns, 8)
@@ -136,7 +125,7 @@ def with_error(kspace, model, mask):
 
 def sampling(data):
     scans = full_scans(data)
-    for rate, fraction in ((2, 0.16), (6, 0.06), (8, 0.05)):
+    for rate, fraction in ((6, 0.06), (8, 0.05)):
         means("equispaced lines", scans, "equispaced_fraction", rate, fraction)
     means("random lines", scans, "random", 4, 0.08)
     for rate in (4, 8):
@@ -173,16 +162,6 @@ def inserted(kspace):
             yield disc, fftc(ifftc(kspace) * (1 + change * disc)), change * rss(ifftc(kspace))[0, disc].sum()
 
 
-def lesions(data):
-    for key in SHIPPED:
-        kept = []
-        for name, kspace in full_scans(data).items():
-            run = partial(recon.reconstruct, model=MODELS[key], mask=read(data / "scans/r4" / name, "mask")[0].bool())
-            plain = run(kspace)
-            kept += [(run(sick) - plain)[0, disc].sum() / true for disc, sick, true in inserted(kspace)]
-        print(f"| {key} at 4× | {np.mean(kept):.0%} | {min(kept):.0%} |")
-
-
 def lost_lesions(data):
     """At 8×, for each disc that keeps under half of its contrast: how much `error` rises there, and how large it is."""
     kept, rises, covered = [], [], []
@@ -211,15 +190,9 @@ def speed(data):
         print(f"{coils}×320×320:", ", ".join(f"{name} {np.median(each[1:]):.2f} s" for name, each in times.items()))
 
 
-def speed_of_bart(data):
-    kspace, _, mask, _ = scan(16, 320, 320, "cpu")
-    with tempfile.TemporaryDirectory() as scratch:
-        print(f"16×320×320: BART {np.median([bart(kspace * mask, 1, Path(scratch)) for _ in range(3)]):.2f} s")
-
-
 if __name__ == "__main__":
     logging.getLogger("recon").setLevel(logging.ERROR)  # Many of these images are poor on purpose.
-    functions = (stored, gain, scanner, error, sampling, anatomy, lesions, lost_lesions, speed, speed_of_bart, adapted)
+    functions = (stored, scanner, error, sampling, anatomy, lost_lesions, speed, adapted)
     parts = {part.__name__: part for part in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of real data")

@@ -130,9 +130,9 @@ def mild(data):
 
 def picture(data):
     """The model card's failure."""
-    image = np.abs(brain(Canvas.whole(np.random.default_rng(3), (128, 128), 0)))
-    kspace = torch.from_numpy(acquire(image, 3, 0, coils=8, noise=0.02).kspace[None, :, 0])
-    mask = equispaced("picture", kspace, 8)[0]
+    image = np.abs(brain(Canvas.whole(np.random.default_rng(3), (192, 192), 0.1), 1))
+    kspace = torch.from_numpy(acquire(image, 0, 0, coils=6, noise=0.015).kspace[None, :, 0])
+    mask = recon.masks.draw("equispaced_fraction", kspace.shape, 8, seed=0)
     plain = recon.reconstruct_images(kspace, PRETRAINED, "contrast_kept", mask)
 
     def with_disc(disc, sick, true):

@@ -2,7 +2,7 @@
 OUTPUT_DIR: output/diffusion
 LOG_PERIOD: 100
 SIMULATED:
-  VOLUMES: [1000, 2, 8]
+  VOLUMES: [1000, 12, 8]  # Fewer for validation would calibrate the error by chance.
   SLICES: 2
   SIZES: [64]
 MASK:
@@ -23,6 +23,8 @@ MODEL:
   ARGS:
     channels: 16
     depth: 2
+TRAIN:
+  EVAL_PERIOD: 6  # Sampling takes long.
 SOLVER:
   MAX_EPOCH: 6
   OPTIMIZING_METHOD: muon

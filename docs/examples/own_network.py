@@ -27,7 +27,8 @@ class Unrolled(torch.nn.Module):
 torch.manual_seed(0)
 model = Unrolled()
 cfg = recon.get_cfg()
-cfg.merge_from_list(["SIMULATED.SIZES", [48], "MASK.TYPE", "gaussian_1d", "MASK.CENTER_FRACTIONS", [10]])
+cfg.merge_from_list(["SIMULATED.SIZES", [48]])
+cfg.merge_from_list(["MASK.TYPE", "equispaced", "MASK.ACCELERATIONS", 2, "MASK.CENTER_FRACTIONS", 8])
 dataset = recon.ExampleDataset("simulated", model, cfg)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 for epoch in range(2):

@@ -5,6 +5,7 @@ site_dir: output/site
 use_directory_urls: false
 exclude_docs: "*.py"
 hooks: [docs/site.py]
+extra_css: [site.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn

@@ -85,6 +85,7 @@ def test_a_scan_of_another_kind_is_refused(scan, tool):
 def test_maps_are_made_once_and_never_stale(scan, tool):
     tool("fit", scan, "--map", "t2star")
     assert "already there" in tool("fit", scan, "--map", "t2star")
+    assert "exists already" in tool("fit", scan, "--map", "t2star", "--magnitude", fails=True)
     slower = ["fit", scan, "--map", "t2star", "--values", *2 * ECHO_TIMES]
     assert "exists already" in tool(*slower, fails=True)
     tool(*slower, "--overwrite")

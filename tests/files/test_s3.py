@@ -100,7 +100,7 @@ def test_a_run_resumes_from_an_empty_cache_and_ends_like_a_local_one(run, bucket
     assert scores(remote) == scores(local)
     assert (helpers.reconstruction(remote, "1.h5") == helpers.reconstruction(local, "1.h5")).all()
     names = [{path.relative_to(folder) for path in folder.rglob("[!.]*")} for folder in (remote, local)]
-    assert names[0] == names[1]
+    assert names[0] == {name for name in names[1] if ".recon" not in name.parts}
     assert isinstance(recon.load_model(f"{bucket}/run/checkpoints/best.pyth", model_name="my_lab.Eventful"), Eventful)
 
 
@@ -156,6 +156,12 @@ def test_earlier_results_are_kept_there_too(bucket, tmp_path):
     second = bucket.get("run", tmp_path / "second")
     assert scores(second / "earlier_test_1") == scores(first) != scores(second)
     assert (helpers.reconstruction(second / "earlier_test_1", "0.h5") == helpers.reconstruction(first, "0.h5")).all()
+
+
+def test_maps_among_the_scans_are_no_scans(bucket, tmp_path):
+    bucket.put(write(tmp_path / "maps/0.h5", maps=helpers.noise(2, 3, 24, 32)).parent, "data/maps")
+    cli.main([*TINY, *ZERO_FILLED, f"OUTPUT_DIR={tmp_path}/out", f"DATA.TEST={bucket}/data"])
+    assert sorted(path.name for path in tmp_path.glob("out/test/*/reconstructions/**/*.h5")) == ["0.h5", "1.h5"]
 
 
 def test_mistakes_take_one_line(refused, bucket, monkeypatch):

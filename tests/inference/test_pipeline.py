@@ -153,6 +153,7 @@ def test_pretrained_is_a_checkpoint_like_any_other(run, tmp_path):
     by_name = helpers.scores(run(*words, "TRAIN.ENABLE=False", "MODEL.MODEL_NAME=pretrained"))
     assert helpers.scores(run(*words, "TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH=pretrained", out="b")) == by_name
     words += ["MODEL.MODEL_NAME=espirit_net_2", "TRAIN.CHECKPOINT_FILE_PATH=pretrained", "SOLVER.BASE_LR=0"]
+    del by_name["error"]  # No validation has calibrated that of the new run.
     assert helpers.scores(run(*words, "SOLVER.MAX_STEPS=1", out="c")) == by_name
     assert recon.load_model("pretrained", cg_steps=2).cg_steps == 2
 

@@ -42,6 +42,14 @@ def test_a_restart_checks_no_file_again(run, words, examined):
     assert_same_run(out, run(*words, out="unbroken"))
 
 
+def test_the_index_names_no_file_beside_a_scan(run, tmp_path, examined):
+    path = helpers.write_cfl(tmp_path / "Doe", kspace(1)[0].transpose(1, 2, 0)[:, :, None])
+    for _ in range(2):
+        out = run(*ZERO_FILLED, "DATA.TEST", path)
+    assert len(examined) == 1
+    assert "Doe" not in (out / INDEX).read_text()
+
+
 def test_a_replaced_file_is_noticed(run, refused, words, examined, tmp_path):
     run(*words, "SOLVER.MAX_EPOCH=1")
     examined.clear()

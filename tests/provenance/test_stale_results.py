@@ -195,21 +195,28 @@ MODULES = itertools.count()
 CODE = """import my_lab
 from {helper} import gain
 SETTING = {setting}
+TABLE = {{}}
+TABLE["entry"] = {entry}
 
 class Net(my_lab.MyNet):  # {comment}
     def forward(self, y):
         estimate = super().forward(y)
-        return type(estimate)((gain() * estimate.iterates[-1],))
+        return type(estimate)((gain() * TABLE["entry"] * self.factor * estimate.iterates[-1],))
+
+Net.factor = {factor}
 """
 
 
-@pytest.mark.parametrize(("edit", "counts"), [({"gain": 2}, True), ({"setting": 2}, False), ({"comment": "b"}, False)])
+@pytest.mark.parametrize(
+    ("edit", "counts"), [("gain", True), ("entry", True), ("factor", True), ("setting", False), ("comment", False)]
+)
 def test_only_the_code_that_a_model_rests_on_counts(run, refused, tmp_path, monkeypatch, edit, counts):
     name = f"lab_{next(MODULES)}"
 
-    def save(gain=1, setting=1, comment="a"):
+    def save(gain=1, **values):
+        values = {"setting": 1, "entry": 1, "factor": 1, "comment": 1} | values
         (tmp_path / f"{name}_helper.py").write_text(f"def gain():\n    return {gain}\n")
-        (tmp_path / f"{name}.py").write_text(CODE.format(helper=f"{name}_helper", setting=setting, comment=comment))
+        (tmp_path / f"{name}.py").write_text(CODE.format(helper=f"{name}_helper", **values))
         importlib.invalidate_caches()
 
     monkeypatch.syspath_prepend(tmp_path)
@@ -217,7 +224,7 @@ def test_only_the_code_that_a_model_rests_on_counts(run, refused, tmp_path, monk
     words = [f"MODEL.MODEL_NAME={name}.Net", "SOLVER.MAX_STEPS=1"]
     save()
     out = run(*words)
-    save(**edit)
+    save(**{edit: 2})
     if counts:
         assert "your code" in refused(*words)
     else:

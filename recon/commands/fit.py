@@ -14,7 +14,7 @@ from recon.commands.chosen_model import maps_files, opened_for, reconstructor_of
 from recon.errors import ReconError
 from recon.files import local
 from recon.files.sources import output_names, output_stems
-from recon.fitting.maps import KINDS
+from recon.fitting.kinds import KINDS, Phase
 from recon.fitting.series import chosen, fitted, no_values
 from recon.formats import contrasts, nifti, search
 from recon.formats.contrasts import Contrasts
@@ -64,7 +64,8 @@ def _jobs_of_images(paths: list[Path], args: argparse.Namespace) -> list[tuple[s
 
 
 def _jobs_of_scans(sources: list[str], args: argparse.Namespace) -> list[tuple[str, Job]]:
-    reconstructor, architecture = reconstructor_of(args, with_phase=args.map != "adc" and not args.magnitude)
+    with_phase = KINDS[args.map].phase is not Phase.MISLEADS and not args.magnitude
+    reconstructor, architecture = reconstructor_of(args, with_phase=with_phase)
     pipeline = reconstructor.pipeline
     options = read_options(args)
     files = search.find_scans(sources, options, others=[args.maps])

@@ -1,7 +1,6 @@
-"""From images to maps: the kinds that there are, the noise, and the pixels that cannot be fitted."""
+"""From images to maps, with the noise and the pixels that cannot be fitted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor
 
 from recon.errors import ReconError, suggest
-from recon.fitting import signals as models
-from recon.fitting.least_squares import Fit, fit_frequency
+from recon.fitting.kinds import KINDS, VALUES, Phase
+from recon.fitting.least_squares import Fit
 from recon.structures.names import ERROR
 
 PIECE = 2**20  # This many samples are fitted at once.
@@ -22,42 +21,6 @@ MOST_ERROR = 2  # times the value itself
 DIM = 0.3  # Below this share of the brightest tissue, a pixel may be the noise floor of many coils,
 MOST_ERROR_IF_DIM = 0.3  # and so must show its curve clearly.
 MOST_GRAIN = 0.03  # Differences between neighbours count as noise up to this share of the brightest tissue.
-
-
-@dataclass(frozen=True)
-class Kind:
-    name: str  # that of its map in BIDS
-    unit: str
-    amplitude: str  # the name of its second map, if it has one
-    varies: str  # what its contrasts differ in: a field of a Stack, or the b-value
-    most: float  # A larger one of those values is in another unit.
-    equation: str
-    model: Callable[..., Fit]
-    unknowns: int = 2
-
-
-KINDS = {
-    "t2star": Kind("T2starmap", "s", "S0map", "echo_time", 1.5, "S0 exp(-TE / T2*)", models.gradient_echoes),
-    "t2": Kind("T2map", "s", "S0map", "echo_time", 5, "S0 exp(-TE / T2)", models.decay),
-    "t1": Kind("T1map", "s", "M0map", "inversion_time", 30, "a + b exp(-TI / T1)", models.inversion_recovery, 3),
-    "t1_flip": Kind(
-        "T1map",
-        "s",
-        "M0map",
-        "flip_angle",
-        180,
-        "M0 sin(a) (1 - E) / (1 - E cos(a)), E = exp(-TR / T1)",
-        models.flip_angles,
-    ),
-    "b0": Kind("fieldmap", "Hz", "", "echo_time", 1.5, "exp(2 pi i f TE)", fit_frequency),
-    "adc": Kind("ADC", "mm^2/s", "S0map", "b_value", 1e5, "S0 exp(-b ADC)", models.diffusion),
-}
-VALUES = {
-    "echo_time": "echo times in seconds",
-    "inversion_time": "inversion times in seconds",
-    "flip_angle": "flip angles in degrees",
-    "b_value": "b-values in s/mm²",
-}
 
 
 @torch.no_grad()
@@ -97,18 +60,19 @@ def fit(
 
     strongest = signals.abs().amax(1).double()
     bright = _quantile(strongest[strongest > 0], BRIGHT)
-    spare = len(steps.unique() if kind == "adc" else steps) - chosen.unknowns
-    result = _in_pieces(model, signals.abs() if signals.is_complex() and kind != "b0" else signals, steps)
+    spare = len(steps.unique() if chosen.pools_repeats else steps) - chosen.unknowns
+    fits_phase = chosen.phase is Phase.IS_FITTED
+    result = _in_pieces(model, signals.abs() if signals.is_complex() and not fits_phase else signals, steps)
     if noise is None:
-        has_residuals = spare > 0 and kind != "b0"
+        has_residuals = spare > 0 and not fits_phase
         noise = _residual_noise(result.misfit[strongest > 0], spare) if has_residuals else _grain(contrasts, bright)
     variance = (result.misfit / max(spare, 1)).clamp(min=noise**2)
-    if signals.is_complex() and kind not in ("b0", "adc"):
+    if signals.is_complex() and chosen.phase is Phase.HELPS:
         result = _unless_the_phase_strays(_in_pieces(model, signals, steps), result, noise, len(steps))
 
     error = result.gain * variance.sqrt()
     is_fitted = (strongest > max(LEAST_SNR * noise, FAINTEST * bright)) & error.isfinite() & result.value.isfinite()
-    if kind != "b0":
+    if not fits_phase:
         is_fitted &= error < result.value * torch.where(strongest < DIM * bright, MOST_ERROR_IF_DIM, MOST_ERROR)
     found = {chosen.name: result.value, chosen.amplitude: result.amplitude, ERROR: error}
     maps = {
@@ -135,9 +99,9 @@ def _checked_values(kind: str, given: Any, images: Tensor) -> Tensor:
         raise ReconError(f"there are {len(values)} {what}, but the images have the shape {tuple(images.shape)}")
     if values.is_complex() or not ((values >= 0) & (values <= chosen.most)).all():
         raise ReconError(f"{kind} takes {what}, from 0 to {chosen.most:g}, not {values.tolist()}")
-    if kind == "b0" and not images.is_complex():
-        raise ReconError("b0 needs the phase, but these images are real; reconstruct them as complex ones")
-    lacks_sign = kind == "t1" and not images.is_complex() and not (images < 0).any()
+    if chosen.phase is Phase.IS_FITTED and not images.is_complex():
+        raise ReconError(f"{kind} needs the phase, but these images are real; reconstruct them as complex ones")
+    lacks_sign = chosen.crosses_zero and not images.is_complex() and not (images < 0).any()
     least = chosen.unknowns + lacks_sign
     if (count := len(values.unique())) < least:
         raise ReconError(f"{kind} needs at least {least} different {what}{' for magnitudes' * lacks_sign}, not {count}")
@@ -145,13 +109,13 @@ def _checked_values(kind: str, given: Any, images: Tensor) -> Tensor:
 
 
 def _options(kind: str, repetition_time: float | None, look_locker: bool) -> dict[str, Any]:
-    if look_locker and kind != "t1":
+    option = KINDS[kind].option
+    if look_locker and option != "look_locker":
         raise ReconError(f"the Look-Locker correction is for t1, not for {kind}")
-    if kind != "t1_flip":
-        return {"look_locker": look_locker} if kind == "t1" else {}
-    if repetition_time is None or not 0 < repetition_time < 2:
-        raise ReconError(f"t1_flip needs the repetition time in seconds, above 0 and below 2, not {repetition_time}")
-    return {"repetition_time": repetition_time}
+    if option == "repetition_time" and not 0 < (repetition_time or 0) < 2:
+        raise ReconError(f"{kind} needs the repetition time in seconds, above 0 and below 2, not {repetition_time}")
+    given = {"look_locker": look_locker, "repetition_time": repetition_time}
+    return {option: given[option]} if option else {}
 
 
 def _in_pieces(model: Callable[[Tensor, Tensor], Fit], signals: Tensor, values: Tensor) -> Fit:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from recon.errors import ReconError
-from recon.fitting.maps import KINDS, VALUES, Kind, fit
+from recon.fitting.kinds import KINDS, VALUES, Kind
+from recon.fitting.maps import fit
 from recon.formats.contrasts import Contrasts
 from recon.hardware.devices import CPU
 
@@ -42,7 +43,7 @@ def fitted(
     """Its [slice, rows, columns] maps by name."""
     if repetition_time is None:
         repetition_time = series.values.get("repetition_time", [None])[0]
-    if kind == "t1_flip" and repetition_time is None:
+    if KINDS[kind].option == "repetition_time" and repetition_time is None:
         raise ReconError("does not tell its repetition time; give it in seconds with --repetition-time")
     values = series.values[KINDS[kind].varies]
     images = torch.from_numpy(series.images.astype(np.complex64 if np.iscomplexobj(series.images) else np.float32))

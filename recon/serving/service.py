@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recon.errors import ReconError, about
-from recon.fitting.maps import KINDS
+from recon.fitting.kinds import KINDS
 from recon.fitting.series import chosen, fitted
 from recon.formats import contrasts, opening
 from recon.formats.checks.use import Use

@@ -13,7 +13,6 @@ from recon.physics import Measurement, rss
 from recon.physics.algebra import nonzero, per_sample
 from recon.physics.encoding.base import Encoding
 from recon.physics.encoding.fourier import PHASE, PLANE, READOUT
-from recon.physics.encoding.non_cartesian import NonCartesian
 from recon.physics.measurement import derived, is_complete
 from recon.structures import Estimate
 from recon.structures.names import ERROR
@@ -69,7 +68,7 @@ def coil_images_for(estimate: Estimate, y: Measurement) -> Tensor:
 def _scanned_again(y: Measurement, truth: Tensor) -> list[Measurement]:
     """With the same calibration data, maps and scale."""
     scans: list[tuple[Encoding, Tensor]]
-    if isinstance(y.encoding, NonCartesian):
+    if y.encoding.has_shots:
         scans = [(y.encoding.turned(y.mask, angle), y.mask) for angle in TURNS]
     else:
         scans = [(y.encoding, _shifted(y.mask, start)) for start in (y.mask, y.mask.flip(PLANE))]

@@ -89,6 +89,10 @@ class Encoding:
         """Bool [batch, 1 or time, 1 or rows, columns]: the cells of k-space that hold a sample."""
         return mask[:, 0]
 
+    def turned(self, mask: Tensor, angle: float) -> "Encoding":
+        """The encoding with its shots turned in the plane, by an angle in radians."""
+        raise ReconError(f"the encoding {type(self).__name__} cannot be turned, so its error cannot be estimated")
+
     def flipped(self, samples: Tensor, mask: Tensor, dim: int) -> tuple["Encoding", Tensor, Tensor]:
         """The encoding, the samples and the mask of a scan of the object flipped along an axis."""
         raise ReconError(f"the encoding {type(self).__name__} cannot be flipped, so it allows no augmented test")

@@ -181,7 +181,6 @@ class NonCartesian(Trajectory):
         return cells.reshape(len(cells), -1, *self.shape[-2:]) > 0
 
     def turned(self, mask: Tensor, angle: float) -> "NonCartesian":
-        """With the trajectory turned in the plane."""
         *_, rows, columns = self.shape
         *others, down, across = self.trajectory.unbind(1)
         points = torch.complex(down / rows, across / columns) * cmath.exp(1j * angle)

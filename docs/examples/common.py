@@ -24,6 +24,7 @@ def show(path, images, scales=None):
     white = np.quantile(next(iter(images.values())), 0.999)
     figure = Figure(figsize=(2.6 * len(images), 2.8), layout="constrained")
     for axes, (title, image) in zip(figure.subplots(1, len(images)), images.items(), strict=True):
+        image = np.asarray(image)
         top = (scales or {}).get(title)
         drawn = axes.imshow(image, cmap="viridis" if top else "gray", vmin=0, vmax=top or white, aspect="auto")
         axes.set_title(title, fontsize=10)

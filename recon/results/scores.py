@@ -32,6 +32,7 @@ from recon.structures.names import ERROR
 from recon.structures.tasks import TASKS
 
 MOST_DECIMALS = 8
+EXACT_PSNR = 100  # Above this, as under full sampling, an image differs from its target by rounding alone.
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class Scorer:
 
 def error_gain(volumes: Iterable[VolumeScores]) -> float:
     """The gain on the error under which the expected PSNR is the true one, on average. It is 0 if they tell none."""
-    excesses = [each.error["expected_psnr"] - each.model["psnr"] for each in volumes if each.error and each.model]
+    inexact = (each for each in volumes if each.error and each.model and each.model["psnr"] < EXACT_PSNR)
+    excesses = [each.error["expected_psnr"] - each.model["psnr"] for each in inexact]
     excesses = list(filter(math.isfinite, excesses))
     return 10 ** (fmean(excesses) / 20) if excesses else 0.0
 

@@ -79,7 +79,12 @@ FEATURES = {
     "the unshifted FFT": ["INPUT.FFT=unshifted"],
     "views and the error": ["TEST.AUGMENT_TEST=True", "TEST.NUM_SPATIAL_CROPS=2", "TEST.ESTIMATE_ERROR=True"],
     "maps of trust": ["TEST.CONTRAST_KEPT=True", "TEST.NOISE_MAPS=True", "TEST.REPLICAS=2"],
-    "a sparse spiral": ["MASK.TYPE=spiral_arms", "MASK.ACCELERATIONS=8", "SOLVER.MAX_STEPS=2"],
+    "a sparse spiral": [
+        "MASK.TYPE=spiral_arms",
+        "MASK.ACCELERATIONS=8",
+        "MASK.CENTER_FRACTIONS=0.1",
+        "SOLVER.MAX_STEPS=2",
+    ],
     "heads and regions": ["MODEL.SEGMENTATION.CLASSES=rest,grey", "TEST.REGIONS=foreground"],
     "Muon with an average": ["SOLVER.OPTIMIZING_METHOD=muon", "SOLVER.EMA_DECAY=0.5"],
 }

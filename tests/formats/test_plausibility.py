@@ -188,6 +188,21 @@ def test_what_is_not_cartesian_kspace_is_refused(tool, image_of, tmp_path):
     assert "no peak" in tool("check", write(tmp_path / "c.h5", kspace=helpers.noise(1, 4, 40, 49)))
 
 
+@settings(max_examples=10)
+@given(st.integers(8, 30), st.integers(10, 36), st.sampled_from([1, 2]), st.sampled_from([0, 0.05]))
+def test_a_bright_marker_is_no_lack_of_phase_encoding(tmp_path_factory, row, column, width, body):
+    images = body * ifft(DATA[0]) / rss(DATA).max()
+    images[:, row : row + width, column : column + width] = 1
+    path = write_ismrmrd(tmp_path_factory.mktemp("scan") / "a.h5", lines_of(fft(images)), (40, 49, 1), (40, 49, 1))
+    assert relative_error(helpers.ifft(recon.read(path).kspace[0]), images) < 1e-4
+
+
+def test_the_kspace_of_a_point_is_no_image():
+    point = np.zeros((1, 1, 32, 32))
+    point[..., 12, 18] = 1
+    assert relative_error(recon.reconstruct(fft(point), recon.load_model("zero_filled")), point[0]) < 1e-4
+
+
 def test_axes_that_nothing_tells_are_refused_with_each_reading(tool, image_of, tmp_path):
     coils = head(48)[0]
     readings = {

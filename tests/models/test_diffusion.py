@@ -100,9 +100,9 @@ def test_a_measurement_tells_its_noise_level(seed, case):
 @pytest.mark.slow
 def test_a_trained_prior_serves_any_sampling_and_repeats_exactly(run, tool, tmp_path):
     masks = ["MASK.ACCELERATIONS=1", "TEST.MASK.ACCELERATIONS=3", "TEST.ROBUSTNESS.MASK_TYPES=poisson,golden_angle"]
-    out = run(*DIFFUSION, *masks, "DATA.VAL=[]")
+    out = run(*DIFFUSION, *masks, "VAL.MASK.ACCELERATIONS=3")
     assert helpers.records(out)[0]["loss"] > 0
-    test = ["TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/checkpoint_epoch_00002.pyth"]
+    test = ["TRAIN.ENABLE=False", "TEST.CHECKPOINT_FILE_PATH", out / "checkpoints/best.pyth"]
     again = run(*test, *masks, out="again")
     batched, other = (run(*test, masks[1], word, out=word[:3]) for word in ("TEST.BATCH_SIZE=2", "RNG_SEED=1"))
     for name in ("simulated_3x", "simulated_3x_poisson", "simulated_3x_golden_angle"):
@@ -116,6 +116,11 @@ def test_a_trained_prior_serves_any_sampling_and_repeats_exactly(run, tool, tmp_
     model = recon.load_model(test[2])
     assert relative_error(recon.reconstruct(data, model), helpers.rss(data)) < 1e-4
     assert np.array_equal(*(recon.reconstruct(data, model, line_mask(32)) for _ in range(2)))
+
+
+def test_full_sampling_calibrates_no_error(run):
+    out = run(*DIFFUSION, "MASK.ACCELERATIONS=1", "SOLVER.MAX_EPOCH=1", "TEST.ENABLE=False")
+    assert "calibration" not in helpers.stored(out, "best.pyth")
 
 
 def test_a_head_reads_a_frozen_prior(run):

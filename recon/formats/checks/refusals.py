@@ -18,6 +18,9 @@ SHOT_SAMPLES = 64  # An axis of this many samples, beside a very short one, may 
 EVEN = 4  # Lines are equally strong if the quartiles of their energies lie within this factor.
 ALIKE = 0.8  # They are alike if one line explains this share of all.
 COMPARED_LINES = 32
+MARKER_PIXELS = 3  # The projection of a marker is about this wide,
+MARKER_SHARE = 0.7  # and holds this share of the energy of the lines.
+BLANK = 0.5  # A point's k-space has its faintest samples above this share of its strong ones. No image has.
 ONE_SIDED = 20  # A peak is an end of k-space if its inner side is this many times as strong as that beyond the edge.
 COMPACT = 0.3  # Few images have this share of their energy in the central fifth of both axes.
 SURELY_KSPACE = 0.9  # of `_concentration`
@@ -55,7 +58,7 @@ def _refuse_other_lines(found: Survey, axis: int) -> None:
         lower, upper = np.quantile(profile[acquired], (0.25, 0.75))
         is_even = upper < EVEN * lower
         is_flat = breadth(found.energy, axis) > FLAT
-    if (is_even or is_flat or is_one_sided) and _are_alike(found, axis, acquired):
+    if (is_even or is_flat or is_one_sided) and _lack_encoding(_some_lines(found, axis, acquired)):
         missing = "phase encoding" if axis else "readout gradient"
         raise ReconError(
             f"its lines are all alike, so it has no {missing} and no image, or it is non-Cartesian and needs its "
@@ -85,14 +88,22 @@ def _is_one_sided(profile: np.ndarray) -> bool:
     return bool(len(inner) and len(outer) and np.median(inner) > ONE_SIDED * np.median(outer))
 
 
-def _are_alike(found: Survey, axis: int, acquired: np.ndarray) -> bool:
-    """Whether they differ by a factor alone. Those of a box do too, but are far from equally strong."""
+def _some_lines(found: Survey, axis: int, acquired: np.ndarray) -> np.ndarray:
+    """[line, coil, sample], spread over the axis and each at unit norm."""
     chosen = np.unique(acquired[np.linspace(0, len(acquired) - 1, COMPARED_LINES).astype(int)])
-    lines = found.first_frame.movedim(axis + 1, 0)[chosen.tolist()].flatten(1).to(torch.complex128)
-    products = (lines @ lines.mH).numpy(force=True)
-    norms = products.diagonal().real ** 0.5
-    likeness = products[norms > 0][:, norms > 0] / np.outer(norms[norms > 0], norms[norms > 0])
-    return len(likeness) >= LEAST_SIDE and np.linalg.eigvalsh(likeness)[-1] > ALIKE * len(likeness)
+    lines = found.first_frame.movedim(axis + 1, 0)[chosen.tolist()].numpy(force=True).astype(complex)
+    norms = np.linalg.norm(lines, axis=(1, 2))
+    return lines[norms > 0] / norms[norms > 0, None, None]
+
+
+def _lack_encoding(lines: np.ndarray) -> bool:
+    """Whether they differ by a factor alone, and not because a small bright marker outshines all else."""
+    if len(lines) < LEAST_SIDE:
+        return False
+    likeness = np.einsum("acs,bcs->ab", lines, lines.conj())
+    projection = (np.abs(np.fft.ifft(lines)) ** 2).sum((0, 1))
+    is_marker = np.sort(projection)[-MARKER_PIXELS:].sum() > MARKER_SHARE * projection.sum()
+    return np.linalg.eigvalsh(likeness)[-1] > ALIKE * len(lines) and not is_marker
 
 
 def _concentration(energy: np.ndarray) -> float:
@@ -103,7 +114,8 @@ def _concentration(energy: np.ndarray) -> float:
 
 def _refuse_images(found: Survey) -> None:
     """Images have a peak when they are transformed. So has the k-space of a small object."""
-    if _concentration(found.energy) > SURELY_KSPACE:
+    darkest, bright = np.quantile(found.energy, (0.02, 0.9))
+    if _concentration(found.energy) > SURELY_KSPACE or darkest > BLANK * bright:
         return
     coils = found.first_frame.to(torch.complex128)
     energy, transformed_energy = (rss(x, 0).square().numpy(force=True) for x in (coils, fftc(coils)))

@@ -88,20 +88,20 @@ def _is_one_sided(profile: np.ndarray) -> bool:
     return bool(len(inner) and len(outer) and np.median(inner) > ONE_SIDED * np.median(outer))
 
 
-def _some_lines(found: Survey, axis: int, acquired: np.ndarray) -> np.ndarray:
+def _some_lines(found: Survey, axis: int, acquired: np.ndarray) -> torch.Tensor:
     """[line, coil, sample], spread over the axis and each at unit norm."""
     chosen = np.unique(acquired[np.linspace(0, len(acquired) - 1, COMPARED_LINES).astype(int)])
-    lines = found.first_frame.movedim(axis + 1, 0)[chosen.tolist()].numpy(force=True).astype(complex)
-    norms = np.linalg.norm(lines, axis=(1, 2))
-    return lines[norms > 0] / norms[norms > 0, None, None]
+    lines = found.first_frame.movedim(axis + 1, 0)[chosen.tolist()].to(torch.complex128)
+    norms = rss(lines.flatten(1))
+    return lines[norms > 0] / norms[norms > 0][:, None, None]
 
 
-def _lack_encoding(lines: np.ndarray) -> bool:
+def _lack_encoding(lines: torch.Tensor) -> bool:
     """Whether they differ by a factor alone, and not because a small bright marker outshines all else."""
     if len(lines) < LEAST_SIDE:
         return False
-    likeness = np.einsum("acs,bcs->ab", lines, lines.conj())
-    projection = (np.abs(np.fft.ifft(lines)) ** 2).sum((0, 1))
+    likeness = (lines.flatten(1) @ lines.flatten(1).mH).numpy(force=True)
+    projection = rss(torch.fft.ifft(lines).flatten(0, 1), 0).square().numpy(force=True)
     is_marker = np.sort(projection)[-MARKER_PIXELS:].sum() > MARKER_SHARE * projection.sum()
     return np.linalg.eigvalsh(likeness)[-1] > ALIKE * len(lines) and not is_marker
 

@@ -8,7 +8,6 @@ import math
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,11 +31,13 @@ FEWEST_LINES = 12  # that calibrate
 MOST_PATTERNS = 150  # of neighbours. A lattice has fewer, and each takes a fit.
 
 # The odds of GRAPPA are a product of powers of local ratios. These were fitted to the PSNR of simulated scans.
-EVEN_ODDS = 0.3
-ROUND_TRIP_POWER = -3.1  # of how badly GRAPPA's samples predict the acquired ones
-ERROR_POWER = 1.9  # of the error that the network expects
-MISFIT_POWER = 1.4  # of what the network's maps leave unexplained
-NOISE_POWER = -0.7
+EVEN_ODDS = 0.12  # under USUAL_COILS
+ROUND_TRIP_POWER = -3.6  # of how badly GRAPPA's samples predict the acquired ones
+ERROR_POWER = 2.6  # of the error that the network expects
+MISFIT_POWER = 0.2  # of what the network's maps leave unexplained
+NOISE_POWER = -0.35
+COILS_POWER = 0.65
+USUAL_COILS = 8
 TINY = 1e-12  # a power that counts as none, where the image is near 1
 
 
@@ -53,15 +54,12 @@ def with_second_opinion(y: Measurement, estimate: Estimate) -> Estimate:
         take = partial(_plane, sample=sample, frame=frame)
         plane = Measurement(take(y.kspace), take(padded.mask), take(y.calibration), maps=take(estimate.maps))
         if _is_mild(plane):
-            blend = _blended(plane, ifftc(take(kspace)), take(estimate.extras[ERROR][:, None]))
-            take(image).add_(blend.gain).relu_()
-            take(kspace).copy_(blend.kspace)
+            ours = ifftc(take(kspace))
+            grappa = Grappa()(plane).iterates[-1]
+            weight = _log_odds(grappa, plane, ours, take(estimate.extras[ERROR][:, None])).sigmoid()
+            take(image).lerp_(rss(grappa)[:, None], weight)
+            take(kspace).copy_(put_back(fftc(ours + weight * (grappa - ours)), plane))
     return replace(estimate, iterates=(image,), kspace=kspace)
-
-
-class Blend(NamedTuple):
-    gain: Tensor  # what it adds to the magnitude
-    kspace: Tensor
 
 
 def _plane(x: Tensor, sample: int, frame: int) -> Tensor:
@@ -83,24 +81,20 @@ def _is_mild(y: Measurement) -> bool:
     return has_lines and count_patterns(mask.numpy()) <= MOST_PATTERNS
 
 
-def _blended(y: Measurement, coil_images: Tensor, error: Tensor) -> Blend:
-    grappa = Grappa()(y).iterates[-1]
-    difference = grappa - coil_images
-    missing = 1 - y.acquired_share
+def _log_odds(grappa: Tensor, y: Measurement, ours: Tensor, error: Tensor) -> Tensor:
+    """Of GRAPPA's coil images against the network's, in each pixel."""
+    count = y.kspace.shape[1]
+    difference = grappa - ours
     size = _level(difference)
-    size_in_image = _level((coils.normalise(coil_images[:, None])[:, 0].conj() * difference).real.sum(1, keepdim=True))
-    noise = y.noise_level * (missing * y.kspace.shape[1]).sqrt()
-    log_odds = (
+    size_in_image = _level((coils.normalise(ours[:, None])[:, 0].conj() * difference).real.sum(1, keepdim=True))
+    noise = y.noise_level * ((1 - y.acquired_share) * count).sqrt()
+    return (
         math.log(EVEN_ODDS)
         + ROUND_TRIP_POWER * (_level(_round_trip(y, grappa)) - size)
         + ERROR_POWER * (_level(error) - size_in_image)
-        + MISFIT_POWER * (_level(coil_images - y.expand(y.combine(coil_images))) - size)
+        + MISFIT_POWER * (_level(ours - y.expand(y.combine(ours))) - size)
         + NOISE_POWER * (noise.clamp(min=TINY**0.5).log() - size)
-    )
-    weight = log_odds.sigmoid()
-    return Blend(
-        gain=weight * (rss(grappa) - rss(coil_images))[:, None],
-        kspace=put_back(fftc(coil_images + weight * difference), y),
+        + COILS_POWER * math.log(count / USUAL_COILS)
     )
 
 

@@ -39,7 +39,7 @@ def psnr(image, target):
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize(("name", "rows"), [("pretrained", SIZE + 16), ("cg_sense", 2 * SIZE)])
+@pytest.mark.parametrize(("name", "rows"), [("pretrained_v2", SIZE + 16), ("cg_sense", 2 * SIZE)])
 @pytest.mark.parametrize("noise", [0.005, 0.08])
 def test_they_cost_no_quality_and_keep_the_scale(name, rows, noise):
     kspace, target = scan(noise=noise)
@@ -52,6 +52,18 @@ def test_they_cost_no_quality_and_keep_the_scale(name, rows, noise):
     assert quick[is_body].mean() == pytest.approx(plain[is_body].mean(), rel=0.02)
     if (name, noise) != ("cg_sense", 0.08):  # There its penalty dims the image, with or without shortcuts.
         assert quick[is_body].mean() == pytest.approx(target[is_body].mean(), rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [0.005, 0.08])
+def test_under_them_the_second_opinion_costs_no_quality_and_has_the_true_scale(noise):
+    kspace, target = scan(noise=noise)
+    model = recon.load_model("pretrained")
+    quick = recon.reconstruct(kspace, model, MASK, crop=CROP)
+    plain = recon.reconstruct(kspace, model, MASK, crop=CROP, shortcuts=())
+    assert psnr(quick, target) > psnr(plain, target) - 0.1
+    is_body = target > 0.3 * target.max()
+    assert quick[is_body].mean() == pytest.approx(target[is_body].mean(), rel=0.01)
 
 
 @pytest.mark.slow

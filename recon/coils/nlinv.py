@@ -26,6 +26,8 @@ NEWTON_STEPS = 10
 CG_STEPS = 20
 NEAR = 12  # The samples within this many lines of the centre tell the maps.
 LEAST_SHARE = 0.15  # This many of those must be acquired.
+GOOD_SHARE = 0.5  # With fewer, it does worse than maps from the central line and its two neighbours.
+FEW_LINES = 3
 DENSE_RADIUS = 4  # Shots calibrate by themselves if they cover the cells up to so far from the centre.
 SHOTS_GRID = 48  # Otherwise a centre of this side is solved for.
 
@@ -41,6 +43,12 @@ def can_calibrate_itself(mask: np.ndarray) -> bool:
         return bool(np.gcd.reduce(steps[:, 1]) == 1)
     areas = np.outer(steps[:, 0], steps[:, 1]) - np.outer(steps[:, 1], steps[:, 0])
     return bool(np.gcd.reduce(areas, None) == 1)
+
+
+def few_lines_do_better(region: np.ndarray, mask: np.ndarray) -> bool:
+    """Whether a narrow calibration region gives better maps than NLINV would. Both are bool [1 or readout, phase]."""
+    is_sparse = centre_crop(mask, (1, 2 * NEAR + 1)).mean() < GOOD_SHARE
+    return bool(len(mask) == 1 and region.sum() >= FEW_LINES and is_sparse)
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recon.coils.calibration import FEWEST_LINES, rescued_calibration
-from recon.coils.nlinv import can_calibrate_itself, has_dense_centre
+from recon.coils.nlinv import can_calibrate_itself, few_lines_do_better, has_dense_centre
 from recon.datasets.series import acquisition_of, along_time
 from recon.datasets.slabs import grouped
 from recon.datasets.ssdu import HoldOut
@@ -159,7 +159,7 @@ class Dataset:
         return under_rule(self.calibration, region, data.mask, grid) & data.mask.all(0)
 
     def _lacks_calibration(self, volume: Volume, data: Slice, region: np.ndarray, is_drawn: bool) -> bool:
-        """A few central lines that nobody has named as a calibration region are there by chance."""
+        """Whether NLINV must estimate it. A region that the file, the mask or the rule names always counts."""
         assert data.mask is not None
         if data.calibration is not None or data.encoding.couples_planes:
             return False
@@ -169,6 +169,8 @@ class Dataset:
         if region.any() and (is_named or region.shape[1] < FEWEST_COLUMNS or region.any(0).sum() >= FEWEST_LINES):
             return False
         ever = data.mask.max(0)
+        if few_lines_do_better(region, ever) and not self.needs.fits_kernels:
+            return False
         can_estimate = data.encoding.is_fft and can_calibrate_itself(ever)
         if not region.any() and not can_estimate:
             raise ReconError(

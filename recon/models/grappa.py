@@ -75,7 +75,7 @@ class Grappa(nn.Module):
     set of weights on all windows alike. `weight` regularises the faintest level, relative to the energy of a source.
     """
 
-    needs = Needs(input="calibration", cartesian=True)
+    needs = Needs(input="calibration", cartesian=True, fits_kernels=True)
 
     def __init__(self, weight: float = 0.02, focus: float = 20.0) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ class Needs:
     - `adjacent`: how many neighbouring slices it sees at once, along the time axis. The middle one is kept.
     - `refines_maps`: its weights act on the maps. Under self-supervision, no held-out sample then goes into them.
     - `cartesian`: it reads `kspace` or `mask` as a grid, and so refuses radial and spiral scans.
+    - `fits_kernels`: it fills k-space with weights from the calibration data, for which a few lines are too narrow.
     - `frame_by_frame`: it treats each frame on its own. Outside training it then gets one at a time, which bounds the
       memory, with calibration data from all of them.
     - `series`: it couples the frames. Its calibration data comes from all of them, and it gets echoes as frames.
@@ -41,3 +42,4 @@ class Needs:
     series: bool = False
     window: int = 0
     depth: Literal["none", "optional", "required"] = "none"
+    fits_kernels: bool = False

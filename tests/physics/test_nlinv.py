@@ -56,6 +56,25 @@ def test_no_lattice_can_calibrate_itself(across, down, shear, offset):
     assert not can_calibrate_itself((rows % down == 0) & ((columns + shear * (rows // down)) % across == 0))
 
 
+@pytest.mark.parametrize(
+    ("name", "step", "lines", "is_estimated"),
+    [("tv", 5, 3, False), ("tv", 5, 5, False), ("tv", 5, 2, True), ("tv", 1, 3, True), ("grappa", 5, 5, True)],
+)
+def test_a_few_central_lines_calibrate_where_the_rest_is_sparse(name, step, lines, is_estimated):
+    mask = ((np.arange(64) - 32) % step == 0) & (abs(np.arange(64) - 32) > 3)
+    mask[32 - lines // 2 :][:lines] = True
+    y = recon.measure(FULL, recon.load_model(name), mask)
+    assert (y.calibration is not None and bool(y.calibration[..., ~mask].any())) == is_estimated
+
+
+def test_a_real_scan_with_five_central_lines_keeps_its_quality(real_data):
+    """With maps from NLINV it has 28 dB."""
+    with h5py.File(real_data / "scans/full/prescan_16ch.h5") as file:
+        kspace, target = file["kspace"][()], file["reconstruction_rss"][()]
+    mask = recon.masks.draw("equispaced_fraction", kspace.shape, 4, seed="prescan_16ch.h5")
+    assert recon.metrics.score(recon.reconstruct(kspace, recon.load_model("pretrained"), mask), target)["psnr"] > 33
+
+
 def test_a_lattice_is_refused():
     with pytest.raises(recon.ReconError, match="too evenly"):
         recon.reconstruct(FULL, recon.load_model("cg_sense"), line_mask(64, 2, 0))

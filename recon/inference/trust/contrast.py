@@ -20,9 +20,9 @@ ROUNDS = 5  # Each takes one more reconstruction.
 CONTRAST = 0.5  # A disc is so much brighter or darker than its tissue.
 TISSUE = 0.1  # Discs go where the image has at least this share of its maximum.
 GAP = 9  # diameters from one disc to the next in its row. Nearer ones would fold onto each other.
-REACH = 2  # diameters over which the discs around a pixel are averaged
-PULL = 0.1  # Far from any disc, the map tends to their trend, which counts as this share of a disc.
+PULL = 1  # Far from any disc, the map tends to their trend, which counts as so many discs.
 DARK = 0.05  # Below this share of the maximum, tissue counts as no darker.
+FLAT = 0.02  # Tissue that varies by less than this share of the maximum counts as no flatter.
 SLOPE_RIDGE = 5  # It keeps a few discs from telling of a trend.
 
 Run = Callable[[Measurement], Estimate]
@@ -47,8 +47,9 @@ def contrast_kept(run: Run, y: Measurement, estimate: Estimate, diameter: int) -
         shown = _spread(run(with_discs).magnitude() - image, disc)
         shares += signs.abs() * shown / nonzero(_spread(tissue * change, disc))
         counts += signs.abs()
-    trend = _trend(shares, counts, (brightness + DARK).log())
-    return (trend + _between(shares - counts * trend, counts, REACH * diameter)).clamp(min=0)
+    traits = torch.stack([brightness + DARK, _texture(image, 2 * diameter + 1) + FLAT], -1).log()
+    trend = _trend(shares, counts, traits)
+    return (trend + _between(shares - counts * trend, counts, diameter)).clamp(min=0)
 
 
 def _disc(diameter: int) -> Tensor:
@@ -77,16 +78,23 @@ def _spread(x: Tensor, kernel: Tensor) -> Tensor:
     return F.conv2d(x.flatten(0, 1)[:, None], kernel[None, None], padding="same").reshape(x.shape)
 
 
-def _trend(shares: Tensor, counts: Tensor, brightness: Tensor) -> Tensor:
-    """The line through the discs' shares over their brightness. Bright tissue stands out more from the aliasing."""
+def _texture(image: Tensor, diameter: int) -> Tensor:
+    """The standard deviation around each pixel, as a share of the image's maximum."""
+    window = _disc(diameter).to(image)
+    window = window / window.sum()
+    image = image / per_sample(nonzero(image.flatten(1).amax(1)), image)
+    return (_spread(image.square(), window) - _spread(image, window).square()).clamp(min=0).sqrt()
 
-    def total(x: Tensor) -> Tensor:
-        return per_sample(x.flatten(1).sum(1), x)
 
-    count = nonzero(total(counts))
-    centred = brightness - total(counts * brightness) / count
-    slope = total(shares * centred) / (total(counts * centred.square()) + SLOPE_RIDGE)
-    return total(shares) / count + slope * centred
+def _trend(shares: Tensor, counts: Tensor, traits: Tensor) -> Tensor:
+    """The linear fit of the discs' shares to the [..., trait] of their places, such as the tissue's brightness."""
+    shape = shares.shape
+    shares, counts, traits = shares.flatten(1)[..., None], counts.flatten(1)[..., None], traits.flatten(1, -2)
+    count = nonzero(counts.sum(1, keepdim=True))
+    centred = traits - (counts * traits).sum(1, keepdim=True) / count
+    ridge = SLOPE_RIDGE * torch.eye(traits.shape[-1], device=traits.device)
+    slopes = torch.linalg.solve(centred.mT @ (counts * centred) + ridge, centred.mT @ shares)
+    return (shares.sum(1, keepdim=True) / count + centred @ slopes).reshape(shape)
 
 
 def _between(values: Tensor, counts: Tensor, reach: float) -> Tensor:

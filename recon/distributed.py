@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+# Imported later, it would keep the group in its default arguments, whose threads can then abort Python as it exits.
+import torch.distributed.nn
 from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
@@ -201,18 +204,14 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
-class _Total(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor) -> Tensor:
-        return total(values.clone())
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return total(gradient.clone(memory_format=torch.contiguous_format))
-
-
+@torch.library.custom_op("recon::differentiable_total", mutates_args=())
 def differentiable_total(values: Tensor) -> Tensor:
-    return _Total.apply(values)
+    """An operator of its own, since a compiler that traced it would keep the group beyond its end."""
+    return total(values.clone(memory_format=torch.contiguous_format))
+
+
+differentiable_total.register_fake(lambda values: values.new_empty(values.shape))
+differentiable_total.register_autograd(lambda _, gradient: differentiable_total(gradient))
 
 
 def _constants(model: nn.Module) -> list[str]:

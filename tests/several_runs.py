@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 from recon import cli, distributed
 from recon.hardware import devices
@@ -11,3 +12,5 @@ if __name__ == "__main__":
     with distributed.process_group(devices.pick(cli.load_config(lines[0]).DEVICE)):
         for words in lines:
             cli.main(words)
+    threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), "a thread of gloo could abort Python as it exits"

@@ -1,5 +1,6 @@
 """Everything that touches torch.distributed. Without a process group, each function does the obvious."""
 
+import gc
 import os
 import re
 import socket
@@ -114,8 +115,14 @@ def process_group(device: torch.device, backend: str = "auto", minutes: float = 
         with host_group(timedelta(minutes=minutes)) if joins_devices else nullcontext():
             yield
     except SystemExit:  # The ranks leave together. After an error, waiting for them could hang.
-        dist.destroy_process_group()
+        _leave_group()
         raise
+    _leave_group()
+
+
+def _leave_group() -> None:
+    """Its threads end with the last reference to it, which a model that awaits collection may hold."""
+    gc.collect()
     dist.destroy_process_group()
 
 

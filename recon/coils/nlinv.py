@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recon.coils.calibration import time_average
 from recon.physics import Measurement, conjugate_gradient, fftc, ifftc
-from recon.physics.algebra import nonzero, per_sample
+from recon.physics.algebra import nonzero, peak_of, per_sample
 from recon.physics.cropping import centre_crop
 from recon.physics.encoding.base import Operator
 from recon.physics.encoding.fourier import PLANE
@@ -26,8 +26,8 @@ NEWTON_STEPS = 10
 CG_STEPS = 20
 NEAR = 12  # The samples within this many lines of the centre tell the maps.
 LEAST_SHARE = 0.15  # This many of those must be acquired.
-GOOD_SHARE = 0.5  # With fewer, it does worse than maps from the central line and its two neighbours.
-FEW_LINES = 3
+GOOD_SHARE = 0.5  # With a smaller share acquired, NLINV gives worse maps than a narrow calibration region.
+FEW_LINES = 3  # the narrowest such region
 DENSE_RADIUS = 4  # Shots calibrate by themselves if they cover the cells up to so far from the centre.
 SHOTS_GRID = 48  # Otherwise a centre of this side is solved for.
 
@@ -96,7 +96,7 @@ def _estimated_from_shots(y: Measurement) -> Tensor:
 
 
 def _scale_of(samples: Tensor) -> Tensor:
-    peak = per_sample(nonzero(samples.abs().flatten(1).amax(1)), samples)
+    peak = peak_of(samples.abs())
     return peak * per_sample(nonzero((samples / peak).flatten(1).norm(dim=1)), samples) / NORM
 
 

@@ -22,6 +22,11 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
+def peak_of(magnitudes: Tensor) -> Tensor:
+    """Each sample's largest value, as a divisor that broadcasts against them."""
+    return per_sample(nonzero(magnitudes.flatten(1).amax(1)), magnitudes)
+
+
 def rss(x: Tensor, dim: int = 1) -> Tensor:
     """The root sum of squares over `dim`, as from [batch, coil, ...] to a real [batch, ...].
 

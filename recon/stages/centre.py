@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recon.physics import Measurement, conjugate_gradient, fftc, ifftc
-from recon.physics.algebra import nonzero, per_sample
+from recon.physics.algebra import peak_of, per_sample
 from recon.physics.measurement import calibration_of, derived
 from recon.stages.basic import espirit_maps
 
@@ -55,7 +55,7 @@ def _prior(y: Measurement) -> Tensor:
     calibration = calibration_of(y)
     reference = y.combine(ifftc(calibration)).abs()
     prior = F.max_pool2d(reference.flatten(1, 2), 3, 1, 1).reshape(reference.shape)  # The body may have moved a little.
-    prior = prior / per_sample(nonzero(prior.flatten(1).amax(1)), prior)
+    prior = prior / peak_of(prior)
 
     # A block beside the peak shows the edges of the body, and not its brightness.
     lines = calibration.abs().square().sum((1, 2, 3))

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from recon.inference.trust.resampling import coil_images_for
 from recon.physics import Measurement, rss
-from recon.physics.algebra import nonzero, per_sample
+from recon.physics.algebra import nonzero, peak_of
 from recon.physics.measurement import derived
 from recon.structures import Estimate
 
@@ -35,7 +35,7 @@ def contrast_kept(run: Run, y: Measurement, estimate: Estimate, diameter: int) -
     tissue = rss(coil_images)
     disc = _disc(diameter).to(image)
     brightness = _spread(image, disc)
-    brightness = brightness / per_sample(nonzero(brightness.flatten(1).amax(1)), image)
+    brightness = brightness / peak_of(brightness)
     generator = torch.Generator().manual_seed(0)
     counts = torch.zeros_like(image)
     shares = torch.zeros_like(image)
@@ -47,7 +47,8 @@ def contrast_kept(run: Run, y: Measurement, estimate: Estimate, diameter: int) -
         shown = _spread(run(with_discs).magnitude() - image, disc)
         shares += signs.abs() * shown / nonzero(_spread(tissue * change, disc))
         counts += signs.abs()
-    traits = torch.stack([brightness + DARK, _texture(image, 2 * diameter + 1) + FLAT], -1).log()
+    texture = _texture(image, 2 * diameter + 1)
+    traits = torch.stack([brightness + DARK, texture + FLAT], -1).log()
     trend = _trend(shares, counts, traits)
     return (trend + _between(shares - counts * trend, counts, diameter)).clamp(min=0)
 
@@ -82,14 +83,16 @@ def _texture(image: Tensor, diameter: int) -> Tensor:
     """The standard deviation around each pixel, as a share of the image's maximum."""
     window = _disc(diameter).to(image)
     window = window / window.sum()
-    image = image / per_sample(nonzero(image.flatten(1).amax(1)), image)
+    image = image / peak_of(image)
     return (_spread(image.square(), window) - _spread(image, window).square()).clamp(min=0).sqrt()
 
 
 def _trend(shares: Tensor, counts: Tensor, traits: Tensor) -> Tensor:
     """The linear fit of the discs' shares to the [..., trait] of their places, such as the tissue's brightness."""
     shape = shares.shape
-    shares, counts, traits = shares.flatten(1)[..., None], counts.flatten(1)[..., None], traits.flatten(1, -2)
+    shares = shares.flatten(1)[..., None]  # [batch, pixel, 1]
+    counts = counts.flatten(1)[..., None]
+    traits = traits.flatten(1, -2)  # [batch, pixel, trait]
     count = nonzero(counts.sum(1, keepdim=True))
     centred = traits - (counts * traits).sum(1, keepdim=True) / count
     ridge = SLOPE_RIDGE * torch.eye(traits.shape[-1], device=traits.device)

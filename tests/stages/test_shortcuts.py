@@ -58,12 +58,15 @@ def test_they_cost_no_quality_and_keep_the_scale(name, rows, noise):
 @pytest.mark.parametrize("noise", [0.005, 0.08])
 def test_under_them_the_second_opinion_costs_no_quality_and_has_the_true_scale(noise):
     kspace, target = scan(noise=noise)
-    model = recon.load_model("pretrained")
+    model, seen = watched("pretrained")
     quick = recon.reconstruct(kspace, model, MASK, crop=CROP)
     plain = recon.reconstruct(kspace, model, MASK, crop=CROP, shortcuts=())
+    assert seen == [(12, SIZE + 16), (32, 2 * SIZE)]
     assert psnr(quick, target) > psnr(plain, target) - 0.1
     is_body = target > 0.3 * target.max()
     assert quick[is_body].mean() == pytest.approx(target[is_body].mean(), rel=0.01)
+    if noise < 0.08:  # There the network is 2% too bright without shortcuts.
+        assert quick[is_body].mean() == pytest.approx(plain[is_body].mean(), rel=0.02)
 
 
 @pytest.mark.slow
